@@ -1,0 +1,816 @@
+# Generated from gangop/api by `make crds`. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podcliquesets.gangop.io
+spec:
+  group: gangop.io
+  scope: Namespaced
+  names:
+    kind: PodCliqueSet
+    listKind: PodCliqueSetList
+    plural: podcliquesets
+    singular: podcliqueset
+    shortNames:
+    - pcs
+    categories:
+    - gangop
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.hpaPodSelector
+    additionalPrinterColumns:
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Available
+      type: integer
+      jsonPath: .status.availableReplicas
+    - name: Pods
+      type: integer
+      jsonPath: .status.pods
+    - name: Pods-Ready
+      type: integer
+      jsonPath: .status.readyPods
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: A workload whose pods start all together or not at all.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The workload.
+            properties:
+              replicas:
+                description: The number of copies of the template. 0 means idle.
+                default: 0
+                format: int32
+                maximum: 100000
+                minimum: 0
+                type: integer
+              updateStrategy:
+                description: How a change to the template reaches the pods.
+                default: {}
+                properties:
+                  type:
+                    description: 'OnDelete gives a changed template to new pods only. RollingRecreate
+                      is not supported yet: under it, a change to the template of released pods is not
+                      accepted.'
+                    default: RollingRecreate
+                    enum:
+                    - RollingRecreate
+                    - OnDelete
+                    type: string
+                type: object
+              computeDomainMode:
+                description: Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes
+                  nodes. Defaults to the operator's --compute-domain-mode.
+                enum:
+                - Blocking
+                - NonBlocking
+                type: string
+              template:
+                description: What one set replica consists of.
+                properties:
+                  cliques:
+                    description: The roles of the workload, each a number of identical pods. Membership
+                      is immutable.
+                    items:
+                      properties:
+                        name:
+                          description: The clique's name, unique in the set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'the name is part of each pod''s hostname: use only a-z, 0-9 and
+                              inner hyphens'
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                        labels:
+                          description: Labels for each pod.
+                          additionalProperties:
+                            type: string
+                          type: object
+                        annotations:
+                          description: Annotations for each pod.
+                          additionalProperties:
+                            type: string
+                          type: object
+                        topologyConstraint:
+                          description: Where the clique's pods go. Not supported yet. Immutable.
+                          properties:
+                            topologyName:
+                              description: The ClusterTopologyBinding that names the levels. Groups and
+                                cliques inherit it.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            pack:
+                              description: Keeps the pods close together.
+                              properties:
+                                required:
+                                  description: The level, such as rack, of which one domain must hold
+                                    all the pods.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                preferred:
+                                  description: The level of which one domain should hold all the pods,
+                                    where there is room.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                              type: object
+                            packDomain:
+                              description: The older spelling of pack.required.
+                              maxLength: 63
+                              pattern: ^[a-z][a-z0-9-]*$
+                              type: string
+                          type: object
+                        resourceSharing:
+                          description: Claims that the clique's pods share. Not supported yet. Immutable.
+                          items:
+                            properties:
+                              name:
+                                description: An entry of resourceClaimTemplates, or else a ResourceClaimTemplate
+                                  object.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              namespace:
+                                description: The namespace of the ResourceClaimTemplate object. Defaults
+                                  to the set's.
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              scope:
+                                description: Whether all replicas share one claim, or each has its own.
+                                enum:
+                                - AllReplicas
+                                - PerReplica
+                                type: string
+                              filter:
+                                description: Limits the claim to some children.
+                                properties:
+                                  childCliqueNames:
+                                    description: Only these cliques get the claim.
+                                    items:
+                                      maxLength: 63
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 64
+                                    type: array
+                                  childScalingGroupNames:
+                                    description: Only these scaling groups get the claim.
+                                    items:
+                                      maxLength: 63
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 64
+                                    type: array
+                                type: object
+                            required:
+                            - name
+                            - scope
+                            type: object
+                          maxItems: 32
+                          type: array
+                        spec:
+                          description: The clique's size and its pods.
+                          properties:
+                            roleName:
+                              description: A description of what the pods do, unique in the set. Immutable.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            replicas:
+                              description: The number of pods. 0 means idle. A change overrides the scale
+                                of each PodClique.
+                              default: 1
+                              format: int32
+                              maximum: 100000
+                              minimum: 0
+                              type: integer
+                            minAvailable:
+                              description: How many pods the gang needs. If left out, it follows replicas.
+                                Immutable.
+                              format: int32
+                              maximum: 100000
+                              minimum: 1
+                              type: integer
+                            startsAfter:
+                              description: Cliques that must be ready before this one starts. Not supported
+                                yet. Immutable.
+                              items:
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              type: array
+                            autoScalingConfig:
+                              description: Scales a standalone clique with a HorizontalPodAutoscaler.
+                                Not supported yet.
+                              properties:
+                                minReplicas:
+                                  description: The fewest replicas. Defaults to replicas.
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 0
+                                  type: integer
+                                maxReplicas:
+                                  description: The most replicas.
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 0
+                                  type: integer
+                                metrics:
+                                  description: Metrics, as in a HorizontalPodAutoscaler of autoscaling/v2.
+                                  items:
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
+                              required:
+                              - maxReplicas
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .minReplicas
+                                message: 'minReplicas is above maxReplicas: lower it, or raise maxReplicas'
+                                rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                            podSpec:
+                              description: 'The spec of each pod: see `kubectl explain pod.spec`.'
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - podSpec
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .minAvailable
+                            message: 'minAvailable is above replicas: lower minAvailable, raise replicas,
+                              or set replicas to 0'
+                            rule: '!has(self.minAvailable) || self.replicas == 0 || self.minAvailable
+                              <= self.replicas'
+                          - fieldPath: .minAvailable
+                            message: 'minAvailable is immutable: restore it, or delete the PodCliqueSet
+                              and create it again'
+                            rule: (!has(self.minAvailable) && !has(oldSelf.minAvailable)) || self.?minAvailable.orValue(self.replicas)
+                              == oldSelf.?minAvailable.orValue(oldSelf.replicas)
+                          - fieldPath: .roleName
+                            message: 'roleName is immutable: restore it, or delete the PodCliqueSet and
+                              create it again'
+                            rule: has(self.roleName) == has(oldSelf.roleName) && (!has(self.roleName)
+                              || self.roleName == oldSelf.roleName)
+                          - fieldPath: .startsAfter
+                            message: 'startsAfter is immutable: restore it, or delete the PodCliqueSet
+                              and create it again'
+                            rule: has(self.startsAfter) == has(oldSelf.startsAfter) && (!has(self.startsAfter)
+                              || self.startsAfter == oldSelf.startsAfter)
+                      required:
+                      - name
+                      - spec
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .topologyConstraint
+                        message: 'topologyConstraint is immutable: restore it, or delete the PodCliqueSet
+                          and create it again'
+                        rule: has(self.topologyConstraint) == has(oldSelf.topologyConstraint) && (!has(self.topologyConstraint)
+                          || self.topologyConstraint == oldSelf.topologyConstraint)
+                      - fieldPath: .resourceSharing
+                        message: 'resourceSharing is immutable: restore it, or delete the PodCliqueSet
+                          and create it again'
+                        rule: has(self.resourceSharing) == has(oldSelf.resourceSharing) && (!has(self.resourceSharing)
+                          || self.resourceSharing == oldSelf.resourceSharing)
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  podCliqueScalingGroups:
+                    description: Cliques that scale together. Membership is immutable.
+                    items:
+                      properties:
+                        name:
+                          description: The group's name, unique in the set.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'the name is part of each pod''s hostname: use only a-z, 0-9 and
+                              inner hyphens'
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                        cliqueNames:
+                          description: The cliques of one group replica, in rank order. Membership is
+                            immutable.
+                          items:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        replicas:
+                          description: The number of group replicas. 0 means idle. A change overrides
+                            each child's scale.
+                          default: 1
+                          format: int32
+                          maximum: 100000
+                          minimum: 0
+                          type: integer
+                        minAvailable:
+                          description: How many replicas belong to the base gang. Each later one is a
+                            scaled gang. Immutable.
+                          default: 1
+                          format: int32
+                          maximum: 100000
+                          minimum: 1
+                          type: integer
+                        scaleConfig:
+                          description: Scales the group with a HorizontalPodAutoscaler. Not supported
+                            yet.
+                          properties:
+                            minReplicas:
+                              description: The fewest replicas. Defaults to replicas.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            maxReplicas:
+                              description: The most replicas.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            metrics:
+                              description: Metrics, as in a HorizontalPodAutoscaler of autoscaling/v2.
+                              items:
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                          required:
+                          - maxReplicas
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .minReplicas
+                            message: 'minReplicas is above maxReplicas: lower it, or raise maxReplicas'
+                            rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                        annotations:
+                          description: Annotations for each PodCliqueScalingGroup.
+                          additionalProperties:
+                            type: string
+                          type: object
+                        topologyConstraint:
+                          description: Where each group replica goes. Not supported yet. Immutable.
+                          properties:
+                            topologyName:
+                              description: The ClusterTopologyBinding that names the levels. Groups and
+                                cliques inherit it.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            pack:
+                              description: Keeps the pods close together.
+                              properties:
+                                required:
+                                  description: The level, such as rack, of which one domain must hold
+                                    all the pods.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                preferred:
+                                  description: The level of which one domain should hold all the pods,
+                                    where there is room.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                              type: object
+                            packDomain:
+                              description: The older spelling of pack.required.
+                              maxLength: 63
+                              pattern: ^[a-z][a-z0-9-]*$
+                              type: string
+                          type: object
+                        resourceSharing:
+                          description: Claims that the group's pods share. Not supported yet. Immutable.
+                          items:
+                            properties:
+                              name:
+                                description: An entry of resourceClaimTemplates, or else a ResourceClaimTemplate
+                                  object.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              namespace:
+                                description: The namespace of the ResourceClaimTemplate object. Defaults
+                                  to the set's.
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              scope:
+                                description: Whether all replicas share one claim, or each has its own.
+                                enum:
+                                - AllReplicas
+                                - PerReplica
+                                type: string
+                              filter:
+                                description: Limits the claim to some children.
+                                properties:
+                                  childCliqueNames:
+                                    description: Only these cliques get the claim.
+                                    items:
+                                      maxLength: 63
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 64
+                                    type: array
+                                  childScalingGroupNames:
+                                    description: Only these scaling groups get the claim.
+                                    items:
+                                      maxLength: 63
+                                      minLength: 1
+                                      type: string
+                                    maxItems: 64
+                                    type: array
+                                type: object
+                            required:
+                            - name
+                            - scope
+                            type: object
+                          maxItems: 32
+                          type: array
+                      required:
+                      - name
+                      - cliqueNames
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .minAvailable
+                        message: 'minAvailable is above replicas: lower minAvailable, raise replicas,
+                          or set replicas to 0'
+                        rule: '!has(self.minAvailable) || self.replicas == 0 || self.minAvailable <= self.replicas'
+                      - fieldPath: .minAvailable
+                        message: 'minAvailable is immutable: restore it, or delete the PodCliqueSet and
+                          create it again'
+                        rule: has(self.minAvailable) == has(oldSelf.minAvailable) && (!has(self.minAvailable)
+                          || self.minAvailable == oldSelf.minAvailable)
+                      - fieldPath: .cliqueNames
+                        message: 'cliqueNames is immutable: restore it, or delete the PodCliqueSet and
+                          create it again'
+                        rule: sets.equivalent(self.cliqueNames, oldSelf.cliqueNames)
+                      - fieldPath: .topologyConstraint
+                        message: 'topologyConstraint is immutable: restore it, or delete the PodCliqueSet
+                          and create it again'
+                        rule: has(self.topologyConstraint) == has(oldSelf.topologyConstraint) && (!has(self.topologyConstraint)
+                          || self.topologyConstraint == oldSelf.topologyConstraint)
+                      - fieldPath: .resourceSharing
+                        message: 'resourceSharing is immutable: restore it, or delete the PodCliqueSet
+                          and create it again'
+                        rule: has(self.resourceSharing) == has(oldSelf.resourceSharing) && (!has(self.resourceSharing)
+                          || self.resourceSharing == oldSelf.resourceSharing)
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  cliqueStartupType:
+                    description: The order in which cliques start. Only AnyOrder is supported yet. Immutable.
+                    default: CliqueStartupTypeAnyOrder
+                    enum:
+                    - CliqueStartupTypeAnyOrder
+                    - CliqueStartupTypeInOrder
+                    - CliqueStartupTypeExplicit
+                    type: string
+                  priorityClassName:
+                    description: The PriorityClass of every pod whose podSpec names none.
+                    maxLength: 253
+                    type: string
+                  headlessServiceConfig:
+                    description: The headless Service of each set replica.
+                    default: {}
+                    properties:
+                      publishNotReadyAddresses:
+                        description: Whether peers resolve before they are ready, which most rendezvous
+                          protocols need.
+                        default: true
+                        type: boolean
+                    type: object
+                  terminationDelay:
+                    description: How long a gang may stay below its minimum before it restarts. Not supported
+                      yet.
+                    default: 4h
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s or 1h30m
+                      rule: self.matches('^(([0-9]+([.][0-9]+)?)(ns|us|ms|s|m|h))+$') && duration(self)
+                        > duration('0s')
+                  topologyConstraint:
+                    description: Where each set replica goes. Not supported yet. Immutable.
+                    properties:
+                      topologyName:
+                        description: The ClusterTopologyBinding that names the levels. Groups and cliques
+                          inherit it.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      pack:
+                        description: Keeps the pods close together.
+                        properties:
+                          required:
+                            description: The level, such as rack, of which one domain must hold all the
+                              pods.
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                          preferred:
+                            description: The level of which one domain should hold all the pods, where
+                              there is room.
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                        type: object
+                      packDomain:
+                        description: The older spelling of pack.required.
+                        maxLength: 63
+                        pattern: ^[a-z][a-z0-9-]*$
+                        type: string
+                    type: object
+                  resourceClaimTemplates:
+                    description: Templates for resourceSharing. Not supported yet. Immutable.
+                    items:
+                      properties:
+                        name:
+                          description: The name by which resourceSharing refers to this template.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        templateSpec:
+                          description: The spec of a ResourceClaimTemplate.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      - templateSpec
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  resourceSharing:
+                    description: Claims that the set's pods share. Not supported yet. Immutable.
+                    items:
+                      properties:
+                        name:
+                          description: An entry of resourceClaimTemplates, or else a ResourceClaimTemplate
+                            object.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: The namespace of the ResourceClaimTemplate object. Defaults to
+                            the set's.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        scope:
+                          description: Whether all replicas share one claim, or each has its own.
+                          enum:
+                          - AllReplicas
+                          - PerReplica
+                          type: string
+                        filter:
+                          description: Limits the claim to some children.
+                          properties:
+                            childCliqueNames:
+                              description: Only these cliques get the claim.
+                              items:
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              type: array
+                            childScalingGroupNames:
+                              description: Only these scaling groups get the claim.
+                              items:
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              type: array
+                          type: object
+                      required:
+                      - name
+                      - scope
+                      type: object
+                    maxItems: 32
+                    type: array
+                required:
+                - cliques
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .podCliqueScalingGroups
+                  message: 'cliqueNames has an unknown clique: use names from spec.template.cliques'
+                  messageExpression: '''cliqueNames has the unknown clique %s: use names from spec.template.cliques''
+                    .format([self.podCliqueScalingGroups.map(g, g.cliqueNames.filter(n, !self.cliques.exists(c,
+                    c.name == n))) .filter(names, size(names) > 0)[0][0]])'
+                  rule: '!has(self.podCliqueScalingGroups) || self.podCliqueScalingGroups.all(g, g.cliqueNames.all(n,
+                    self.cliques.exists(c, c.name == n)))'
+                - fieldPath: .cliques
+                  message: 'the list of clique names is immutable: restore it, or delete the PodCliqueSet
+                    and create it again'
+                  rule: size(self.cliques) == size(oldSelf.cliques) && self.cliques.all(c, oldSelf.cliques.exists(o,
+                    o.name == c.name))
+                - fieldPath: .cliques
+                  message: 'under this cliqueStartupType, the order of cliques is immutable: restore it,
+                    or delete the PodCliqueSet and create it again'
+                  rule: self.cliqueStartupType == 'CliqueStartupTypeAnyOrder' || self.cliques.map(c, c.name)
+                    == oldSelf.cliques.map(c, c.name)
+                - fieldPath: .podCliqueScalingGroups
+                  message: 'the list of group names is immutable: restore it, or delete the PodCliqueSet
+                    and create it again'
+                  rule: '(has(self.podCliqueScalingGroups) ? size(self.podCliqueScalingGroups) : 0) ==
+                    (has(oldSelf.podCliqueScalingGroups) ? size(oldSelf.podCliqueScalingGroups) : 0) &&
+                    (!has(self.podCliqueScalingGroups) || self.podCliqueScalingGroups.all(g, oldSelf.podCliqueScalingGroups.exists(o,
+                    o.name == g.name)))'
+                - fieldPath: .cliqueStartupType
+                  message: 'cliqueStartupType is immutable: restore it, or delete the PodCliqueSet and
+                    create it again'
+                  rule: has(self.cliqueStartupType) == has(oldSelf.cliqueStartupType) && (!has(self.cliqueStartupType)
+                    || self.cliqueStartupType == oldSelf.cliqueStartupType)
+                - fieldPath: .topologyConstraint
+                  message: 'topologyConstraint is immutable: restore it, or delete the PodCliqueSet and
+                    create it again'
+                  rule: has(self.topologyConstraint) == has(oldSelf.topologyConstraint) && (!has(self.topologyConstraint)
+                    || self.topologyConstraint == oldSelf.topologyConstraint)
+                - fieldPath: .resourceSharing
+                  message: 'resourceSharing is immutable: restore it, or delete the PodCliqueSet and create
+                    it again'
+                  rule: has(self.resourceSharing) == has(oldSelf.resourceSharing) && (!has(self.resourceSharing)
+                    || self.resourceSharing == oldSelf.resourceSharing)
+                - fieldPath: .resourceClaimTemplates
+                  message: 'resourceClaimTemplates is immutable: restore it, or delete the PodCliqueSet
+                    and create it again'
+                  rule: has(self.resourceClaimTemplates) == has(oldSelf.resourceClaimTemplates) && (!has(self.resourceClaimTemplates)
+                    || self.resourceClaimTemplates == oldSelf.resourceClaimTemplates)
+            required:
+            - template
+            type: object
+          status:
+            description: What gangop last saw.
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              conditions:
+                description: Accepted, Scheduled and Ready.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one word.
+                      type: string
+                    message:
+                      description: The numbers behind the reason, and the remedy.
+                      type: string
+                    observedGeneration:
+                      description: The generation that the condition describes.
+                      type: integer
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              reason:
+                description: What the set waits for, surplus pods included. Absent when it waits for nothing.
+                type: string
+              message:
+                description: The numbers behind the reason, and the remedy.
+                type: string
+              replicas:
+                description: Set replicas that exist.
+                default: 0
+                type: integer
+              availableReplicas:
+                description: Set replicas whose base gang has its minimum ready.
+                default: 0
+                type: integer
+              updatedReplicas:
+                description: Set replicas whose pods all have the current template.
+                default: 0
+                type: integer
+              gangs:
+                description: Gangs, base and scaled.
+                default: 0
+                type: integer
+              runningGangs:
+                description: Gangs that have their minimum ready.
+                default: 0
+                type: integer
+              pods:
+                description: Pods that the set should have.
+                default: 0
+                type: integer
+              scheduledPods:
+                description: Live pods that are bound to a node.
+                default: 0
+                type: integer
+              readyPods:
+                description: Live pods that are ready.
+                default: 0
+                type: integer
+              computeDomains:
+                description: The ComputeDomains that the set's pods claim.
+                items:
+                  properties:
+                    name:
+                      description: The ComputeDomain.
+                      type: string
+                    blocking:
+                      description: Whether gangop treats requiredNodes as a quorum that blocks start-up.
+                      type: boolean
+                    requiredNodes:
+                      description: The domain's numNodes.
+                      type: integer
+                    scheduledNodes:
+                      description: Distinct nodes with a live pod that claims the domain, of any workload.
+                      type: integer
+                    joinedNodes:
+                      description: Nodes that the driver lists in the domain.
+                      type: integer
+                    readyNodes:
+                      description: Joined nodes whose IMEX daemon is ready.
+                      type: integer
+                  required:
+                  - name
+                  - blocking
+                  - requiredNodes
+                  - scheduledNodes
+                  - joinedNodes
+                  - readyNodes
+                  type: object
+                type: array
+              hpaPodSelector:
+                description: Selects one pod of each set replica, so that an autoscaler counts in replicas.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is part of Service names and hostnames: start it with a letter, and
+            use only a-z, 0-9 and inner hyphens'
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+        - message: 'the hostname <set>-<i>[-<group>-<j>]-<clique>-<k> would be longer than 63 characters
+            at the largest index: shorten metadata.name, or the name of the group or clique'
+          rule: 'self.spec.template.cliques.all(c, size(self.metadata.name) + (self.spec.replicas <= 10
+            ? 1 : self.spec.replicas <= 100 ? 2 : self.spec.replicas <= 1000 ? 3 : self.spec.replicas
+            <= 10000 ? 4 : 5) + size(c.name) + (c.spec.replicas <= 10 ? 1 : c.spec.replicas <= 100 ? 2
+            : c.spec.replicas <= 1000 ? 3 : c.spec.replicas <= 10000 ? 4 : 5) + 3 <= 63 && (!has(self.spec.template.podCliqueScalingGroups)
+            || self.spec.template.podCliqueScalingGroups.all(g, !(c.name in g.cliqueNames) || size(self.metadata.name)
+            + (self.spec.replicas <= 10 ? 1 : self.spec.replicas <= 100 ? 2 : self.spec.replicas <= 1000
+            ? 3 : self.spec.replicas <= 10000 ? 4 : 5) + size(g.name) + (g.replicas <= 10 ? 1 : g.replicas
+            <= 100 ? 2 : g.replicas <= 1000 ? 3 : g.replicas <= 10000 ? 4 : 5) + size(c.name) + (c.spec.replicas
+            <= 10 ? 1 : c.spec.replicas <= 100 ? 2 : c.spec.replicas <= 1000 ? 3 : c.spec.replicas <=
+            10000 ? 4 : 5) + 5 <= 63)))'

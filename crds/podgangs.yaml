@@ -1,0 +1,276 @@
+# Generated from gangop/api by `make crds`. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podgangs.gangop.io
+spec:
+  group: gangop.io
+  scope: Namespaced
+  names:
+    kind: PodGang
+    listKind: PodGangList
+    plural: podgangs
+    singular: podgang
+    shortNames:
+    - gang
+    categories:
+    - gangop
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Min
+      type: integer
+      jsonPath: .status.minimumPods
+    - name: Gated
+      type: integer
+      jsonPath: .status.gatedPods
+    - name: Scheduled
+      type: integer
+      jsonPath: .status.scheduledPods
+    - name: Ready
+      type: integer
+      jsonPath: .status.readyPods
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Attempt
+      type: integer
+      jsonPath: .spec.attempt
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Pods that start all together or not at all. Only gangop writes it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What gangop has decided.
+            properties:
+              podCliqueSet:
+                description: The set that the gang belongs to.
+                type: string
+              setReplica:
+                description: The replica of that set.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              baseGang:
+                description: For a scaled gang, the gang that must be scheduled first.
+                type: string
+              attempt:
+                description: The number of this attempt, from 1. Pods of earlier attempts are deleted.
+                format: int32
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+              attemptStartedAt:
+                description: When this attempt began.
+                format: date-time
+                type: string
+              cliques:
+                description: The members, in rank order.
+                items:
+                  properties:
+                    name:
+                      description: The clique's name in the set's template.
+                      type: string
+                    group:
+                      description: The scaling group. Absent for a standalone clique.
+                      type: string
+                    groupReplica:
+                      description: The replica of the scaling group.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    replicas:
+                      description: The number of pods. With 0 the clique is idle, and no part of the minimum.
+                      format: int32
+                      maximum: 100000
+                      minimum: 0
+                      type: integer
+                    minAvailable:
+                      description: How many pods the gang needs.
+                      format: int32
+                      maximum: 100000
+                      minimum: 1
+                      type: integer
+                    slots:
+                      description: The pod indices in use. Absent unless a scale-in has left holes.
+                      items:
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      type: array
+                    ranks:
+                      description: The ranks that the clique has in this attempt.
+                      properties:
+                        first:
+                          description: The rank of slot 0.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        count:
+                          description: How many slots, from 0, have a rank.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                      required:
+                      - first
+                      - count
+                      type: object
+                    replacements:
+                      description: For each pod index, how often its pod has had to take a new name.
+                      additionalProperties:
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      type: object
+                  required:
+                  - name
+                  - replicas
+                  - minAvailable
+                  type: object
+                type: array
+            required:
+            - podCliqueSet
+            - setReplica
+            - attempt
+            - attemptStartedAt
+            - cliques
+            type: object
+          status:
+            description: What gangop last saw.
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              phase:
+                description: How far the gang's minimum has come. Degraded means that it was Running before.
+                default: Pending
+                enum:
+                - Pending
+                - Admitted
+                - Scheduled
+                - Running
+                - Degraded
+                - Succeeded
+                - Failed
+                type: string
+              reason:
+                description: What the gang waits for, surplus pods included. Absent when it waits for
+                  nothing.
+                type: string
+              message:
+                description: The numbers behind the reason, and the remedy.
+                type: string
+              attempt:
+                description: The attempt that this status describes.
+                type: integer
+              traceId:
+                description: The OpenTelemetry trace of this attempt.
+                type: string
+              milestones:
+                description: When this attempt first reached each step.
+                default: {}
+                properties:
+                  podsCreated:
+                    description: When every pod of the minimum existed.
+                    format: date-time
+                    type: string
+                  admitted:
+                    description: When gangop decided to lift the gates.
+                    format: date-time
+                    type: string
+                  scheduled:
+                    description: When the minimum was bound to nodes.
+                    format: date-time
+                    type: string
+                  computeDomainReady:
+                    description: When the gang's ComputeDomains let its pods start.
+                    format: date-time
+                    type: string
+                  running:
+                    description: When the minimum was ready.
+                    format: date-time
+                    type: string
+                type: object
+              minimumPods:
+                description: Pods that the gang needs.
+                default: 0
+                type: integer
+              pods:
+                description: Pods that the gang should have, surplus included.
+                default: 0
+                type: integer
+              gatedPods:
+                description: Live pods that carry gangop's gate.
+                default: 0
+                type: integer
+              scheduledPods:
+                description: Live pods that are bound to a node.
+                default: 0
+                type: integer
+              readyPods:
+                description: Live pods that are ready.
+                default: 0
+                type: integer
+              computeDomains:
+                description: The ComputeDomains that the gang's pods claim.
+                items:
+                  properties:
+                    name:
+                      description: The ComputeDomain.
+                      type: string
+                    blocking:
+                      description: Whether gangop treats requiredNodes as a quorum that blocks start-up.
+                      type: boolean
+                    requiredNodes:
+                      description: The domain's numNodes.
+                      type: integer
+                    scheduledNodes:
+                      description: Distinct nodes with a live pod that claims the domain, of any workload.
+                      type: integer
+                    joinedNodes:
+                      description: Nodes that the driver lists in the domain.
+                      type: integer
+                    readyNodes:
+                      description: Joined nodes whose IMEX daemon is ready.
+                      type: integer
+                  required:
+                  - name
+                  - blocking
+                  - requiredNodes
+                  - scheduledNodes
+                  - joinedNodes
+                  - readyNodes
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object

@@ -1,0 +1,1 @@
+"""A Kubernetes operator for workloads whose pods are useless alone."""

@@ -1,0 +1,179 @@
+"""Turns the models into CustomResourceDefinitions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from gangop.api.handles import PodClique, PodCliqueScalingGroup
+from gangop.api.names import GROUP, VERSION
+from gangop.api.podcliqueset import PodCliqueSet
+from gangop.api.podgang import PodGang
+from gangop.api.schema import Json, Model
+
+
+def _column(name: str, path: str, kind: str = "integer", *, wide: bool = False) -> Json:
+    return {"name": name, "type": kind, "jsonPath": path} | ({"priority": 1} if wide else {})
+
+
+_REPLICAS = _column("Replicas", ".spec.replicas")
+_MINIMUM = _column("Min", ".spec.minAvailable")
+_SCHEDULED = _column("Scheduled", ".status.scheduledReplicas")
+_REASON = _column("Reason", ".status.reason", "string")
+_AGE = _column("Age", ".metadata.creationTimestamp", "date")
+_MESSAGE = _column("Message", ".status.message", "string", wide=True)
+
+
+@dataclass(frozen=True)
+class Kind:
+    model: type[Model]
+    short_name: str
+    columns: tuple[Json, ...]
+    selector_path: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.model.__name__
+
+    @property
+    def plural(self) -> str:
+        return f"{self.name.lower()}s"
+
+
+SET = Kind(
+    PodCliqueSet,
+    "pcs",
+    (
+        _REPLICAS,
+        _column("Available", ".status.availableReplicas"),
+        _column("Pods", ".status.pods"),
+        _column("Pods-Ready", ".status.readyPods"),
+        _column("Ready", '.status.conditions[?(@.type=="Ready")].status', "string"),
+        _REASON,
+        _AGE,
+        _MESSAGE,
+    ),
+    ".status.hpaPodSelector",
+)
+CLIQUE = Kind(
+    PodClique,
+    "pclq",
+    (
+        _REPLICAS,
+        _MINIMUM,
+        _column("Gated", ".status.scheduleGatedReplicas"),
+        _SCHEDULED,
+        _column("Ready", ".status.readyReplicas"),
+        _AGE,
+    ),
+    ".status.hpaPodSelector",
+)
+SCALING_GROUP = Kind(
+    PodCliqueScalingGroup,
+    "pcsg",
+    (_REPLICAS, _MINIMUM, _SCHEDULED, _column("Available", ".status.availableReplicas"), _AGE),
+    ".status.selector",
+)
+GANG = Kind(
+    PodGang,
+    "gang",
+    (
+        _column("Phase", ".status.phase", "string"),
+        _column("Min", ".status.minimumPods"),
+        _column("Gated", ".status.gatedPods"),
+        _column("Scheduled", ".status.scheduledPods"),
+        _column("Ready", ".status.readyPods"),
+        _REASON,
+        _AGE,
+        _column("Attempt", ".spec.attempt", wide=True),
+        _MESSAGE,
+    ),
+)
+KINDS = (SET, CLIQUE, SCALING_GROUP, GANG)
+
+
+def definition(kind: Kind) -> Json:
+    subresources: Json = {"status": {}}
+    if kind.selector_path:
+        subresources["scale"] = {
+            "specReplicasPath": ".spec.replicas",
+            "statusReplicasPath": ".status.replicas",
+            "labelSelectorPath": kind.selector_path,
+        }
+    schema = kind.model.model_json_schema()
+    root = _structural(schema, schema.get("$defs", {}))
+    root["properties"] = {
+        "apiVersion": {"type": "string"},
+        "kind": {"type": "string"},
+        "metadata": {"type": "object"},
+    } | root["properties"]
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind.name,
+                "listKind": f"{kind.name}List",
+                "plural": kind.plural,
+                "singular": kind.name.lower(),
+                "shortNames": [kind.short_name],
+                "categories": ["gangop"],
+            },
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": subresources,
+                    "additionalPrinterColumns": list(kind.columns),
+                    "schema": {"openAPIV3Schema": root},
+                }
+            ],
+        },
+    }
+
+
+def files() -> dict[str, str]:
+    """The contents of `crds/`, by file name."""
+    header = "# Generated from gangop/api by `make crds`. Do not edit.\n---\n"
+    return {
+        f"{kind.plural}.yaml": header
+        + yaml.dump(definition(kind), Dumper=_NoAliases, sort_keys=False, width=100)
+        for kind in KINDS
+    }
+
+
+class _NoAliases(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _structural(schema: Json, definitions: Json) -> Json:
+    """Rewrites JSON Schema as Kubernetes wants it: no references, no unions and no nulls."""
+    node = dict(schema)
+    if "anyOf" in node:
+        (inner,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
+        node = inner | node
+    if "$ref" in node:
+        node = definitions[node.pop("$ref").rpartition("/")[2]] | node
+    for key in ("title", "$defs"):
+        node.pop(key, None)
+    if node.get("default") is None:
+        node.pop("default", None)
+    elif isinstance(node["default"], dict):
+        node["default"] = {}  # The server fills in the fields' own defaults.
+    if node.get("additionalProperties") is False:
+        del node["additionalProperties"]
+    if "description" in node:
+        node["description"] = " ".join(node["description"].split())
+    for key in ("items", "additionalProperties"):
+        if key in node:
+            node[key] = _structural(node[key], definitions)
+    if "properties" in node:
+        node["properties"] = {
+            name: _structural(child, definitions) for name, child in node["properties"].items()
+        }
+    return dict(sorted(node.items(), key=lambda item: (item[0] != "description", item[0])))

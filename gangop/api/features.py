@@ -1,0 +1,73 @@
+"""Parts of the PodCliqueSet spec that several levels share: topology, autoscaling and claims."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gangop.api.schema import Count, Embedded, Name, ShortName, UserModel, checked, keyed_by, rule
+
+Level = Annotated[str, Field(max_length=63, pattern=r"^[a-z][a-z0-9-]*$")]
+
+
+class Pack(UserModel):
+    required: Level | None = None
+    """The level, such as rack, of which one domain must hold all the pods."""
+    preferred: Level | None = None
+    """The level of which one domain should hold all the pods, where there is room."""
+
+
+class TopologyConstraint(UserModel):
+    topology_name: Name | None = None
+    """The ClusterTopologyBinding that names the levels. Groups and cliques inherit it."""
+    pack: Pack | None = None
+    """Keeps the pods close together."""
+    pack_domain: Level | None = None
+    """The older spelling of pack.required."""
+
+
+class AutoScaling(UserModel):
+    model_config = checked(
+        rule(
+            "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas",
+            "minReplicas is above maxReplicas: lower it, or raise maxReplicas",
+            field="minReplicas",
+        )
+    )
+
+    min_replicas: Count | None = None
+    """The fewest replicas. Defaults to replicas."""
+    max_replicas: Count
+    """The most replicas."""
+    metrics: list[Embedded] | None = None
+    """Metrics, as in a HorizontalPodAutoscaler of autoscaling/v2."""
+
+
+class ClaimTemplate(UserModel):
+    name: Name
+    """The name by which resourceSharing refers to this template."""
+    template_spec: Embedded
+    """The spec of a ResourceClaimTemplate."""
+
+
+class SharingFilter(UserModel):
+    child_clique_names: Annotated[list[ShortName], Field(max_length=64)] | None = None
+    """Only these cliques get the claim."""
+    child_scaling_group_names: Annotated[list[ShortName], Field(max_length=64)] | None = None
+    """Only these scaling groups get the claim."""
+
+
+class SharedClaim(UserModel):
+    name: Name
+    """An entry of resourceClaimTemplates, or else a ResourceClaimTemplate object."""
+    namespace: ShortName | None = None
+    """The namespace of the ResourceClaimTemplate object. Defaults to the set's."""
+    scope: Literal["AllReplicas", "PerReplica"]
+    """Whether all replicas share one claim, or each has its own."""
+    filter: SharingFilter | None = None
+    """Limits the claim to some children."""
+
+
+SharedClaims = Annotated[list[SharedClaim], Field(max_length=32)]
+ClaimTemplates = Annotated[
+    list[ClaimTemplate], Field(max_length=32, json_schema_extra=keyed_by("name"))
+]

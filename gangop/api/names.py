@@ -1,0 +1,30 @@
+"""The names, labels and annotations of the public contract."""
+
+GROUP = "gangop.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+GATE = "gangop.io/gang"
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+MANAGER = "gangop"
+SET = "gangop.io/podcliqueset"
+SET_REPLICA = "gangop.io/podcliqueset-replica-index"
+GANG = "gangop.io/podgang"
+CLIQUE = "gangop.io/clique"
+POD_INDEX = "gangop.io/podclique-pod-index"
+SCALING_GROUP = "gangop.io/podcliquescalinggroup"
+GROUP_REPLICA = "gangop.io/podcliquescalinggroup-replica-index"
+REVISION = "gangop.io/revision"
+ATTEMPT = "gangop.io/attempt"
+
+# The UIDs of the ComputeDomains that a pod's claims were generated for.
+COMPUTE_DOMAINS = "gangop.io/compute-domains"
+
+MAX_HOSTNAME = 63
+MAX_PODS = 100_000
+
+
+def join(*parts: str | int | None) -> str:
+    """Builds a generated name, leaving out the parts that do not apply."""
+    return "-".join(str(part) for part in parts if part is not None)

@@ -1,0 +1,297 @@
+"""PodCliqueSet: the workload, as the user writes it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from gangop.api.features import AutoScaling, ClaimTemplates, SharedClaims, TopologyConstraint
+from gangop.api.names import MAX_HOSTNAME, MAX_PODS
+from gangop.api.schema import (
+    DNS_LABEL,
+    Embedded,
+    Model,
+    Name,
+    ShortName,
+    UserModel,
+    cannot_change,
+    checked,
+    immutable,
+    keyed_by,
+    rule,
+    validations,
+)
+from gangop.api.status import ComputeDomainCounts, Condition
+from gangop.api.units import Duration
+
+MAX_CLIQUES = 64
+MAX_GROUPS = 32
+DEFAULT_TERMINATION_DELAY = "4h"
+
+ComputeDomainMode = Literal["Blocking", "NonBlocking"]
+StartupType = Literal[
+    "CliqueStartupTypeAnyOrder", "CliqueStartupTypeInOrder", "CliqueStartupTypeExplicit"
+]
+Replicas = Annotated[int, Field(ge=0, le=MAX_PODS, json_schema_extra={"format": "int32"})]
+Minimum = Annotated[int, Field(ge=1, le=MAX_PODS, json_schema_extra={"format": "int32"})]
+CliqueNames = Annotated[list[ShortName], Field(max_length=MAX_CLIQUES)]
+HostnamePart = Annotated[
+    ShortName,
+    Field(
+        json_schema_extra=validations(
+            rule(
+                f"self.matches('{DNS_LABEL}')",
+                "the name is part of each pod's hostname: use only a-z, 0-9 and inner hyphens",
+            )
+        )
+    ),
+]
+
+_MINIMUM_WITHIN_REPLICAS = rule(
+    "!has(self.minAvailable) || self.replicas == 0 || self.minAvailable <= self.replicas",
+    "minAvailable is above replicas: lower minAvailable, raise replicas, or set replicas to 0",
+    field="minAvailable",
+)
+
+
+class CliqueSpec(UserModel):
+    model_config = checked(
+        _MINIMUM_WITHIN_REPLICAS,
+        rule(
+            """(!has(self.minAvailable) && !has(oldSelf.minAvailable))
+            || self.?minAvailable.orValue(self.replicas)
+            == oldSelf.?minAvailable.orValue(oldSelf.replicas)""",
+            cannot_change("minAvailable"),
+            field="minAvailable",
+        ),
+        immutable("roleName"),
+        immutable("startsAfter"),
+    )
+
+    role_name: Name | None = None
+    """A description of what the pods do, unique in the set. Immutable."""
+    replicas: Replicas = 1
+    """The number of pods. 0 means idle. A change overrides the scale of each PodClique."""
+    min_available: Minimum | None = None
+    """How many pods the gang needs. If left out, it follows replicas. Immutable."""
+    starts_after: CliqueNames | None = None
+    """Cliques that must be ready before this one starts. Not supported yet. Immutable."""
+    auto_scaling_config: AutoScaling | None = None
+    """Scales a standalone clique with a HorizontalPodAutoscaler. Not supported yet."""
+    pod_spec: Embedded
+    """The spec of each pod: see `kubectl explain pod.spec`."""
+
+    @property
+    def minimum(self) -> int:
+        return self.min_available or max(self.replicas, 1)
+
+
+class CliqueTemplate(UserModel):
+    model_config = checked(immutable("topologyConstraint"), immutable("resourceSharing"))
+
+    name: HostnamePart
+    """The clique's name, unique in the set."""
+    labels: dict[str, str] | None = None
+    """Labels for each pod."""
+    annotations: dict[str, str] | None = None
+    """Annotations for each pod."""
+    topology_constraint: TopologyConstraint | None = None
+    """Where the clique's pods go. Not supported yet. Immutable."""
+    resource_sharing: SharedClaims | None = None
+    """Claims that the clique's pods share. Not supported yet. Immutable."""
+    spec: CliqueSpec
+    """The clique's size and its pods."""
+
+
+class GroupTemplate(UserModel):
+    model_config = checked(
+        _MINIMUM_WITHIN_REPLICAS,
+        immutable("minAvailable"),
+        rule(
+            "sets.equivalent(self.cliqueNames, oldSelf.cliqueNames)",
+            cannot_change("cliqueNames"),
+            field="cliqueNames",
+        ),
+        immutable("topologyConstraint"),
+        immutable("resourceSharing"),
+    )
+
+    name: HostnamePart
+    """The group's name, unique in the set."""
+    clique_names: Annotated[CliqueNames, Field(min_length=1)]
+    """The cliques of one group replica, in rank order. Membership is immutable."""
+    replicas: Replicas = 1
+    """The number of group replicas. 0 means idle. A change overrides each child's scale."""
+    min_available: Minimum = 1
+    """How many replicas belong to the base gang. Each later one is a scaled gang. Immutable."""
+    scale_config: AutoScaling | None = None
+    """Scales the group with a HorizontalPodAutoscaler. Not supported yet."""
+    annotations: dict[str, str] | None = None
+    """Annotations for each PodCliqueScalingGroup."""
+    topology_constraint: TopologyConstraint | None = None
+    """Where each group replica goes. Not supported yet. Immutable."""
+    resource_sharing: SharedClaims | None = None
+    """Claims that the group's pods share. Not supported yet. Immutable."""
+
+
+class HeadlessServiceConfig(UserModel):
+    publish_not_ready_addresses: bool = True
+    """Whether peers resolve before they are ready, which most rendezvous protocols need."""
+
+
+_GROUPS = "self.podCliqueScalingGroups"
+_OLD_GROUPS = "oldSelf.podCliqueScalingGroups"
+
+
+class SetTemplate(UserModel):
+    model_config = checked(
+        rule(
+            f"""!has({_GROUPS})
+            || {_GROUPS}.all(g, g.cliqueNames.all(n, self.cliques.exists(c, c.name == n)))""",
+            "cliqueNames has an unknown clique: use names from spec.template.cliques",
+            field="podCliqueScalingGroups",
+            detail=f"""'cliqueNames has the unknown clique %s: use names from spec.template.cliques'
+            .format([{_GROUPS}.map(g, g.cliqueNames.filter(n, !self.cliques.exists(c, c.name == n)))
+            .filter(names, size(names) > 0)[0][0]])""",
+        ),
+        rule(
+            """size(self.cliques) == size(oldSelf.cliques)
+            && self.cliques.all(c, oldSelf.cliques.exists(o, o.name == c.name))""",
+            cannot_change("the list of clique names"),
+            field="cliques",
+        ),
+        rule(
+            """self.cliqueStartupType == 'CliqueStartupTypeAnyOrder'
+            || self.cliques.map(c, c.name) == oldSelf.cliques.map(c, c.name)""",
+            cannot_change("under this cliqueStartupType, the order of cliques"),
+            field="cliques",
+        ),
+        rule(
+            f"""(has({_GROUPS}) ? size({_GROUPS}) : 0)
+            == (has({_OLD_GROUPS}) ? size({_OLD_GROUPS}) : 0)
+            && (!has({_GROUPS}) || {_GROUPS}.all(g, {_OLD_GROUPS}.exists(o, o.name == g.name)))""",
+            cannot_change("the list of group names"),
+            field="podCliqueScalingGroups",
+        ),
+        immutable("cliqueStartupType"),
+        immutable("topologyConstraint"),
+        immutable("resourceSharing"),
+        immutable("resourceClaimTemplates"),
+    )
+
+    cliques: Annotated[
+        list[CliqueTemplate],
+        Field(min_length=1, max_length=MAX_CLIQUES, json_schema_extra=keyed_by("name")),
+    ]
+    """The roles of the workload, each a number of identical pods. Membership is immutable."""
+    pod_clique_scaling_groups: (
+        Annotated[
+            list[GroupTemplate], Field(max_length=MAX_GROUPS, json_schema_extra=keyed_by("name"))
+        ]
+        | None
+    ) = None
+    """Cliques that scale together. Membership is immutable."""
+    clique_startup_type: StartupType = "CliqueStartupTypeAnyOrder"
+    """The order in which cliques start. Only AnyOrder is supported yet. Immutable."""
+    priority_class_name: Annotated[str, Field(max_length=253)] | None = None
+    """The PriorityClass of every pod whose podSpec names none."""
+    headless_service_config: HeadlessServiceConfig = HeadlessServiceConfig()
+    """The headless Service of each set replica."""
+    termination_delay: Duration = DEFAULT_TERMINATION_DELAY
+    """How long a gang may stay below its minimum before it restarts. Not supported yet."""
+    topology_constraint: TopologyConstraint | None = None
+    """Where each set replica goes. Not supported yet. Immutable."""
+    resource_claim_templates: ClaimTemplates | None = None
+    """Templates for resourceSharing. Not supported yet. Immutable."""
+    resource_sharing: SharedClaims | None = None
+    """Claims that the set's pods share. Not supported yet. Immutable."""
+
+    @property
+    def groups(self) -> list[GroupTemplate]:
+        return self.pod_clique_scaling_groups or []
+
+    @property
+    def standalone_cliques(self) -> list[CliqueTemplate]:
+        grouped = {name for group in self.groups for name in group.clique_names}
+        return [clique for clique in self.cliques if clique.name not in grouped]
+
+
+class UpdateStrategy(UserModel):
+    type: Literal["RollingRecreate", "OnDelete"] = "RollingRecreate"
+    """OnDelete gives a changed template to new pods only. RollingRecreate is not supported yet:
+    under it, a change to the template of released pods is not accepted."""
+
+
+class PodCliqueSetSpec(UserModel):
+    replicas: Replicas = 0
+    """The number of copies of the template. 0 means idle."""
+    update_strategy: UpdateStrategy = UpdateStrategy()
+    """How a change to the template reaches the pods."""
+    compute_domain_mode: ComputeDomainMode | None = None
+    """Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. Defaults
+    to the operator's --compute-domain-mode."""
+    template: SetTemplate
+    """What one set replica consists of."""
+
+
+class PodCliqueSetStatus(Model):
+    observed_generation: int | None = None
+    """The generation that this status describes."""
+    conditions: Annotated[list[Condition], Field(json_schema_extra=keyed_by("type"))] | None = None
+    """Accepted, Scheduled and Ready."""
+    reason: str | None = None
+    """What the set waits for, surplus pods included. Absent when it waits for nothing."""
+    message: str | None = None
+    """The numbers behind the reason, and the remedy."""
+    replicas: int = 0
+    """Set replicas that exist."""
+    available_replicas: int = 0
+    """Set replicas whose base gang has its minimum ready."""
+    updated_replicas: int = 0
+    """Set replicas whose pods all have the current template."""
+    gangs: int = 0
+    """Gangs, base and scaled."""
+    running_gangs: int = 0
+    """Gangs that have their minimum ready."""
+    pods: int = 0
+    """Pods that the set should have."""
+    scheduled_pods: int = 0
+    """Live pods that are bound to a node."""
+    ready_pods: int = 0
+    """Live pods that are ready."""
+    compute_domains: list[ComputeDomainCounts] | None = None
+    """The ComputeDomains that the set's pods claim."""
+    hpa_pod_selector: str | None = None
+    """Selects one pod of each set replica, so that an autoscaler counts in replicas."""
+
+
+_TEMPLATE = "self.spec.template"
+_DIGITS = "({0} <= 10 ? 1 : {0} <= 100 ? 2 : {0} <= 1000 ? 3 : {0} <= 10000 ? 4 : 5)".format
+_PREFIX = f"size(self.metadata.name) + {_DIGITS('self.spec.replicas')}"
+_SUFFIX = f"size(c.name) + {_DIGITS('c.spec.replicas')}"
+
+
+class PodCliqueSet(UserModel):
+    """A workload whose pods start all together or not at all."""
+
+    model_config = checked(
+        rule(
+            "self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+            "metadata.name is part of Service names and hostnames: start it with a letter, "
+            "and use only a-z, 0-9 and inner hyphens",
+        ),
+        rule(
+            f"""{_TEMPLATE}.cliques.all(c, {_PREFIX} + {_SUFFIX} + 3 <= {MAX_HOSTNAME}
+            && (!has({_TEMPLATE}.podCliqueScalingGroups)
+            || {_TEMPLATE}.podCliqueScalingGroups.all(g, !(c.name in g.cliqueNames)
+            || {_PREFIX} + size(g.name) + {_DIGITS("g.replicas")} + {_SUFFIX} + 5
+            <= {MAX_HOSTNAME})))""",
+            "the hostname <set>-<i>[-<group>-<j>]-<clique>-<k> would be longer than "
+            f"{MAX_HOSTNAME} characters at the largest index: shorten metadata.name, "
+            "or the name of the group or clique",
+        ),
+    )
+
+    spec: PodCliqueSetSpec
+    """The workload."""
+    status: PodCliqueSetStatus | None = None
+    """What gangop last saw."""

@@ -1,0 +1,122 @@
+"""PodGang: one all-or-nothing unit. Its spec holds decisions, and its status observations."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from gangop.api.podcliqueset import Minimum, Replicas
+from gangop.api.schema import Count, Model
+from gangop.api.status import ComputeDomainCounts
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    ADMITTED = "Admitted"
+    SCHEDULED = "Scheduled"
+    RUNNING = "Running"
+    DEGRADED = "Degraded"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Ranks(Model):
+    first: Count
+    """The rank of slot 0."""
+    count: Count
+    """How many slots, from 0, have a rank."""
+
+
+class GangClique(Model):
+    name: str
+    """The clique's name in the set's template."""
+    group: str | None = None
+    """The scaling group. Absent for a standalone clique."""
+    group_replica: Count | None = None
+    """The replica of the scaling group."""
+    replicas: Replicas
+    """The number of pods. With 0 the clique is idle, and no part of the minimum."""
+    min_available: Minimum
+    """How many pods the gang needs."""
+    slots: list[Count] | None = None
+    """The pod indices in use. Absent unless a scale-in has left holes."""
+    ranks: Ranks | None = None
+    """The ranks that the clique has in this attempt."""
+    replacements: dict[str, Count] | None = None
+    """For each pod index, how often its pod has had to take a new name."""
+
+    @property
+    def indices(self) -> Sequence[int]:
+        return range(self.replicas) if self.slots is None else self.slots
+
+    @property
+    def minimum(self) -> int:
+        return self.min_available if self.replicas else 0
+
+
+class PodGangSpec(Model):
+    pod_clique_set: str
+    """The set that the gang belongs to."""
+    set_replica: Count
+    """The replica of that set."""
+    base_gang: str | None = None
+    """For a scaled gang, the gang that must be scheduled first."""
+    attempt: Annotated[Count, Field(ge=1)]
+    """The number of this attempt, from 1. Pods of earlier attempts are deleted."""
+    attempt_started_at: datetime
+    """When this attempt began."""
+    cliques: list[GangClique]
+    """The members, in rank order."""
+
+
+class Milestones(Model):
+    pods_created: datetime | None = None
+    """When every pod of the minimum existed."""
+    admitted: datetime | None = None
+    """When gangop decided to lift the gates."""
+    scheduled: datetime | None = None
+    """When the minimum was bound to nodes."""
+    compute_domain_ready: datetime | None = None
+    """When the gang's ComputeDomains let its pods start."""
+    running: datetime | None = None
+    """When the minimum was ready."""
+
+
+class PodGangStatus(Model):
+    observed_generation: int | None = None
+    """The generation that this status describes."""
+    phase: Phase = Phase.PENDING
+    """How far the gang's minimum has come. Degraded means that it was Running before."""
+    reason: str | None = None
+    """What the gang waits for, surplus pods included. Absent when it waits for nothing."""
+    message: str | None = None
+    """The numbers behind the reason, and the remedy."""
+    attempt: int | None = None
+    """The attempt that this status describes."""
+    trace_id: str | None = None
+    """The OpenTelemetry trace of this attempt."""
+    milestones: Milestones = Milestones()
+    """When this attempt first reached each step."""
+    minimum_pods: int = 0
+    """Pods that the gang needs."""
+    pods: int = 0
+    """Pods that the gang should have, surplus included."""
+    gated_pods: int = 0
+    """Live pods that carry gangop's gate."""
+    scheduled_pods: int = 0
+    """Live pods that are bound to a node."""
+    ready_pods: int = 0
+    """Live pods that are ready."""
+    compute_domains: list[ComputeDomainCounts] | None = None
+    """The ComputeDomains that the gang's pods claim."""
+
+
+class PodGang(Model):
+    """Pods that start all together or not at all. Only gangop writes it."""
+
+    spec: PodGangSpec
+    """What gangop has decided."""
+    status: PodGangStatus | None = None
+    """What gangop last saw."""

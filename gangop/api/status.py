@@ -1,0 +1,57 @@
+"""What the statuses of several kinds have in common."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from gangop.api.schema import Model
+
+
+class Reason(StrEnum):
+    """Why something waits. Where gangs differ, their set repeats the reason listed first."""
+
+    INVALID_SPEC = "InvalidSpec"
+    NAME_CONFLICT = "NameConflict"
+    WRITE_FAILED = "WriteFailed"
+    POD_CREATION_FAILED = "PodCreationFailed"
+    COMPUTE_DOMAIN_UNSATISFIABLE = "ComputeDomainUnsatisfiable"
+    WAITING_FOR_CLAIM_TEMPLATE = "WaitingForClaimTemplate"
+    REPLACING_FAILED_POD = "ReplacingFailedPod"
+    MIN_AVAILABLE_BREACHED = "MinAvailableBreached"
+    WAITING_FOR_SCHEDULING_GATE = "WaitingForSchedulingGate"
+    WAITING_FOR_SCHEDULER = "WaitingForScheduler"
+    CREATING_PODS = "CreatingPods"
+    WAITING_FOR_COMPUTE_DOMAIN = "WaitingForComputeDomain"
+    WAITING_FOR_READINESS = "WaitingForReadiness"
+    WAITING_FOR_BASE_GANG = "WaitingForBaseGang"
+    COMPUTE_DOMAIN_FULL = "ComputeDomainFull"
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """The numbers behind the reason, and the remedy."""
+    observed_generation: int | None = None
+    """The generation that the condition describes."""
+    last_transition_time: datetime
+    """When the status last changed."""
+
+
+class ComputeDomainCounts(Model):
+    name: str
+    """The ComputeDomain."""
+    blocking: bool
+    """Whether gangop treats requiredNodes as a quorum that blocks start-up."""
+    required_nodes: int
+    """The domain's numNodes."""
+    scheduled_nodes: int
+    """Distinct nodes with a live pod that claims the domain, of any workload."""
+    joined_nodes: int
+    """Nodes that the driver lists in the domain."""
+    ready_nodes: int
+    """Joined nodes whose IMEX daemon is ready."""
