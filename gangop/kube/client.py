@@ -1,0 +1,218 @@
+"""Raw JSON calls to the API server, with retries and a bound on concurrent writes."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import AsyncIterator, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, Self
+
+import aiohttp
+import orjson
+from kubernetes_asyncio.client.rest import RESTClientObject
+
+from gangop.kube.credentials import Credentials
+from gangop.kube.resources import Json, Resource
+
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+TRIES = 5
+FIRST_RETRY_SECONDS = 0.1
+LONGEST_RETRY_AFTER_SECONDS = 300.0
+PAGE_SIZE = 500
+WATCH_SECONDS = 300
+# Longer than the server's own 60 s, so that a write is not still under way when we give up.
+REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
+# Bookmarks come every minute, so a watch that is silent for longer is dead.
+WATCH_TIMEOUT = aiohttp.ClientTimeout(total=WATCH_SECONDS + 30, sock_connect=10, sock_read=90)
+NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
+
+
+class ApiError(Exception):
+    """A failed call. A `status` of 0 means that no answer came, so a write may have happened."""
+
+    def __init__(self, status: int, reason: str, message: str, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 429) or self.status >= 500
+
+    @classmethod
+    def from_status(cls, status: Json) -> Self:
+        return cls(status.get("code", 500), status.get("reason", ""), status.get("message", ""))
+
+    @classmethod
+    def unanswered(cls, cause: BaseException) -> Self:
+        return cls(0, "", f"no answer from the API server: {cause or type(cause).__name__}")
+
+
+class Client:
+    def __init__(self, credentials: Credentials, max_writes: int = 32) -> None:
+        self._credentials = credentials
+        self._writes = asyncio.Semaphore(max_writes)
+
+    async def __aenter__(self) -> Self:
+        configuration = await self._credentials.current()
+        self.host = str(configuration.host)
+        self._rest = RESTClientObject(configuration, maxsize=0)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._rest.close()
+
+    async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
+        try:
+            return await self.request("GET", resource.path(namespace, name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(
+        self, resource: Resource, namespace: str = "", selector: str = ""
+    ) -> AsyncIterator[Json]:
+        """Lists what is there now. It names no resourceVersion, so it is never stale."""
+        query = {"limit": str(PAGE_SIZE)} | ({"labelSelector": selector} if selector else {})
+        while True:
+            page = await self.request("GET", resource.path(namespace), query=query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def watch(self, resource: Resource, version: str) -> AsyncIterator[Json]:
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        try:
+            async with await self._open("GET", resource.path(), query, WATCH_TIMEOUT) as response:
+                unfinished = b""
+                async for chunk in response.content.iter_any():
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        event = orjson.loads(line)
+                        if event["type"] == "ERROR":
+                            raise ApiError.from_status(event["object"])
+                        yield event
+        except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
+            raise ApiError.unanswered(error) from error
+
+    async def create(self, resource: Resource, body: Json, *, dry_run: bool = False) -> Json:
+        query = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        path = resource.path(body["metadata"].get("namespace", ""))
+        return await self.request("POST", path, body, query)
+
+    async def patch(self, path: str, patch: Json | list[Json], patch_type: str) -> Json:
+        return await self.request("PATCH", path, patch, content_type=patch_type)
+
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, uid: str, **options: Any
+    ) -> Json | None:
+        """Deletes the object with this UID. Returns it if it lingers, and None if it is gone."""
+        body = {"preconditions": {"uid": uid}, "propagationPolicy": "Background", **options}
+        try:
+            answer = await self.request("DELETE", resource.path(namespace, name), body)
+        except ApiError as error:
+            if error.status == 404 or (error.status == 409 and "UID" in error.message):
+                return None
+            raise
+        meta = answer.get("metadata", {})
+        return answer if meta.get("finalizers") or meta.get("deletionGracePeriodSeconds") else None
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Json | list[Json] | None = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        """Every write that gangop makes has a fixed name or a precondition, so all may repeat."""
+        turn = contextlib.nullcontext() if method == "GET" else self._writes
+        tries = 0
+        while True:
+            try:
+                async with turn:
+                    return await self._once(method, path, body, query or {}, content_type)
+            except ApiError as error:
+                tries += 1
+                if not error.transient or tries == TRIES:
+                    raise
+                backoff = FIRST_RETRY_SECONDS * 2 ** (tries - 1) * random.uniform(1, 1.5)
+                await asyncio.sleep(max(backoff, error.retry_after))
+
+    async def _once(
+        self, method: str, path: str, body: object, query: Mapping[str, str], content_type: str
+    ) -> Json:
+        try:
+            response = await self._open(method, path, query, REQUEST_TIMEOUT, body, content_type)
+            async with response:
+                answer: Json = orjson.loads(await response.read())
+                return answer
+        except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
+            raise ApiError.unanswered(error) from error
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        timeout: aiohttp.ClientTimeout,
+        body: object = None,
+        content_type: str = "application/json",
+    ) -> aiohttp.ClientResponse:
+        # The server takes the field manager's name from the user agent.
+        headers = {"Content-Type": content_type, "User-Agent": "gangop"}
+        if authorization := await self._credentials.authorization():
+            headers["Authorization"] = authorization
+        rest: Any = self._rest  # Its stubs do not describe raw responses.
+        response: aiohttp.ClientResponse = await rest.request(
+            method,
+            self.host + path,
+            query_params=query,
+            headers=headers,
+            body=body,
+            _preload_content=False,
+            _request_timeout=timeout,
+        )
+        if response.ok:
+            return response
+        async with response:
+            error = _error(response.status, await response.read())
+        error.retry_after = _retry_after(response.headers.get("Retry-After"))
+        if error.status == 401:
+            self._credentials.expire()
+        raise error
+
+
+def _error(status: int, body: bytes) -> ApiError:
+    try:
+        parsed = orjson.loads(body)
+        return ApiError(status, parsed.get("reason", ""), parsed["message"])
+    except (orjson.JSONDecodeError, KeyError, AttributeError):
+        return ApiError(status, "", body.decode(errors="replace").strip() or f"HTTP {status}")
+
+
+def _retry_after(header: str | None) -> float:
+    if not header:
+        return 0.0
+    try:
+        seconds = (
+            float(header)
+            if header.isdigit()
+            else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    except ValueError:
+        return 0.0
+    return min(max(seconds, 0.0), LONGEST_RETRY_AFTER_SECONDS)

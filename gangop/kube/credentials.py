@@ -1,0 +1,76 @@
+"""Finds the cluster and keeps its token fresh."""
+
+import asyncio
+import logging
+import os
+import time
+from pathlib import Path
+
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
+
+logger = logging.getLogger(__name__)
+
+# The kubelet rotates a projected token minutes before it expires.
+TOKEN_LIFETIME_SECONDS = 60.0
+
+
+class CredentialsError(Exception):
+    """No usable kubeconfig or service account was found."""
+
+
+def in_cluster() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+class Credentials:
+    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
+        self._kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+        self._context = context
+        self._current: Configuration | None = None
+        self._expires = 0.0
+        self._lock = asyncio.Lock()
+
+    async def current(self) -> Configuration:
+        async with self._lock:
+            if self._current is None:
+                self._current = await self._load()
+            elif time.monotonic() >= self._expires:
+                try:
+                    self._current = await self._load()
+                except CredentialsError as error:
+                    # A file can be caught in mid-rotation, and the old token may still work.
+                    logger.warning("Keeping the previous credentials: %s", error)
+            return self._current
+
+    async def authorization(self) -> str | None:
+        token: str | None = (await self.current()).api_key.get("BearerToken")
+        return token.strip() if token else None
+
+    def expire(self) -> None:
+        self._expires = 0.0
+
+    async def _load(self) -> Configuration:
+        self._expires = time.monotonic() + TOKEN_LIFETIME_SECONDS
+        loaded = Configuration()
+        use_account = not self._kubeconfig and in_cluster()
+        paths = self._kubeconfig or "~/.kube/config"
+        if not use_account and not any(
+            Path(path).expanduser().is_file() for path in paths.split(os.pathsep)
+        ):
+            raise CredentialsError(
+                f"There is no kubeconfig at {paths}. Set KUBECONFIG or pass --kubeconfig."
+            )
+        try:
+            if use_account:
+                config.load_incluster_config(loaded, try_refresh_token=False)
+            else:
+                loader = await config.load_kube_config(
+                    paths, self._context, loaded, persist_config=False
+                )
+                # `kubectl config use-context` must not send another cluster's token here.
+                self._context = (loader.current_context or {}).get("name")
+        except Exception as error:  # The loader lets YAML, type and OS errors through.
+            source = "the service account" if use_account else f"the kubeconfig {paths}"
+            raise CredentialsError(f"Cannot use {source}: {error}") from error
+        return loaded
