@@ -1,0 +1,1 @@
+"""Pure decisions: a snapshot and a time go in, actions come out."""

@@ -1,0 +1,100 @@
+"""The planner's output. Each action rests only on what is already stored, so any may run first."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from gangop.api.schema import Json
+from gangop.api.status import Reason
+from gangop.planning.records import CliqueSet, Pod, Stored, Versioned
+
+
+class Wait(NamedTuple):
+    reason: Reason
+    message: str
+
+
+@dataclass(frozen=True)
+class Create:
+    owner: CliqueSet
+    body: Json
+
+
+@dataclass(frozen=True)
+class Update:
+    owner: CliqueSet
+    kind: str
+    target: Versioned
+    values: Json
+    """New values by JSON pointer."""
+
+
+@dataclass(frozen=True)
+class Delete:
+    owner: CliqueSet
+    kind: str
+    target: Stored
+
+
+@dataclass(frozen=True)
+class Release:
+    """Lifts gangop's gate from a pod."""
+
+    owner: CliqueSet
+    target: Pod
+
+
+@dataclass(frozen=True)
+class WriteStatus:
+    owner: CliqueSet
+    kind: str
+    target: Versioned
+    status: Json
+    event: tuple[str, str] | None = None
+    """The reason and message of an Event, to follow once the status is stored."""
+
+
+@dataclass(frozen=True)
+class NewPod:
+    name: str
+    source: str
+    """The field of the set that it is made from."""
+    build: Callable[[], Json]
+    """Deferred, so that a large gang's bodies are never all in memory."""
+
+
+@dataclass(frozen=True)
+class CreatePods:
+    """Creates pods until one is refused. A refusal comes back in later snapshots under `key`."""
+
+    owners: tuple[CliqueSet, ...]
+    key: Hashable
+    pods: Sequence[NewPod]
+    shape: Hashable
+    """Equal for creations that cost the same quota."""
+
+
+@dataclass(frozen=True)
+class CheckPod:
+    """A dry run, whose result comes back in later snapshots under `key`."""
+
+    owner: CliqueSet
+    key: Hashable
+    pod: NewPod
+
+
+Write = Create | Update | Delete | Release | WriteStatus | CheckPod
+
+
+@dataclass
+class Plan:
+    writes: list[Write] = field(default_factory=list)
+    creations: list[CreatePods] = field(default_factory=list)
+    """In the order in which they should get quota."""
+    keys: set[Hashable] = field(default_factory=set)
+    """The refusals and dry runs that are still worth remembering."""
+    deadline: datetime | None = None
+
+    def wake_at(self, moment: datetime) -> None:
+        self.deadline = min(self.deadline or moment, moment)

@@ -1,0 +1,103 @@
+"""The slots that have yet to be released, grouped by what must go together."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from gangop.planning.actions import Wait
+from gangop.planning.model import Clique, Gang, Workload
+from gangop.planning.records import Pod
+
+
+class Opening(NamedTuple):
+    """A slot that is empty, or whose pod is gated."""
+
+    clique: Clique
+    pod_index: int
+
+    @property
+    def pod(self) -> Pod | None:
+        return self.clique.pods.get(self.pod_index)
+
+
+@dataclass(eq=False)
+class Batch:
+    """A gang's minimum, what one clique of a started gang lacks of it, or one clique's surplus."""
+
+    gang: Gang
+    openings: list[Opening]
+    surplus: bool = False
+    parent: "Batch | None" = None
+    """The minimum without which this batch is of no use."""
+    hold: Wait | None = None
+    """Why it stays gated even when all its pods exist."""
+    unit: "Unit" = field(init=False)
+
+    def claims(self, template: str) -> int:
+        return sum(template in opening.clique.claim_templates for opening in self.openings)
+
+    @property
+    def claim_templates(self) -> set[str]:
+        cliques = {opening.clique for opening in self.openings}
+        return {name for clique in cliques for name in clique.claim_templates}
+
+
+@dataclass(eq=False)
+class Unit:
+    """Batches whose pods are created together: one, or all that a quorum ties."""
+
+    batches: list[Batch]
+    quorum: bool = False
+    after: "list[Unit]" = field(default_factory=list)
+    """Units whose pods must exist first, as this one's would only take their quota."""
+    refusal: Wait | None = None
+
+    def __post_init__(self) -> None:
+        for batch in self.batches:
+            batch.unit = self
+
+    @property
+    def all_or_nothing(self) -> bool:
+        return self.quorum or not self.batches[0].surplus
+
+    @cached_property
+    def complete(self) -> bool:
+        return all(opening.pod for batch in self.batches for opening in batch.openings)
+
+
+def pending(workloads: Iterable[Workload]) -> list[Batch]:
+    """In order of precedence: older sets first, and a base gang before its scaled gangs."""
+    batches: list[Batch] = []
+    for workload in workloads:
+        for replica in workload.replicas:
+            base = None
+            for gang in () if replica.frozen else replica.gangs:
+                own = list(_of_gang(gang, base))
+                if gang.base is None and not gang.started:
+                    base = own[0]
+                batches += own
+    return batches
+
+
+def _of_gang(gang: Gang, base: Batch | None) -> Iterator[Batch]:
+    needed, extra = {}, {}
+    for clique in gang.cliques:
+        openings = [
+            Opening(clique, index)
+            for index in clique.spec.indices
+            if index not in clique.pods or clique.pods[index].gated
+        ]
+        lacking = max(clique.spec.minimum - clique.released, 0)
+        needed[clique], extra[clique] = openings[:lacking], openings[lacking:]
+    if gang.started:
+        # The others already run, so one role's trouble must not keep another short.
+        parents = {clique: Batch(gang, needed[clique]) for clique in needed if needed[clique]}
+        yield from parents.values()
+    else:
+        whole = Batch(gang, [opening for each in needed.values() for opening in each], parent=base)
+        parents = dict.fromkeys(gang.cliques, whole)
+        yield whole
+    for clique, openings in extra.items():
+        if openings:
+            yield Batch(gang, openings, surplus=True, parent=parents.get(clique))

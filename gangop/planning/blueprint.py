@@ -1,0 +1,69 @@
+"""A set's spec, read once for each generation, with what follows from it alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
+from gangop.api.schema import Json
+from gangop.planning.podspec import PodSpecOutline
+from gangop.planning.revisions import revision
+from gangop.planning.validation import problems
+
+
+@dataclass(frozen=True)
+class CliqueBlueprint:
+    template: CliqueTemplate
+    path: str
+    revision: str
+    outline: PodSpecOutline
+    claim_templates: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    spec: PodCliqueSetSpec
+    cliques: Mapping[str, CliqueBlueprint]
+    claim_templates: frozenset[str]
+
+
+def read_spec(raw: Json) -> tuple[Blueprint | None, tuple[str, ...]]:
+    """Returns the blueprint, if the spec has a readable shape, and all that is wrong with it."""
+    try:
+        spec = PodCliqueSetSpec.model_validate(raw)
+    except ValidationError as error:
+        return None, tuple(_described(error, "spec"))
+    cliques, unreadable = {}, list[str]()
+    for position, clique in enumerate(spec.template.cliques):
+        path = f"spec.template.cliques[{position}]"
+        try:
+            outline = PodSpecOutline.model_validate(clique.spec.pod_spec)
+        except ValidationError as error:
+            unreadable += _described(error, f"{path}.spec.podSpec")
+            continue
+        digest = revision(clique, spec.template.priority_class_name)
+        cliques[clique.name] = CliqueBlueprint(
+            clique, path, digest, outline, outline.claim_templates
+        )
+    if unreadable:
+        return None, tuple(unreadable)
+    claimed = frozenset(name for clique in cliques.values() for name in clique.claim_templates)
+    return Blueprint(spec, cliques, claimed), tuple(problems(spec))
+
+
+def _described(error: ValidationError, root: str) -> Iterator[str]:
+    for detail in error.errors(include_url=False):
+        path = root + "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]
+        )
+        match detail["type"]:
+            case "missing":
+                present = ", ".join(sorted(detail["input"])) or "nothing"
+                yield f"{path} is required: add it, or check the spelling (found {present})."
+            case "extra_forbidden":
+                yield f"{path} is unknown to this release: remove it, or upgrade gangop."
+            case "model_type":
+                yield f"{path} must be an object."
+            case _:
+                yield f"{path}: {detail['msg'].removeprefix('Value error, ')}."

@@ -1,0 +1,97 @@
+"""A PodGang's status, worked out afresh from one snapshot."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from gangop.api.crds import GANG
+from gangop.api.podgang import Milestones, Phase, PodGangStatus
+from gangop.api.status import Reason
+from gangop.planning import domains, gates, trace_context
+from gangop.planning.actions import Wait, WriteStatus
+from gangop.planning.batches import Batch
+from gangop.planning.model import Gang
+from gangop.planning.waits import Explainer
+
+LONGEST_MESSAGE = 4096
+
+
+def clipped(message: str) -> str:
+    """Other components' words can be of any length. The remedy is at the end, so that stays."""
+    half = LONGEST_MESSAGE // 2
+    return message if len(message) <= LONGEST_MESSAGE else f"{message[:half]}...{message[-half:]}"
+
+
+def observe(
+    gang: Gang, batches: Sequence[Batch], explainer: Explainer, now: datetime
+) -> PodGangStatus:
+    wait = explainer.explain(gang, batches)
+    previous = gang.stored.status if gang.stored else None
+    if (
+        wait
+        and wait.reason == Reason.CREATING_PODS
+        and previous
+        and previous.reason == Reason.POD_CREATION_FAILED
+    ):  # After a restart, the last refusal stands until the next try has its answer.
+        wait = Wait(Reason.POD_CREATION_FAILED, previous.message or "")
+    admitted = gang.started or any(gates.may_release(batch) for batch in batches)
+    milestones = _milestones(gang, admitted, explainer, now)
+    tallies = [explainer.tallies[n] for n in gang.claim_templates if n in explainer.tallies]
+    return PodGangStatus(
+        observed_generation=gang.stored.generation if gang.stored else None,
+        phase=_phase(gang, admitted, milestones),
+        reason=wait.reason.value if wait else None,
+        message=clipped(wait.message) if wait else None,
+        attempt=gang.spec.attempt,
+        trace_id=trace_context.trace_id(gang.stored.uid, gang.spec.attempt)
+        if gang.stored
+        else None,
+        milestones=milestones,
+        minimum_pods=sum(clique.minimum for clique in gang.spec.cliques),
+        pods=sum(clique.replicas for clique in gang.spec.cliques),
+        gated_pods=sum(len(clique.pods) - clique.released for clique in gang.cliques),
+        scheduled_pods=sum(clique.scheduled for clique in gang.cliques),
+        ready_pods=sum(clique.ready for clique in gang.cliques),
+        compute_domains=tallies or None,
+    )
+
+
+def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
+    stored = gang.stored
+    if stored is None or stored.deleting or stored.spec != gang.spec or stored.status == status:
+        return
+    before, event = stored.status or PodGangStatus(), None
+    if status.reason not in (None, before.reason, Reason.CREATING_PODS):
+        event = status.reason or "", status.message or ""
+    elif status.phase == Phase.RUNNING and before.phase != Phase.RUNNING:
+        event = Phase.RUNNING.value, f"The minimum of {status.minimum_pods} pods is ready."
+    yield WriteStatus(gang.owner, GANG.name, stored, status.to_json(), event)
+
+
+def _phase(gang: Gang, admitted: bool, milestones: Milestones) -> Phase:
+    if gang.ready:
+        return Phase.RUNNING
+    if milestones.running:
+        return Phase.DEGRADED
+    if gang.scheduled:
+        return Phase.SCHEDULED
+    return Phase.ADMITTED if admitted else Phase.PENDING
+
+
+def _milestones(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> Milestones:
+    before = gang.milestones
+    if before.running:
+        return before
+    # A clock that is set back must not give a span a negative length.
+    moment = max([now, gang.spec.attempt_started_at, *filter(None, dict(before).values())])
+    in_domain = any(name in explainer.tallies for name in gang.claim_templates)
+    blocked = not gang.ready and domains.blocker(explainer.cluster, gang, explainer.tallies)
+    reached = {
+        "pods_created": admitted or all(len(c.pods) >= c.spec.minimum for c in gang.cliques),
+        "admitted": admitted,
+        "scheduled": gang.scheduled,
+        "compute_domain_ready": gang.scheduled and in_domain and not blocked,
+        "running": gang.ready,
+    }
+    return before.model_copy(
+        update={step: moment for step in reached if reached[step] and not getattr(before, step)}
+    )

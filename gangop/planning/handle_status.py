@@ -1,0 +1,99 @@
+"""The counts and selectors behind the three `/scale` handles.
+
+An autoscaler multiplies its ratio by the number of selected pods and writes the result as
+replicas. So a selector matches exactly one pod for each unit of scale.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from gangop.api import names
+from gangop.api.crds import CLIQUE
+from gangop.api.handles import HandleStatus, PodCliqueScalingGroupStatus, PodCliqueStatus
+from gangop.planning.actions import WriteStatus
+from gangop.planning.model import Clique, Handle, Replica, Workload
+
+
+def _selector(labels: dict[str, str | int]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+def set_selector(workload: Workload) -> str:
+    labels: dict[str, str | int] = {names.SET: workload.record.name}
+    if blueprint := workload.record.blueprint:
+        template = blueprint.spec.template
+        standalone = [clique.name for clique in template.standalone_cliques]
+        active = [
+            {clique.name for clique in replica.gangs[0].spec.cliques if clique.replicas}
+            for replica in workload.replicas
+            if replica.gangs
+        ]
+        leader = max(
+            [*standalone, *(name for group in template.groups for name in group.clique_names)],
+            key=lambda name: sum(name in cliques for cliques in active),
+        )
+        labels |= {names.CLIQUE: leader, names.POD_INDEX: 0}
+        if leader not in standalone:
+            labels[names.GROUP_REPLICA] = 0
+    return _selector(labels)
+
+
+def writes(workload: Workload) -> Iterator[WriteStatus]:
+    for replica in workload.replicas:
+        cliques = [clique for gang in replica.gangs for clique in gang.cliques]
+        for handle in replica.handles:
+            stored = handle.stored
+            if stored is None or (stored.spec != handle.spec and not replica.frozen):
+                continue
+            observe = _clique if handle.kind == CLIQUE.name else _group
+            status = observe(workload, replica, handle, cliques).to_json()
+            status["observedGeneration"] = stored.generation
+            if status != stored.status:
+                yield WriteStatus(workload.record, handle.kind, stored, status)
+
+
+def _clique(
+    workload: Workload, replica: Replica, handle: Handle, cliques: Sequence[Clique]
+) -> HandleStatus:
+    own = [clique for clique in cliques if clique.spec.name == handle.member]
+    return PodCliqueStatus(
+        replicas=sum(len(clique.pods) for clique in own),
+        scheduled_replicas=sum(clique.scheduled for clique in own),
+        updated_replicas=sum(clique.updated for clique in own),
+        ready_replicas=sum(clique.ready for clique in own),
+        schedule_gated_replicas=sum(bool(p.gates) for c in own for p in c.pods.values()),
+        hpa_pod_selector=_selector(
+            {
+                names.SET: workload.record.name,
+                names.SET_REPLICA: replica.index,
+                names.CLIQUE: handle.member,
+            }
+        ),
+    )
+
+
+def _group(
+    workload: Workload, replica: Replica, handle: Handle, cliques: Sequence[Clique]
+) -> HandleStatus:
+    blueprint = workload.record.blueprint
+    assert blueprint
+    by_index: dict[int | None, list[Clique]] = {}
+    for clique in cliques:
+        if clique.spec.group == handle.member:
+            by_index.setdefault(clique.spec.group_replica, []).append(clique)
+    present = [each for each in by_index.values() if any(clique.pods for clique in each)]
+    group = next(group for group in blueprint.spec.template.groups if group.name == handle.member)
+    active = {clique.spec.name for each in present for clique in each if clique.spec.replicas}
+    return PodCliqueScalingGroupStatus(
+        replicas=len(present),
+        scheduled_replicas=sum(all(c.minimum_scheduled for c in each) for each in present),
+        updated_replicas=sum(all(c.updated == len(c.pods) for c in each) for each in present),
+        available_replicas=sum(all(c.minimum_ready for c in each) for each in present),
+        selector=_selector(
+            {
+                names.SET: workload.record.name,
+                names.SCALING_GROUP: handle.name,
+                names.CLIQUE: max(group.clique_names, key=lambda name: name in active),
+                names.POD_INDEX: 0,
+            }
+        ),
+    )

@@ -1,0 +1,132 @@
+"""The planner's working view of a set: what it should be, beside the pods that it has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from gangop.api.handles import HandleSpec
+from gangop.api.podgang import GangClique, Milestones, PodGangSpec
+from gangop.planning.actions import Wait
+from gangop.planning.blueprint import CliqueBlueprint
+from gangop.planning.records import CliqueSet, Pod, StoredGang, StoredHandle
+from gangop.planning.snapshot import SetSnapshot
+
+
+@dataclass(eq=False)
+class Clique:
+    """One clique of one gang."""
+
+    spec: GangClique
+    blueprint: CliqueBlueprint | None
+    pods: dict[int, Pod]
+    """The live member of each slot that has one."""
+    cooling: dict[int, tuple[Pod, datetime]] = field(default_factory=dict)
+    """Slots whose last pod failed quickly, and when each may have another."""
+
+    @cached_property
+    def scheduled(self) -> int:
+        return sum(pod.node is not None for pod in self.pods.values())
+
+    @cached_property
+    def ready(self) -> int:
+        return sum(pod.ready for pod in self.pods.values())
+
+    @cached_property
+    def released(self) -> int:
+        return sum(not pod.gated for pod in self.pods.values())
+
+    @cached_property
+    def updated(self) -> int:
+        current = self.blueprint.revision if self.blueprint else None
+        return sum(pod.revision == current for pod in self.pods.values())
+
+    @property
+    def claim_templates(self) -> tuple[str, ...]:
+        return self.blueprint.claim_templates if self.blueprint and self.spec.replicas else ()
+
+    @property
+    def minimum_scheduled(self) -> bool:
+        return self.scheduled >= self.spec.minimum
+
+    @property
+    def minimum_ready(self) -> bool:
+        return self.ready >= self.spec.minimum
+
+
+@dataclass(eq=False)
+class Gang:
+    owner: CliqueSet
+    name: str
+    spec: PodGangSpec
+    stored: StoredGang | None
+    cliques: list[Clique]
+    leavers: list[Pod] = field(default_factory=list)
+    """Pods to delete once the spec that leaves them out is stored."""
+    base: "Gang | None" = None
+    settled: bool = False
+    """Whether the spec, the Service and the handles are stored, so that pods may follow."""
+
+    @property
+    def pods(self) -> Iterator[Pod]:
+        return (pod for clique in self.cliques for pod in clique.pods.values())
+
+    @property
+    def milestones(self) -> Milestones:
+        """Those that are stored for the current attempt."""
+        return self.stored.milestones_of(self.spec.attempt) if self.stored else Milestones()
+
+    @cached_property
+    def started(self) -> bool:
+        return any(clique.released for clique in self.cliques)
+
+    @cached_property
+    def scheduled(self) -> bool:
+        return all(clique.minimum_scheduled for clique in self.cliques)
+
+    @cached_property
+    def ready(self) -> bool:
+        return all(clique.minimum_ready for clique in self.cliques)
+
+    @cached_property
+    def claim_templates(self) -> list[str]:
+        return sorted({name for clique in self.cliques for name in clique.claim_templates})
+
+
+@dataclass(eq=False)
+class Handle:
+    kind: str
+    name: str
+    member: str
+    """The name of its clique or group in the template."""
+    spec: HandleSpec
+    stored: StoredHandle | None
+    annotations: dict[str, str]
+
+
+@dataclass(eq=False)
+class Replica:
+    index: int
+    name: str
+    handles: list[Handle]
+    gangs: list[Gang]
+    """The base gang comes first. An idle replica has none."""
+    frozen: bool = False
+    """A frozen replica is reported on as it was last recorded, and never changed."""
+
+
+@dataclass(eq=False)
+class Workload:
+    snapshot: SetSnapshot
+    replicas: list[Replica]
+    problem: Wait | None = None
+    """Why the set is not accepted."""
+    frozen: bool = False
+
+    @property
+    def record(self) -> CliqueSet:
+        return self.snapshot.record
+
+    @property
+    def gangs(self) -> Iterator[Gang]:
+        return (gang for replica in self.replicas for gang in replica.gangs)

@@ -1,0 +1,102 @@
+"""Builds a pod from its clique's template: names, labels, environment and the gate."""
+
+from functools import partial
+
+from gangop.api import names
+from gangop.api.schema import Json
+from gangop.planning import ranks, slots, trace_context
+from gangop.planning.actions import NewPod
+from gangop.planning.children import metadata
+from gangop.planning.model import Clique, Gang
+from gangop.planning.snapshot import Snapshot
+
+
+def new_pod(cluster: Snapshot, gang: Gang, clique: Clique, index: int) -> NewPod:
+    assert clique.blueprint
+    hostname = names.join(slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index)
+    replacement = (clique.spec.replacements or {}).get(str(index), 0)
+    name = slots.pod_name(gang.owner, hostname, gang.spec.attempt, replacement)
+    build = partial(_body, cluster, gang, clique, index, name, hostname)
+    return NewPod(name, clique.blueprint.path, build)
+
+
+def _body(
+    cluster: Snapshot, gang: Gang, clique: Clique, index: int, name: str, hostname: str
+) -> Json:
+    blueprint, owner, replica = clique.blueprint, gang.owner, gang.spec.set_replica
+    assert blueprint and owner.blueprint
+    template = blueprint.template
+    meta = metadata(owner, replica, name)
+    meta["labels"] = (template.labels or {}) | meta["labels"] | _labels(gang, clique, index)
+    meta["labels"][names.REVISION] = blueprint.revision
+    meta["annotations"] = dict(template.annotations or {})
+    domains = (cluster.domains.get(claimed) for claimed in blueprint.claim_templates)
+    if uids := [domain.uid for domain in domains if domain]:
+        meta["annotations"][names.COMPUTE_DOMAINS] = ",".join(uids)
+
+    spec: Json = template.spec.pod_spec | {
+        "hostname": hostname,
+        "subdomain": names.join(owner.name, replica),
+    }
+    others = [gate for gate in spec.get("schedulingGates") or () if gate["name"] != names.GATE]
+    spec["schedulingGates"] = [*others, {"name": names.GATE}]
+    priority = spec.get("priorityClassName") or owner.blueprint.spec.template.priority_class_name
+    if priority:
+        spec["priorityClassName"] = priority
+    environment = _environment(cluster, gang, clique, index)
+    for key in ("initContainers", "containers"):
+        if spec.get(key):
+            spec[key] = [_with_environment(container, environment) for container in spec[key]]
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def _labels(gang: Gang, clique: Clique, index: int) -> dict[str, str]:
+    labels = {
+        names.GANG: gang.name,
+        names.CLIQUE: clique.spec.name,
+        names.POD_INDEX: str(index),
+        names.ATTEMPT: str(gang.spec.attempt),
+    }
+    if group := clique.spec.group:
+        labels[names.SCALING_GROUP] = names.join(gang.owner.name, gang.spec.set_replica, group)
+        labels[names.GROUP_REPLICA] = str(clique.spec.group_replica)
+    return labels
+
+
+def _environment(
+    cluster: Snapshot, gang: Gang, clique: Clique, index: int
+) -> dict[str, str | int | None]:
+    """A value of None is left unset, even if the template has one."""
+    owner, replica, spec, policy = gang.owner, gang.spec.set_replica, clique.spec, cluster.policy
+    service = f"{names.join(owner.name, replica)}.{owner.namespace}.svc.{policy.cluster_domain}"
+    peers = [peer for peer in gang.spec.cliques if ranks.world_of(peer) == ranks.world_of(spec)]
+    environment: dict[str, str | int | None] = {
+        "GANGOP_PCS_NAME": owner.name,
+        "GANGOP_PCS_INDEX": replica,
+        "GANGOP_PCLQ_NAME": slots.clique_name(owner, replica, spec),
+        "GANGOP_PCLQ_POD_INDEX": index,
+        "GANGOP_HEADLESS_SERVICE": service,
+    }
+    if spec.group:
+        environment |= {
+            "GANGOP_PCSG_NAME": names.join(owner.name, replica, spec.group),
+            "GANGOP_PCSG_INDEX": spec.group_replica,
+            "GANGOP_PCSG_TEMPLATE_NUM_PODS": sum(peer.replicas for peer in peers),
+            "GANGOP_PCSG_POD_INDEX": sum(p.replicas for p in peers[: peers.index(spec)]) + index,
+        }
+    ranked = spec.ranks if spec.ranks and index < spec.ranks.count else None
+    leader = next((peer for peer in peers if peer.ranks and peer.ranks.first == 0), spec)
+    trace = trace_context.trace_id(gang.stored.uid if gang.stored else "", gang.spec.attempt)
+    return environment | {
+        "GANGOP_RANK": ranked.first + index if ranked else None,
+        "GANGOP_WORLD_SIZE": sum(peer.ranks.count for peer in peers if peer.ranks),
+        "GANGOP_LEADER_ADDRESS": f"{slots.clique_name(owner, replica, leader)}-0.{service}",
+        "TRACEPARENT": trace_context.traceparent(trace, policy.samples(trace)),
+    }
+
+
+def _with_environment(container: Json, environment: dict[str, str | int | None]) -> Json:
+    # Ours come first, so that the user's own can refer to them as $(NAME).
+    ours = [{"name": k, "value": str(v)} for k, v in environment.items() if v is not None]
+    theirs = [entry for entry in container.get("env") or () if entry["name"] not in environment]
+    return container | {"env": ours + theirs}

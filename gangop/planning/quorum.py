@@ -1,0 +1,149 @@
+"""A blocking ComputeDomain starts at exactly numNodes: decides whose pods make up that number.
+
+A node has one channel, so each pod that claims the domain stands for one node.
+"""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+from gangop.api.status import Reason
+from gangop.planning import domains, seats
+from gangop.planning.actions import Wait
+from gangop.planning.batches import Batch, Unit
+from gangop.planning.records import ComputeDomain
+from gangop.planning.snapshot import Snapshot
+
+MOST_NODES = 5000
+
+
+@dataclass
+class Seating:
+    batches: list[Batch]
+    units: list[Unit] = field(default_factory=list)
+    unsatisfiable: dict[str, Wait] = field(default_factory=dict)
+    """By claim template."""
+
+
+def seat(
+    cluster: Snapshot, batches: list[Batch], templates: Sequence[str], leaving: Set[str]
+) -> Seating:
+    """Holds the batches that a quorum cannot use, and ties the others into units."""
+    seating = Seating(batches)
+    for batch in batches:
+        batch.hold = domains.missing(cluster, batch.claim_templates)
+    # A hold for one domain takes pods from any other that the batch claims, so go round again.
+    held = -1
+    while held != (held := sum(batch.hold is not None for batch in seating.batches)):
+        for template in templates:
+            if template not in seating.unsatisfiable:
+                _seat_domain(cluster, seating, template, leaving)
+    _tie(seating, templates)
+    return seating
+
+
+def _is_held(batch: Batch | None) -> bool:
+    return batch is not None and (batch.hold is not None or _is_held(batch.parent))
+
+
+def _seat_domain(cluster: Snapshot, seating: Seating, template: str, leaving: Set[str]) -> None:
+    domain = cluster.domains[template]
+    released = [p for p in cluster.claimants[template] if not p.gated and p.uid not in leaving]
+    taken = len({pod.node or pod.uid for pod in released})
+    claiming = [batch for batch in seating.batches if batch.claims(template)]
+    free = [batch for batch in claiming if not _is_held(batch)]
+    parties = _parties(free, template)
+    chosen = None
+    if domain.num_nodes <= MOST_NODES:
+        chosen = seats.fill([party for party, _, _ in parties], max(domain.num_nodes - taken, 0))
+    if chosen is None:
+        total = taken + sum(batch.claims(template) for batch in claiming)
+        usable = taken + sum(batch.claims(template) for batch in free)
+        seating.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable)
+        for batch in free:
+            batch.hold = wait
+        return
+    full = Wait(
+        Reason.COMPUTE_DOMAIN_FULL,
+        f"ComputeDomain {domain.name} takes exactly {domain.num_nodes} nodes, and other pods make "
+        f"up that number. Scale down, or recreate the domain with a larger numNodes. "
+        f"{domains.SETTING}",
+    )
+    for position, (_, minimum, surpluses) in enumerate(parties):
+        if minimum and position not in chosen:
+            minimum.hold = full
+        left = chosen.get(position, 0)
+        for batch in surpluses:
+            inside, outside = batch.openings[:left], batch.openings[left:]
+            left -= len(inside)
+            if not inside:
+                batch.hold = full
+            elif outside:
+                batch.openings = inside
+                seating.batches.append(Batch(batch.gang, outside, True, batch.parent, full))
+
+
+def _parties(
+    batches: Sequence[Batch], template: str
+) -> list[tuple[seats.Party, Batch | None, list[Batch]]]:
+    """Each minimum with its surplus. What started gangs lack comes first."""
+    surpluses: dict[Batch | None, list[Batch]] = {}
+    followers: dict[Batch | None, list[Batch]] = {}
+    for batch in sorted(batches, key=lambda batch: not batch.gang.started):
+        (surpluses if batch.surplus else followers).setdefault(batch.parent, []).append(batch)
+    in_order: list[Batch | None] = [
+        batch for first in followers.get(None, ()) for batch in (first, *followers.get(first, ()))
+    ]
+    parties = []
+    for minimum in [*in_order, None]:
+        extra = surpluses.get(minimum, [])
+        party = seats.Party(
+            minimum.claims(template) if minimum else 0,
+            sum(len(batch.openings) for batch in extra),
+            len(followers.get(minimum, ())) if minimum else 0,
+        )
+        parties.append((party, minimum, extra))
+    return parties
+
+
+def _unsatisfiable(domain: ComputeDomain, total: int, usable: int) -> Wait:
+    needed = domain.num_nodes
+    if total < needed:
+        cause = f"only {total} pods claim it. Raise replicas, or recreate the domain with"
+        cause += f" numNodes: {total}."
+    elif needed > MOST_NODES:
+        cause = f"the limit is {MOST_NODES}. Recreate the domain with a smaller numNodes."
+    elif usable < needed:
+        cause = (
+            f"of the {total} pods that claim it only {usable} can be released, as another claim "
+            f"holds the rest. See to that claim, or recreate the domain with numNodes: {usable}."
+        )
+    else:
+        cause = (
+            f"no choice of whole gangs among the {usable} pods that claim it makes exactly that. "
+            f"Change replicas, or recreate the domain with numNodes: {usable}."
+        )
+    return Wait(
+        Reason.COMPUTE_DOMAIN_UNSATISFIABLE,
+        f"ComputeDomain {domain.name} needs {needed} nodes, but {cause} {domains.SETTING}",
+    )
+
+
+def _tie(seating: Seating, templates: Sequence[str]) -> None:
+    claimed = {batch: batch.claim_templates.intersection(templates) for batch in seating.batches}
+    seated = [batch for batch in seating.batches if claimed[batch] and not _is_held(batch)]
+    linked: list[set[str]] = []
+    for together in {frozenset(claimed[batch]) for batch in seated}:
+        merged = set(together).union(*(each for each in linked if each & together))
+        linked = [each for each in linked if not each & together] + [merged]
+    quorums: dict[str, Unit] = {}
+    for merged in linked:
+        unit = Unit([batch for batch in seated if claimed[batch] & merged], quorum=True)
+        quorums |= dict.fromkeys(merged, unit)
+    tied = set(seated)
+    for batch in seating.batches:
+        if batch not in tied:
+            Unit([batch], after=[quorums[name] for name in claimed[batch] if name in quorums])
+    for batch in seating.batches:
+        if batch.parent and batch.parent.unit is not batch.unit:
+            batch.unit.after.append(batch.parent.unit)
+    seating.units = list(dict.fromkeys(batch.unit for batch in seating.batches))

@@ -1,0 +1,118 @@
+"""What the planner knows of each object: a compact, immutable record."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from gangop.api import names
+from gangop.api.handles import HandleSpec
+from gangop.api.podcliqueset import PodCliqueSetStatus
+from gangop.api.podgang import Milestones, PodGangSpec, PodGangStatus
+from gangop.api.schema import Json
+from gangop.planning.blueprint import Blueprint
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stored:
+    namespace: str
+    name: str
+    uid: str
+    owner: str | None = None
+    """The UID of its controller."""
+    deleting: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Versioned(Stored):
+    """An object that gangop updates, and only ever from the version that it decided on."""
+
+    version: str
+    generation: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CliqueSet(Versioned):
+    created: datetime
+    blueprint: Blueprint | None
+    """None if the spec cannot be read at all."""
+    problems: tuple[str, ...]
+    annotations: Mapping[str, str]
+    status: PodCliqueSetStatus
+
+    @property
+    def seniority(self) -> tuple[datetime, str, str]:
+        return self.created, self.namespace, self.name
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredGang(Versioned):
+    spec: PodGangSpec
+    status: PodGangStatus | None
+
+    def milestones_of(self, attempt: int) -> Milestones:
+        status = self.status
+        return status.milestones if status and status.attempt == attempt else Milestones()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredHandle(Versioned):
+    spec: HandleSpec
+    status: Json
+    annotations: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Service(Versioned):
+    selector: Mapping[str, str]
+    publishes_unready: bool
+
+
+class Slot(NamedTuple):
+    replica: int
+    group_replica: int | None
+    clique: str
+    pod_index: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod(Stored):
+    created: datetime
+    slot: Slot | None = None
+    """None for a pod without gangop's labels."""
+    attempt: int = 0
+    revision: str = ""
+    gates: tuple[str, ...] = ()
+    node: str | None = None
+    phase: str = "Pending"
+    ready: bool = False
+    claim_templates: tuple[str, ...] = ()
+    domain_uids: frozenset[str] = frozenset()
+    trouble: str = ""
+    """The scheduler's or the kubelet's words on why it is not ready."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def live(self) -> bool:
+        return not self.deleting and not self.finished
+
+    @property
+    def gated(self) -> bool:
+        return names.GATE in self.gates
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ComputeDomain(Stored):
+    claim_template: str
+    num_nodes: int
+    joined: frozenset[str] = frozenset()
+    ready: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClaimTemplate(Stored):
+    domain_uid: str | None = None
+    """The ComputeDomain that NVIDIA's driver generated it for."""

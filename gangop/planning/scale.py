@@ -1,0 +1,103 @@
+"""How large each standalone clique and each group is, in each set replica."""
+
+from collections.abc import Iterator, Sequence
+
+from gangop.api import names
+from gangop.api.crds import CLIQUE, SCALING_GROUP
+from gangop.api.handles import HandleSpec
+from gangop.planning.blueprint import Blueprint
+from gangop.planning.model import Handle
+from gangop.planning.records import StoredGang, StoredHandle
+from gangop.planning.snapshot import SetSnapshot
+
+
+def handles(
+    snapshot: SetSnapshot, blueprint: Blueprint, replica: int, gangs: Sequence[StoredGang]
+) -> list[Handle]:
+    """The handles as they should be. One that was deleted gets its scale back from the gangs."""
+    template = blueprint.spec.template
+    recorded = [clique for gang in gangs for clique in gang.spec.cliques]
+    result = []
+    for clique in template.standalone_cliques:
+        name = names.join(snapshot.record.name, replica, clique.name)
+        stored = snapshot.cliques.get(name)
+        last = next((c.replicas for c in recorded if c.name == clique.name), None)
+        spec = _spec(stored, clique.spec.replicas, clique.spec.minimum, last)
+        result.append(Handle(CLIQUE.name, name, clique.name, spec, stored, {}))
+    for group in template.groups:
+        name = names.join(snapshot.record.name, replica, group.name)
+        stored = snapshot.groups.get(name)
+        ends = [(c.group_replica or 0) + 1 for c in recorded if c.group == group.name]
+        last = max(ends, default=0) if gangs else None
+        spec = _spec(stored, group.replicas, group.min_available, last)
+        annotations = group.annotations or {}
+        result.append(Handle(SCALING_GROUP.name, name, group.name, spec, stored, annotations))
+    return result
+
+
+def _spec(stored: StoredHandle | None, template: int, minimum: int, last: int | None) -> HandleSpec:
+    if stored is None:
+        replicas = template if last is None or 0 < last < minimum else last
+    else:
+        replicas = stored.spec.replicas if stored.spec.template_replicas == template else template
+    return HandleSpec(replicas=replicas, min_available=minimum, template_replicas=template)
+
+
+def _pods_per_unit(blueprint: Blueprint) -> dict[tuple[str, str], int]:
+    template = blueprint.spec.template
+    sizes = {clique.name: clique.spec.replicas for clique in template.cliques}
+    return {(CLIQUE.name, clique.name): 1 for clique in template.standalone_cliques} | {
+        (SCALING_GROUP.name, group.name): sum(max(sizes[name], 1) for name in group.clique_names)
+        for group in template.groups
+    }
+
+
+def _too_many(pods: int, cause: str) -> str:
+    return (
+        f"{cause} would give the set {pods:,} pods, and the limit is {names.MAX_PODS:,} "
+        "(an idle clique counts as one): lower replicas, or split the workload into several sets."
+    )
+
+
+def template_size_problems(blueprint: Blueprint) -> Iterator[str]:
+    """Arithmetic alone, so that a huge set is refused before any of it is built."""
+    template, per_unit = blueprint.spec.template, _pods_per_unit(blueprint)
+    per_replica = sum(max(clique.spec.replicas, 1) for clique in template.standalone_cliques) + sum(
+        max(group.replicas * per_unit[SCALING_GROUP.name, group.name], 1)
+        for group in template.groups
+    )
+    if (pods := blueprint.spec.replicas * per_replica) > names.MAX_PODS:
+        yield _too_many(pods, "spec.replicas, with the replicas in spec.template,")
+
+
+def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[str]:
+    per_unit = _pods_per_unit(blueprint)
+    groups = {group.name: group for group in blueprint.spec.template.groups}
+
+    def pods(handle: Handle) -> int:
+        return max(handle.spec.replicas * per_unit[handle.kind, handle.member], 1)
+
+    def field(handle: Handle) -> str:
+        return f"spec.replicas of the {handle.kind} {handle.name}"
+
+    if (total := sum(map(pods, scaled))) > names.MAX_PODS:
+        yield _too_many(total, field(max(scaled, key=pods)))
+    for handle in scaled:
+        replicas, minimum = handle.spec.replicas, handle.spec.min_available
+        if 0 < replicas < minimum:
+            yield (
+                f"{field(handle)} is {replicas}, below minAvailable {minimum}: "
+                f"scale it to at least {minimum}, or to 0 for idle."
+            )
+        hostname = names.join(handle.name, max(replicas - 1, 0))
+        if handle.kind == SCALING_GROUP.name:
+            endings = (
+                names.join(name, max(blueprint.cliques[name].template.spec.replicas - 1, 0))
+                for name in groups[handle.member].clique_names
+            )
+            hostname = names.join(hostname, max(endings, key=len))
+        if len(hostname) > names.MAX_HOSTNAME:
+            yield (
+                f"{field(handle)} gives the hostname {hostname}, which is longer than "
+                f"{names.MAX_HOSTNAME} characters: scale it down, or use shorter names."
+            )

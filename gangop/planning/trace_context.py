@@ -1,0 +1,17 @@
+"""Trace and span ids, derived so that they need no storing and survive a restart."""
+
+import hashlib
+
+ROOT_SPAN = "gang"
+
+
+def trace_id(gang_uid: str, attempt: int) -> str:
+    return hashlib.sha256(f"{gang_uid}/{attempt}".encode()).hexdigest()[:32]
+
+
+def span_id(trace: str, span_name: str) -> str:
+    return hashlib.sha256(f"{trace}/{span_name}".encode()).hexdigest()[:16]
+
+
+def traceparent(trace: str, sampled: bool) -> str:
+    return f"00-{trace}-{span_id(trace, ROOT_SPAN)}-{int(sampled):02x}"

@@ -1,0 +1,99 @@
+"""Rules on a spec that CEL cannot state. Each problem names its field and a remedy."""
+
+import graphlib
+import itertools
+from collections.abc import Iterator
+
+from gangop.api import names
+from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
+from gangop.planning.unsupported import unsupported_fields
+
+_CLIQUES = "spec.template.cliques"
+_GROUPS = "spec.template.podCliqueScalingGroups"
+_SET_BY_GANGOP = {
+    "nodeName": "a pod with a node cannot be gated, so use nodeSelector or affinity",
+    "hostname": "gangop gives each pod the hostname of its slot",
+    "subdomain": "gangop sets it to the replica's headless Service",
+}
+
+
+def problems(spec: PodCliqueSetSpec) -> Iterator[str]:
+    template = spec.template
+    yield from _group_membership(template)
+    yield from _start_order(template)
+    yield from _clique_fields(template)
+    yield from _hostname_clashes(template)
+    yield from unsupported_fields(spec)
+
+
+def _group_membership(template: SetTemplate) -> Iterator[str]:
+    known = {clique.name for clique in template.cliques}
+    homes: dict[str, str] = {}
+    for position, group in enumerate(template.groups):
+        path = f"{_GROUPS}[{position}].cliqueNames"
+        for name in group.clique_names:
+            if name not in known:
+                yield f"{path} has the unknown clique {name}: use a name from {_CLIQUES}."
+            elif name in homes:
+                yield (
+                    f"{path} repeats the clique {name}, which is already in the group "
+                    f"{homes[name]}: create the set again with each clique in at most one group."
+                )
+            homes.setdefault(name, group.name)
+
+
+def _start_order(template: SetTemplate) -> Iterator[str]:
+    after = {clique.name: clique.spec.starts_after or [] for clique in template.cliques}
+    for position, clique in enumerate(template.cliques):
+        for name in after[clique.name]:
+            if name not in after:
+                yield (
+                    f"{_CLIQUES}[{position}].spec.startsAfter has the unknown clique {name}: "
+                    f"create the set again with a name from {_CLIQUES}."
+                )
+    try:
+        graphlib.TopologicalSorter(after).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        yield (
+            f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter makes a cycle, "
+            f"{' after '.join(cycle)}: create the set again without one of these entries."
+        )
+
+
+def _clique_fields(template: SetTemplate) -> Iterator[str]:
+    roles: set[str | None] = set()
+    schedulers: list[str] = []
+    for position, clique in enumerate(template.cliques):
+        path, pod_spec = f"{_CLIQUES}[{position}]", clique.spec.pod_spec
+        if (role := clique.spec.role_name) and role in roles:
+            yield f"{path}.spec.roleName repeats {role}: create the set again with unique roles."
+        roles.add(role)
+        for field, why in _SET_BY_GANGOP.items():
+            if pod_spec.get(field):
+                yield f"{path}.spec.podSpec.{field} cannot be set: {why}. Remove it."
+        for key in clique.labels or {}:
+            if key.startswith(f"{names.GROUP}/"):
+                yield f"{path}.labels has {key}, but that prefix is gangop's: use another."
+        schedulers.append(pod_spec.get("schedulerName") or "default-scheduler")
+        if schedulers[-1] != schedulers[0]:
+            yield (
+                f"{path}.spec.podSpec.schedulerName is {schedulers[-1]}, but the first clique "
+                f"has {schedulers[0]}: give all cliques the same scheduler."
+            )
+
+
+def _hostname_clashes(template: SetTemplate) -> Iterator[str]:
+    """Finds names such as the clique `g-0-c` beside the clique `c` in the group `g`."""
+    prefixes = {name: f"{g.name}-<j>-" for g in template.groups for name in g.clique_names}
+    patterns = [(prefixes.get(c.name, "") + c.name).split("-") for c in template.cliques]
+    for first, second in itertools.combinations(patterns, 2):
+        if len(first) == len(second) and all(map(_may_be_equal, first, second)):
+            yield (
+                f"{_CLIQUES} and {_GROUPS} give two pods one hostname, by {'-'.join(first)} and "
+                f"{'-'.join(second)}: create the set again with one of them renamed."
+            )
+
+
+def _may_be_equal(first: str, second: str) -> bool:
+    return first == second or ("<j>" in (first, second) and (first.isdigit() or second.isdigit()))

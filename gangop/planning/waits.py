@@ -1,0 +1,125 @@
+"""Says what a gang waits for, with the numbers and the remedy."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gangop.api import names
+from gangop.api.status import ComputeDomainCounts, Reason
+from gangop.planning import domains, gates, slots
+from gangop.planning.actions import Wait
+from gangop.planning.batches import Batch
+from gangop.planning.model import Clique, Gang
+from gangop.planning.snapshot import Snapshot
+
+_PRECEDENCE = {reason: position for position, reason in enumerate(Reason)}
+
+
+def most_telling(waits: Iterable[Wait | None]) -> Wait | None:
+    return min(filter(None, waits), key=lambda wait: _PRECEDENCE[wait.reason], default=None)
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """Explains the gangs of one set."""
+
+    cluster: Snapshot
+    tallies: dict[str, ComputeDomainCounts]
+    unsatisfiable: Mapping[str, Wait]
+    obstacle: Wait | None
+    """What stops the whole set: a spec that is not accepted, or a write that fails."""
+
+    def explain(self, gang: Gang, batches: Sequence[Batch]) -> Wait | None:
+        unreleased = any(clique.released < clique.spec.minimum for clique in gang.cliques)
+        if (
+            self.obstacle
+            and unreleased
+            and (not gang.settled or all(map(gates.may_release, batches)))
+        ):
+            return self.obstacle
+        if not gang.ready:
+            wait = most_telling(self._gated(batch) for batch in batches if not batch.surplus)
+            return wait or self._released(gang, [c for c in gang.cliques if not c.minimum_ready])
+        wait = most_telling(self._gated(batch) for batch in batches)
+        wait = wait or self._released(gang, [c for c in gang.cliques if c.ready < len(c.pods)])
+        return wait and Wait(wait.reason, f"The minimum is running. {wait.message}")
+
+    def _gated(self, batch: Batch) -> Wait | None:
+        gang = batch.gang
+        if wait := batch.unit.refusal or batch.hold:
+            return wait
+        for clique, index in batch.openings:
+            if cooling := clique.cooling.get(index):
+                pod, moment = cooling
+                return Wait(
+                    Reason.REPLACING_FAILED_POD,
+                    f"Pod {pod.name} has {pod.phase.lower()}{_quoted(pod.trouble)}. Its slot has "
+                    f"lost pods before, so the next is due at {moment:%H:%M:%S} UTC.",
+                )
+        if gates.waits_for_base(gang):
+            assert gang.base
+            return Wait(
+                Reason.WAITING_FOR_BASE_GANG,
+                f"Its pods stay gated until the minimum of the base gang {gang.base.name} is "
+                "scheduled. That PodGang says what it waits for.",
+            )
+        absent = [opening for opening in batch.openings if opening.pod is None]
+        if absent:
+            clique, index = absent[0]
+            first = names.join(
+                slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index
+            )
+            return Wait(Reason.CREATING_PODS, f"Creating {len(absent)} pods, from {first}.")
+        if batch.unit.quorum and not batch.unit.complete:
+            tally = next(t for name in gang.claim_templates if (t := self.tallies.get(name)))
+            return domains.waiting(tally, "Not all of the pods that it needs exist yet. ")
+        return None
+
+    def _released(self, gang: Gang, short: Sequence[Clique]) -> Wait | None:
+        """Looks at the cliques that lack ready pods."""
+        if not short:
+            return None
+        if gang.milestones.running and not gang.ready:
+            counts = ", ".join(
+                f"{c.spec.name} has {c.ready} of {c.spec.minimum}" for c in short[:5]
+            )
+            detail = next(self._obstacles(gang, short), None)
+            message = f"Too few pods are ready: {counts}. {detail.message if detail else ''}"
+            return Wait(Reason.MIN_AVAILABLE_BREACHED, message.strip())
+        return next(self._obstacles(gang, short))
+
+    def _obstacles(self, gang: Gang, short: Sequence[Clique]) -> Iterator[Wait]:
+        for template in gang.claim_templates:
+            if template in self.unsatisfiable:
+                yield self.unsatisfiable[template]
+        behind = [c for c in short if gang.ready or not c.minimum_scheduled]
+        unbound = [pod for clique in behind for pod in clique.pods.values() if not pod.node]
+        for pod in unbound:
+            if foreign := [gate for gate in pod.gates if gate != names.GATE]:
+                yield Wait(
+                    Reason.WAITING_FOR_SCHEDULING_GATE,
+                    f"Pod {pod.name} has the scheduling gate {', '.join(foreign)}, which is not "
+                    "gangop's to remove. Ask the controller that owns it.",
+                )
+        if unbound:
+            troubled = next((pod for pod in unbound if pod.trouble), None)
+            yield Wait(
+                Reason.WAITING_FOR_SCHEDULER,
+                f"Pod {troubled.name} cannot be scheduled{_quoted(troubled.trouble)}. Add or free "
+                "nodes, or relax the podSpec."
+                if troubled
+                else "The scheduler has yet to bind some pods.",
+            )
+        if blocker := domains.blocker(self.cluster, gang, self.tallies):
+            yield domains.waiting(self.tallies[blocker])
+        unready = (pod for clique in short for pod in clique.pods.values() if not pod.ready)
+        troubled = next((pod for pod in unready if pod.trouble), None)
+        yield Wait(
+            Reason.WAITING_FOR_READINESS,
+            f"Pod {troubled.name} is not ready{_quoted(troubled.trouble)}. See its events and logs."
+            if troubled
+            else f"Pods of {short[0].spec.name} are starting, and not yet ready.",
+        )
+
+
+def _quoted(words: str) -> str:
+    return f" ({words.rstrip('. ')})" if words else ""
