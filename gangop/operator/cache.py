@@ -1,0 +1,190 @@
+"""The operator's picture of the cluster, and the snapshots that the planner takes of it."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from gangop.api import crds, names
+from gangop.kube import resources
+from gangop.kube.client import Client
+from gangop.kube.informer import Informer
+from gangop.kube.resources import Json, Resource
+from gangop.kube.store import Store
+from gangop.operator import parsing
+from gangop.planning.domains import is_quorum
+from gangop.planning.records import CliqueSet, ComputeDomain, Pod, Stored
+from gangop.planning.snapshot import Policy, SetSnapshot, Snapshot
+
+T = TypeVar("T", bound=Stored)
+
+_INSTALL = "Install the API with `gangop crds | kubectl apply -f -`."
+
+
+def resource_of(kind: crds.Kind) -> Resource:
+    return Resource(names.API_VERSION, kind.name, kind.plural)
+
+
+def _by_owner(record: Stored) -> Iterable[Hashable]:
+    return (record.owner,) if record.owner else ()
+
+
+def _by_namespace(record: Stored) -> Iterable[Hashable]:
+    return (record.namespace,)
+
+
+def _claimed_by_set(record: CliqueSet) -> Iterable[Hashable]:
+    claimed = record.blueprint.claim_templates if record.blueprint else ()
+    return [(record.namespace, name) for name in claimed]
+
+
+def _claimed_by_pod(pod: Pod) -> Iterable[Hashable]:
+    return [(pod.namespace, name) for name in pod.claim_templates] if pod.live else ()
+
+
+class Cache:
+    def __init__(self, client: Client, policy: Policy) -> None:
+        self._client = client
+        self._policy = policy
+        self.informers: dict[str, Informer[Any]] = {}
+        self.sets = self._watch(
+            resource_of(crds.SET),
+            parsing.clique_set,
+            _INSTALL,
+            uid=lambda record: (record.uid,),
+            namespace=_by_namespace,
+            claims=_claimed_by_set,
+        )
+        self.gangs = self._watch(resource_of(crds.GANG), parsing.gang, _INSTALL, owner=_by_owner)
+        self.cliques = self._watch(
+            resource_of(crds.CLIQUE), parsing.handle, _INSTALL, owner=_by_owner
+        )
+        self.groups = self._watch(
+            resource_of(crds.SCALING_GROUP), parsing.handle, _INSTALL, owner=_by_owner
+        )
+        self.services = self._watch(resources.SERVICES, parsing.service, owner=_by_owner)
+        # Everyone's pods, as any of them can count towards a ComputeDomain.
+        self.pods = self._watch(
+            resources.PODS,
+            parsing.pod,
+            owner=_by_owner,
+            claims=_claimed_by_pod,
+        )
+        self.quotas = self._watch(resources.QUOTAS, parsing.quota, namespace=_by_namespace)
+        self.claim_templates = self._watch(resources.CLAIM_TEMPLATES, parsing.claim_template)
+        self.domains = self._watch(
+            resources.COMPUTE_DOMAINS,
+            parsing.compute_domain,
+            namespace=_by_namespace,
+            template=lambda domain: [(domain.namespace, domain.claim_template)],
+        )
+
+    def _watch(
+        self,
+        resource: Resource,
+        parse: Callable[[Json, T | None], T],
+        remedy: str | None = None,
+        **indexes: Callable[[T], Iterable[Hashable]],
+    ) -> Store[T]:
+        store = Store(parse, indexes)
+        self.informers[resource.kind] = Informer(self._client, resource, store, remedy=remedy)
+        return store
+
+    async def synced(self) -> None:
+        for informer in self.informers.values():
+            await informer.synced.wait()
+
+    def set_by_uid(self, uid: str | None) -> CliqueSet | None:
+        return next(iter(self.sets.find("uid", uid)), None)
+
+    def cohort(self, start: CliqueSet) -> list[CliqueSet]:
+        """The sets that blocking ComputeDomains tie to this one, oldest first."""
+        found, unexplored, seen = {start.uid: start}, [start], set[str]()
+        while unexplored:
+            owner = unexplored.pop()
+            for template, domain in self._domains_of([owner]).items():
+                if template in seen or not is_quorum(domain, owner, self._policy):
+                    continue
+                seen.add(template)
+                for peer in self.sets.find("claims", (owner.namespace, template)):
+                    if peer.uid not in found and is_quorum(domain, peer, self._policy):
+                        found[peer.uid] = peer
+                        unexplored.append(peer)
+        return sorted(found.values(), key=lambda owner: owner.seniority)
+
+    def snapshot(self, cohort: Sequence[CliqueSet], failures: Mapping[str, str]) -> Snapshot:
+        """Valid until the next await."""
+        namespace, domains = cohort[0].namespace, self._domains_of(cohort)
+        templates = {
+            name: template
+            for name in _claimed(cohort)
+            if (template := self.claim_templates.get(namespace, name))
+        }
+        return Snapshot(
+            sets=[self._owned(owner, failures.get(owner.uid)) for owner in cohort],
+            holder=partial(self._holder, namespace),
+            domains=domains,
+            claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
+            claimants={name: self.pods.find("claims", (namespace, name)) for name in domains},
+            policy=self._policy,
+        )
+
+    def domain_templates(self, pod: Pod) -> list[str]:
+        return [n for n in pod.claim_templates if self.domains.find("template", (pod.namespace, n))]
+
+    def claims_unknown_templates(self, cohort: Sequence[CliqueSet]) -> bool:
+        return bool(_claimed(cohort) - self._domains_of(cohort).keys())
+
+    async def refresh_namespace(self, kind: str, namespace: str) -> None:
+        await self.informers[kind].refresh(namespace, "namespace", namespace)
+
+    async def refresh_children(self, owner: CliqueSet) -> None:
+        """Reads a set's objects live, after a write whose outcome is unknown."""
+        selector = f"{names.SET}={owner.name}"
+        kinds = (crds.GANG.name, crds.CLIQUE.name, crds.SCALING_GROUP.name, "Service", "Pod")
+        await asyncio.gather(
+            *(
+                self.informers[kind].refresh(owner.namespace, "owner", owner.uid, selector)
+                for kind in kinds
+            )
+        )
+
+    async def refresh(self, kind: str, namespace: str, name: str) -> None:
+        await self.informers[kind].refresh_one(namespace, name)
+
+    def _holder(self, namespace: str, kind: str, name: str) -> Stored | None:
+        holder: Stored | None = self.informers[kind].store.get(namespace, name)
+        return holder
+
+    def _owned(self, owner: CliqueSet, write_failure: str | None) -> SetSnapshot:
+        def named(store: Store[T]) -> dict[str, T]:
+            return {child.name: child for child in store.find("owner", owner.uid)}
+
+        return SetSnapshot(
+            record=owner,
+            gangs=named(self.gangs),
+            cliques=named(self.cliques),
+            groups=named(self.groups),
+            services=named(self.services),
+            pods=self.pods.find("owner", owner.uid),
+            write_failure=write_failure,
+        )
+
+    def _domains_of(self, cohort: Sequence[CliqueSet]) -> dict[str, ComputeDomain]:
+        namespace, claimed = cohort[0].namespace, _claimed(cohort)
+
+        def precedence(domain: ComputeDomain) -> tuple[bool, bool, str]:
+            """Of two domains that name one template, the one that it was generated for."""
+            template = self.claim_templates.get(namespace, domain.claim_template)
+            linked = template is not None and template.domain_uid == domain.uid
+            return linked, not domain.deleting, domain.name
+
+        return {
+            name: max(domains, key=precedence)
+            for name in claimed
+            if (domains := self.domains.find("template", (namespace, name)))
+        }
+
+
+def _claimed(cohort: Sequence[CliqueSet]) -> set[str]:
+    return {name for owner in cohort if owner.blueprint for name in owner.blueprint.claim_templates}

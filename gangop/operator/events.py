@@ -1,0 +1,46 @@
+"""Builds the Events that go with changes of status."""
+
+from datetime import datetime
+
+from gangop.api import names
+from gangop.api.podgang import Phase
+from gangop.api.schema import Json
+from gangop.api.status import Reason
+from gangop.planning.records import Versioned
+
+LONGEST_MESSAGE = 1024
+_ORDINARY = {
+    Phase.RUNNING,
+    Reason.WAITING_FOR_BASE_GANG,
+    Reason.WAITING_FOR_COMPUTE_DOMAIN,
+    Reason.WAITING_FOR_READINESS,
+    Reason.WAITING_FOR_SCHEDULER,
+    Reason.WAITING_FOR_SCHEDULING_GATE,
+}
+
+
+def event(kind: str, about: Versioned, reason: str, message: str, now: datetime) -> Json:
+    timestamp = f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        # Named after the version that the status replaced, so that a retry cannot double it.
+        "metadata": {
+            "namespace": about.namespace,
+            "name": f"{about.name}.{about.uid[:8]}.{about.version}",
+        },
+        "involvedObject": {
+            "apiVersion": names.API_VERSION,
+            "kind": kind,
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Normal" if reason in _ORDINARY else "Warning",
+        "reason": reason,
+        "message": message[:LONGEST_MESSAGE],
+        "source": {"component": names.MANAGER},
+        "firstTimestamp": timestamp,
+        "lastTimestamp": timestamp,
+        "count": 1,
+    }

@@ -1,0 +1,272 @@
+"""The one place that writes. Every answer goes straight into the cache."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TypeVar
+
+from gangop.api import crds, names
+from gangop.api.schema import Json
+from gangop.kube import resources
+from gangop.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
+from gangop.operator.cache import Cache
+from gangop.operator.events import event
+from gangop.operator.parsing import Quota
+from gangop.operator.refusals import Refusals
+from gangop.planning.actions import (
+    CheckPod,
+    Create,
+    CreatePods,
+    Delete,
+    NewPod,
+    Plan,
+    Release,
+    Update,
+    Write,
+    WriteStatus,
+)
+from gangop.planning.records import CliqueSet, Versioned
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass
+class Outcome:
+    failures: dict[str, str] = field(default_factory=dict)
+    """By set UID, a write that failed and what the server said."""
+    unknown: set[str] = field(default_factory=set)
+    """Sets with a write that may or may not have happened."""
+
+
+class Executor:
+    def __init__(
+        self,
+        client: Client,
+        cache: Cache,
+        refusals: Refusals,
+        clock: Callable[[], datetime],
+        max_writes: int,
+    ) -> None:
+        self._client = client
+        self._cache = cache
+        self._refusals = refusals
+        self._clock = clock
+        # One pass never takes all the writes, so a set with a slow webhook cannot stop the rest.
+        self._width = max(max_writes // 2, 1)
+
+    async def execute(self, plan: Plan, quotas: Sequence[Quota]) -> Outcome:
+        outcome = Outcome()
+        growing = {
+            write.owner.uid: write.owner for write in plan.writes if isinstance(write, Create)
+        }
+        growing |= {owner.uid: owner for each in plan.creations for owner in each.owners}
+        # The pods of a deleted set can vanish before its own watch says why.
+        for owner in growing.values():
+            await self._cache.refresh(crds.SET.name, owner.namespace, owner.name)
+        await self._each(plan.writes, lambda write: self._attempt(write, outcome))
+        if quotas:
+            await self._create_in_turn(plan.creations, quotas, outcome)
+        else:
+            lanes = asyncio.Semaphore(self._width)
+            await self._each(plan.creations, lambda each: self._create(each, (), lanes, outcome))
+        return outcome
+
+    async def _each(self, items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
+        remaining = iter(items)
+
+        async def lane(first: T) -> None:
+            await act(first)
+            for item in remaining:
+                await act(item)
+
+        async with asyncio.TaskGroup() as group:
+            for _, item in zip(range(self._width), remaining, strict=False):
+                group.create_task(lane(item))
+
+    def _is_current(self, owner: CliqueSet) -> bool:
+        latest = self._cache.set_by_uid(owner.uid)
+        return latest is not None and not latest.deleting and latest.generation == owner.generation
+
+    async def _attempt(self, write: Write, outcome: Outcome) -> None:
+        # A release is never cut short, as that would leave part of a gang behind.
+        if not self._is_current(write.owner) and not isinstance(write, Release):
+            return
+        verb, kind, name = _describe(write)
+        try:
+            try:
+                await self._write(write)
+            except ApiError as error:
+                if error.status in (404, 409, 422):
+                    await self._cache.refresh(kind, write.owner.namespace, name)
+                    if self._was_stale(write, error):
+                        return
+                raise
+        except ApiError as error:
+            message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
+            logger.warning("%s/%s: %s", write.owner.namespace, write.owner.name, message)
+            message += " Remove the cause, and gangop will try again."
+            uid = write.owner.uid
+            outcome.failures[uid] = min(outcome.failures.get(uid, message), message)
+            if error.transient:
+                outcome.unknown.add(uid)
+
+    def _was_stale(self, write: Write, error: ApiError) -> bool:
+        """Whether the write only met a newer state, which the cache now has."""
+        _, kind, name = _describe(write)
+        latest = self._cache.informers[kind].store.get(write.owner.namespace, name)
+        if isinstance(write, Create | CheckPod):
+            return error.status == 409
+        return error.status == 409 or latest is None or latest.uid != write.target.uid
+
+    async def _write(self, write: Write) -> None:
+        match write:
+            case Create(body=body):
+                informer = self._cache.informers[body["kind"]]
+                informer.store.observed(await self._client.create(informer.resource, body))
+            case Update(kind=kind, target=target, values=values):
+                await self._replace(kind, target, values)
+            case WriteStatus(kind=kind, target=target, status=status):
+                await self._replace(kind, target, {"/status": status}, "status")
+                if write.event:
+                    await self._announce(kind, target, *write.event)
+            case Release(target=pod):
+                # Merged by name, so a gate that another controller changes meanwhile is safe.
+                patch = {
+                    "metadata": {"uid": pod.uid},
+                    "spec": {"schedulingGates": [{"$patch": "delete", "name": names.GATE}]},
+                }
+                path = resources.PODS.path(pod.namespace, pod.name)
+                self._cache.pods.observed(await self._client.patch(path, patch, STRATEGIC_PATCH))
+            case Delete(kind=kind, target=child):
+                informer = self._cache.informers[kind]
+                where = child.namespace, child.name, child.uid
+                if lingering := await self._client.delete(informer.resource, *where):
+                    informer.store.observed(lingering)
+                else:
+                    informer.store.deleted(*where)
+            case CheckPod():
+                await self._check(write)
+
+    async def _replace(
+        self, kind: str, target: Versioned, values: Json, subresource: str = ""
+    ) -> None:
+        informer = self._cache.informers[kind]
+        values = {"/metadata/resourceVersion": target.version} | values
+        patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+        path = informer.resource.path(target.namespace, target.name, subresource)
+        informer.store.observed(await self._client.patch(path, patch, JSON_PATCH))
+
+    async def _announce(self, kind: str, about: Versioned, reason: str, message: str) -> None:
+        logger.info("%s %s/%s: %s: %s", kind, about.namespace, about.name, reason, message)
+        try:
+            body = event(kind, about, reason, message, self._clock())
+            await self._client.create(resources.EVENTS, body)
+        except ApiError as error:
+            if error.status != 409:
+                logger.warning("Cannot record an Event on %s: %s", about.name, error)
+
+    async def _check(self, check: CheckPod) -> None:
+        try:
+            await self._client.create(resources.PODS, check.pod.build(), dry_run=True)
+        except ApiError as error:
+            if error.transient:
+                raise
+            # A taken name or a full quota says nothing against the template.
+            if error.status != 409 and not _is_quota(error):
+                message = _refusal(check.pod, error)
+                self._refusals.refused(check.owner, check.key, "", message, self._clock())
+                return
+        self._refusals.passed(check.owner, check.key, remember=True)
+
+    async def _create_in_turn(
+        self, creations: Sequence[CreatePods], quotas: Sequence[Quota], outcome: Outcome
+    ) -> None:
+        """Side by side, two gangs could each take half of a quota that has room for one."""
+        lanes = asyncio.Semaphore(self._width)
+        too_large: dict[Hashable, str] = {}
+        for creation in creations:
+            if message := too_large.get(creation.shape):
+                owner, now = creation.owners[0], self._clock()
+                self._refusals.refused(owner, creation.key, "", message, now, quotas)
+            elif message := await self._create(creation, quotas, lanes, outcome):
+                too_large[creation.shape] = message
+            else:
+                namespace = creation.owners[0].namespace
+                await self._cache.refresh_namespace("ResourceQuota", namespace)
+                quotas = self._cache.quotas.find("namespace", namespace)
+
+    async def _create(
+        self,
+        creation: CreatePods,
+        quotas: Sequence[Quota],
+        lanes: asyncio.Semaphore,
+        outcome: Outcome,
+    ) -> str | None:
+        """Returns the server's words if a quota refused."""
+        errors: list[tuple[NewPod, ApiError]] = []
+
+        async def create(pod: NewPod) -> None:
+            async with lanes:
+                if errors or not all(map(self._is_current, creation.owners)):
+                    return
+                try:
+                    await self._create_pod(pod, creation.owners[0].namespace)
+                except ApiError as error:
+                    errors.append((pod, error))
+
+        # One pod first, as a refusal most often holds for them all.
+        await create(creation.pods[0])
+        await self._each(creation.pods[1:], create)
+        owner = creation.owners[0]
+        if not errors:
+            self._refusals.passed(owner, creation.key)
+            return None
+        if any(error.transient for _, error in errors):
+            outcome.unknown.update(each.uid for each in creation.owners)
+        pod, error = min(errors, key=lambda failure: (failure[1].transient, failure[0].name))
+        message = _refusal(pod, error)
+        if error.status in (0, 401, 409, 429):  # Not a no, so there is nothing to undo.
+            outcome.failures[owner.uid] = message
+            return None
+        # A quota that the cache has yet to see gives no headroom to wait on.
+        blamed = quotas if _is_quota(error) else None
+        self._refusals.refused(owner, creation.key, pod.name, message, self._clock(), blamed)
+        return message if blamed else None
+
+    async def _create_pod(self, pod: NewPod, namespace: str) -> None:
+        try:
+            self._cache.pods.observed(await self._client.create(resources.PODS, pod.build()))
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            await self._cache.refresh("Pod", namespace, pod.name)
+
+
+def _describe(write: Write) -> tuple[str, str, str]:
+    match write:
+        case Create(body=body):
+            return "create", body["kind"], body["metadata"]["name"]
+        case CheckPod(pod=pod):
+            return "try out", "Pod", pod.name
+        case Release(target=released):
+            return "lift the gate of", "Pod", released.name
+        case Delete(kind=kind, target=child):
+            return "delete", kind, child.name
+        case _:
+            return "update", write.kind, write.target.name
+
+
+def _is_quota(error: ApiError) -> bool:
+    return error.status == 403 and "exceeded quota" in error.message
+
+
+def _sentence(words: str) -> str:
+    return words.rstrip(". \n") + "."
+
+
+def _refusal(pod: NewPod, error: ApiError) -> str:
+    return f"The API server refused the pod {pod.name}, of {pod.source}: {_sentence(error.message)}"

@@ -1,0 +1,181 @@
+"""Reduces raw objects to the planner's records."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+
+from gangop.api import names
+from gangop.api.handles import HandleSpec
+from gangop.api.podcliqueset import PodCliqueSetStatus
+from gangop.api.podgang import PodGangSpec, PodGangStatus
+from gangop.api.schema import Json
+from gangop.api.units import parse_quantity
+from gangop.planning import records
+from gangop.planning.blueprint import read_spec
+
+_DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_LONGEST_TROUBLE = 600
+_NO_UIDS = frozenset[str]()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quota(records.Stored):
+    headroom: Mapping[str, Fraction]
+    scope: object
+
+
+def _stored(raw: Json) -> Json:
+    meta = raw["metadata"]
+    owners = (ref["uid"] for ref in meta.get("ownerReferences", ()) if ref.get("controller"))
+    owner = next(owners, None)
+    return {
+        "namespace": sys.intern(meta.get("namespace", "")),
+        "name": meta["name"],
+        "uid": meta["uid"],
+        "owner": owner and sys.intern(owner),
+        "deleting": "deletionTimestamp" in meta,
+    }
+
+
+def _versioned(raw: Json) -> Json:
+    meta = raw["metadata"]
+    return _stored(raw) | {
+        "version": meta["resourceVersion"],
+        "generation": meta.get("generation", 1),
+    }
+
+
+def _created(raw: Json) -> datetime:
+    return datetime.fromisoformat(raw["metadata"]["creationTimestamp"])
+
+
+def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueSet:
+    if previous and previous.generation == raw["metadata"]["generation"]:
+        blueprint, problems = previous.blueprint, previous.problems
+    else:
+        blueprint, problems = read_spec(raw.get("spec", {}))
+    annotations = raw["metadata"].get("annotations", {})
+    return records.CliqueSet(
+        **_versioned(raw),
+        created=_created(raw),
+        blueprint=blueprint,
+        problems=problems,
+        # kubectl's is a copy of the whole object.
+        annotations={k: v for k, v in annotations.items() if not k.startswith("kubectl.")},
+        status=PodCliqueSetStatus.model_validate(raw.get("status", {})),
+    )
+
+
+def gang(raw: Json, _: object) -> records.StoredGang:
+    return records.StoredGang(
+        **_versioned(raw),
+        spec=PodGangSpec.model_validate(raw["spec"]),
+        status=PodGangStatus.model_validate(raw["status"]) if "status" in raw else None,
+    )
+
+
+def handle(raw: Json, _: object) -> records.StoredHandle:
+    return records.StoredHandle(
+        **_versioned(raw),
+        spec=HandleSpec.model_validate(raw["spec"]),
+        status=raw.get("status", {}),
+        annotations=raw["metadata"].get("annotations", {}),
+    )
+
+
+def service(raw: Json, _: object) -> records.Service:
+    return records.Service(
+        **_versioned(raw),
+        selector=raw["spec"].get("selector", {}),
+        publishes_unready=raw["spec"].get("publishNotReadyAddresses", False),
+    )
+
+
+def pod(raw: Json, _: object) -> records.Pod:
+    meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    labels = meta.get("labels", {})
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    node = spec.get("nodeName")
+    ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
+    slot, attempt = _identity(labels)
+    domains = meta.get("annotations", {}).get(names.COMPUTE_DOMAINS)
+    claimed = (claim.get("resourceClaimTemplateName") for claim in spec.get("resourceClaims", ()))
+    return records.Pod(
+        **_stored(raw),
+        created=_created(raw),
+        slot=slot,
+        attempt=attempt,
+        revision=sys.intern(labels.get(names.REVISION, "")),
+        gates=tuple(sys.intern(gate["name"]) for gate in spec.get("schedulingGates", ())),
+        node=sys.intern(node) if node else None,
+        phase=sys.intern(status.get("phase", "Pending")),
+        ready=ready,
+        claim_templates=tuple(filter(None, claimed)),
+        domain_uids=frozenset(domains.split(",")) if domains else _NO_UIDS,
+        trouble=_trouble(status, conditions)[:_LONGEST_TROUBLE] if slot and not ready else "",
+    )
+
+
+def _identity(labels: Mapping[str, str]) -> tuple[records.Slot | None, int]:
+    try:
+        group_replica = labels.get(names.GROUP_REPLICA)
+        slot = records.Slot(
+            int(labels[names.SET_REPLICA]),
+            None if group_replica is None else int(group_replica),
+            sys.intern(labels[names.CLIQUE]),
+            int(labels[names.POD_INDEX]),
+        )
+        return slot, int(labels[names.ATTEMPT])
+    except (KeyError, ValueError):
+        return None, 0
+
+
+def _trouble(status: Json, conditions: Json) -> str:
+    scheduling = conditions.get("PodScheduled", {})
+    if scheduling.get("status") == "False" and scheduling.get("reason") != "SchedulingGated":
+        return str(scheduling.get("message", ""))
+    if status.get("reason"):
+        return f"{status['reason']}: {status.get('message', '')}".rstrip(": ")
+    for container in [
+        *status.get("initContainerStatuses", ()),
+        *status.get("containerStatuses", ()),
+    ]:
+        state = container.get("state", {})
+        if (reason := state.get("waiting", {}).get("reason")) and reason not in _ORDINARY_WAITS:
+            return f"container {container['name']}: {reason}"
+        if code := state.get("terminated", {}).get("exitCode"):
+            return f"container {container['name']}: exit code {code}"
+    return ""
+
+
+def compute_domain(raw: Json, _: object) -> records.ComputeDomain:
+    spec, status = raw["spec"], raw.get("status") or {}
+    nodes = status.get("nodes") or ()
+    # Drivers before v25.8 report readiness for the whole domain only.
+    ready = (node for node in nodes if node.get("status", status.get("status")) == "Ready")
+    return records.ComputeDomain(
+        **_stored(raw),
+        claim_template=spec["channel"]["resourceClaimTemplate"]["name"],
+        num_nodes=spec.get("numNodes", 0),
+        joined=frozenset(node["name"] for node in nodes),
+        ready=frozenset(node["name"] for node in ready),
+    )
+
+
+def claim_template(raw: Json, _: object) -> records.ClaimTemplate:
+    domain_uid = raw["metadata"].get("labels", {}).get(_DOMAIN_LABEL)
+    return records.ClaimTemplate(**_stored(raw), domain_uid=domain_uid)
+
+
+def quota(raw: Json, _: object) -> Quota:
+    status, spec = raw.get("status", {}), raw.get("spec", {})
+    used = status.get("used", {})
+    headroom = {
+        resource: parse_quantity(hard) - parse_quantity(used.get(resource, hard))
+        for resource, hard in status.get("hard", {}).items()
+    }
+    scope = spec.get("scopes"), spec.get("scopeSelector")
+    return Quota(**_stored(raw), headroom=headroom, scope=scope)

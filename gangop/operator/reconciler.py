@@ -1,0 +1,219 @@
+"""The reconcile loop: take a dirty set, snapshot it, plan, and execute."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+
+from gangop.kube.client import ApiError
+from gangop.kube.workqueue import WorkQueue
+from gangop.operator import triggers
+from gangop.operator.cache import Cache
+from gangop.operator.executor import Executor
+from gangop.operator.parsing import Quota
+from gangop.operator.refusals import Refusals
+from gangop.planning.actions import Plan, Release
+from gangop.planning.plan import plan
+from gangop.planning.records import CliqueSet
+
+logger = logging.getLogger(__name__)
+
+WORKERS = 32
+FIRST_RETRY_SECONDS = 0.25
+LONGEST_RETRY_SECONDS = 30.0
+DRAIN_SECONDS = 5.0
+
+
+class Reconciler:
+    """Its keys, and all that it remembers, are set UIDs."""
+
+    def __init__(
+        self, cache: Cache, executor: Executor, refusals: Refusals, clock: Callable[[], datetime]
+    ) -> None:
+        self._cache = cache
+        self._executor = executor
+        self._refusals = refusals
+        self._clock = clock
+        self._queue = WorkQueue[str]()
+        self._failures: dict[str, str] = {}
+        self._failed_passes: dict[str, int] = {}
+        self._unknown: set[str] = set()
+        # For each set or namespace that a worker holds, the sets to look at when it lets go.
+        self._held: dict[str, list[str]] = {}
+        self._stopping = False
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    async def run(self) -> None:
+        await self._cache.synced()
+        triggers.connect(self._cache, self._queue.add)
+        self._cache.quotas.on_change(self._on_quota)
+        for owner in sorted(self._cache.sets, key=lambda owner: owner.seniority):
+            self._queue.add(owner.uid)
+        logger.info("Watching all namespaces")
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(WORKERS):
+                workers.create_task(self._work())
+
+    async def drain(self) -> None:
+        """Lets the passes under way end, so that no gang is left half released."""
+        self._stopping = True
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), DRAIN_SECONDS)
+
+    def _quotas(self, namespace: str) -> list[Quota]:
+        return self._cache.quotas.find("namespace", namespace)
+
+    def _on_quota(self, old: Quota | None, new: Quota | None) -> None:
+        if quota := new or old:
+            namespace = quota.namespace
+            for owner in self._refusals.with_more_room(namespace, self._quotas(namespace)):
+                self._queue.add(owner.uid)
+
+    async def _work(self) -> None:
+        while True:
+            uid = await self._queue.get()
+            if self._stopping:
+                return
+            try:
+                await self._reconcile(uid)
+            except ApiError as error:
+                logger.warning("Cannot reconcile the set %s: %s", self._name(uid), error)
+                self._back_off(uid)
+            except Exception:  # One bad set hurts only itself.
+                logger.exception("Cannot reconcile the set %s", self._name(uid))
+                self._unknown.add(uid)
+                self._back_off(uid)
+            finally:
+                self._queue.done(uid)
+            await asyncio.sleep(0)  # A pass with no writes never yields, and the watches must run.
+
+    def _name(self, uid: str) -> str:
+        owner = self._cache.set_by_uid(uid)
+        return f"{owner.namespace}/{owner.name}" if owner else uid
+
+    def _back_off(self, uid: str) -> None:
+        failed = self._failed_passes[uid] = self._failed_passes.get(uid, 0) + 1
+        delay = FIRST_RETRY_SECONDS * 2 ** min(failed - 1, 10)
+        self._queue.add_after(uid, min(delay, LONGEST_RETRY_SECONDS))
+
+    def _is_free(self, uid: str, keys: Sequence[str]) -> bool:
+        """If not, the set comes round again later. A worker never sits waiting for another."""
+        for key in keys:
+            if key in self._held:
+                if uid not in self._held[key]:
+                    self._held[key].append(uid)
+                return False
+        return True
+
+    @contextlib.contextmanager
+    def _holding(self, keys: Sequence[str]) -> Iterator[None]:
+        self._held |= {key: [] for key in keys}
+        self._idle.clear()
+        try:
+            yield
+        finally:
+            for key in keys:
+                for uid in self._held.pop(key):
+                    self._queue.add(uid)
+            if not self._held:
+                self._idle.set()
+
+    def _cohort(self, uid: str) -> list[CliqueSet]:
+        owner = self._cache.set_by_uid(uid)
+        return self._cache.cohort(owner) if owner else []
+
+    async def _reconcile(self, uid: str) -> None:
+        cohort = self._cohort(uid)
+        if not cohort:
+            self._forget(uid)
+            return
+        uids = [owner.uid for owner in cohort]
+        if not self._is_free(uid, uids):
+            return
+        with self._holding(uids), contextlib.ExitStack() as turn:
+            decided = await self._decide(uid, cohort, turn)
+            if decided is None:
+                self._queue.add(uid)
+                return
+            outcome = await self._executor.execute(decided, self._quotas(cohort[0].namespace))
+        self._unknown |= outcome.unknown
+        news = any(self._failures.get(each) != outcome.failures.get(each) for each in uids)
+        for each in uids:
+            self._failures.pop(each, None)
+        self._failures |= outcome.failures
+        if outcome.failures:
+            self._back_off(uid)
+        else:
+            self._failed_passes.pop(uid, None)
+        if self._failed_passes.get(uid, 0) <= 1 and (news or decided.writes or decided.creations):
+            self._queue.add(uid)
+        if decided.deadline:
+            self._queue.add_after(uid, (decided.deadline - self._clock()).total_seconds())
+
+    async def _decide(
+        self, uid: str, cohort: list[CliqueSet], turn: contextlib.ExitStack
+    ) -> Plan | None:
+        """Plans from the cache, and again after a live read where its lag could do harm."""
+        namespace, uids = cohort[0].namespace, [owner.uid for owner in cohort]
+
+        def planned() -> Plan | None:
+            latest = self._cohort(uid)
+            return self._plan(latest) if [owner.uid for owner in latest] == uids else None
+
+        for owner in cohort:
+            if owner.uid in self._unknown:
+                await self._cache.refresh_children(owner)
+                self._unknown.discard(owner.uid)
+        decided = planned()
+        if decided and decided.creations and self._quotas(namespace):
+            if self._is_free(uid, [namespace]):
+                turn.enter_context(self._holding([namespace]))
+                await self._cache.refresh_namespace("ResourceQuota", namespace)
+                decided = planned()
+                if decided and self._must_give_way(uid, cohort):
+                    decided.creations.clear()
+            else:
+                decided.creations.clear()
+        releasing = decided and any(isinstance(write, Release) for write in decided.writes)
+        if decided and releasing and self._cache.claims_unknown_templates(cohort):
+            # A ComputeDomain that was applied along with the set may not have reached the cache.
+            await self._cache.refresh_namespace("ComputeDomain", namespace)
+            if not (latest := planned()):
+                return None
+            if not decided.creations:
+                latest.creations.clear()
+            decided = latest
+        return decided
+
+    def _must_give_way(self, uid: str, cohort: list[CliqueSet]) -> bool:
+        """Room in a quota is offered to the oldest waiting set first."""
+        namespace = cohort[0].namespace
+        first = next(self._refusals.with_more_room(namespace, self._quotas(namespace)), None)
+        if first is None or first.seniority >= cohort[0].seniority:
+            return False
+        if first.uid in self._failed_passes:
+            return False
+        self._queue.add(first.uid)
+        self._queue.add_after(uid, FIRST_RETRY_SECONDS)
+        return True
+
+    def _plan(self, cohort: list[CliqueSet]) -> Plan:
+        now = self._clock()
+        snapshot = dataclasses.replace(
+            self._cache.snapshot(cohort, self._failures),
+            refusals=self._refusals.of(cohort, self._quotas(cohort[0].namespace), now),
+            checked=self._refusals.checked(cohort),
+        )
+        decided = plan(snapshot, now)
+        for owner in cohort:
+            self._refusals.keep_only(owner.uid, decided.keys)
+        return decided
+
+    def _forget(self, uid: str) -> None:
+        self._refusals.keep_only(uid, set())
+        self._failures.pop(uid, None)
+        self._failed_passes.pop(uid, None)
+        self._unknown.discard(uid)

@@ -1,0 +1,98 @@
+"""Remembers which creations the API server refused, and knows when each is worth another try.
+
+Losing this memory costs one early try and no more.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gangop.operator.parsing import Quota
+from gangop.planning.records import CliqueSet
+from gangop.planning.snapshot import Refusal
+
+LONGEST_RETRY = timedelta(seconds=30)
+# A change in headroom brings the next try. This only covers room that came and went unseen.
+QUOTA_RETRY = timedelta(minutes=5)
+
+
+@dataclass
+class _Entry:
+    owner: CliqueSet
+    pod: str
+    message: str
+    retry_at: datetime
+    tries: int
+    quotas: Sequence[Quota] | None
+    """For a refusal by a quota: how they all stood before the try."""
+
+    def has_more_room(self, quotas: Sequence[Quota]) -> bool:
+        """Undoing our own try only brings back the room that was too little."""
+        now = {quota.uid: quota for quota in quotas}
+        for before in self.quotas or ():
+            after = now.get(before.uid)
+            if after is None or after.scope != before.scope:
+                return True
+            for resource, room in before.headroom.items():
+                if resource not in after.headroom or after.headroom[resource] > room:
+                    return True
+        return False
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._by_set: dict[str, dict[Hashable, _Entry]] = {}
+        self._checked: dict[str, set[Hashable]] = {}
+
+    def refused(
+        self,
+        owner: CliqueSet,
+        key: Hashable,
+        pod: str,
+        message: str,
+        now: datetime,
+        quotas: Sequence[Quota] | None = None,
+    ) -> None:
+        entries = self._by_set.setdefault(owner.uid, {})
+        tries = entries[key].tries + 1 if key in entries else 1
+        delay = min(timedelta(seconds=2 ** min(tries - 1, 10)), LONGEST_RETRY)
+        retry_at = now + (QUOTA_RETRY if quotas else delay)
+        entries[key] = _Entry(owner, pod, message, retry_at, tries, quotas)
+
+    def passed(self, owner: CliqueSet, key: Hashable, *, remember: bool = False) -> None:
+        self._by_set.get(owner.uid, {}).pop(key, None)
+        if remember:
+            self._checked.setdefault(owner.uid, set()).add(key)
+
+    def of(
+        self, cohort: Sequence[CliqueSet], quotas: Sequence[Quota], now: datetime
+    ) -> dict[Hashable, Refusal]:
+        return {
+            key: Refusal(
+                pod=entry.pod,
+                message=entry.message,
+                retry_at=now if entry.has_more_room(quotas) else entry.retry_at,
+            )
+            for owner in cohort
+            for key, entry in self._by_set.get(owner.uid, {}).items()
+        }
+
+    def checked(self, cohort: Sequence[CliqueSet]) -> set[Hashable]:
+        return {key for owner in cohort for key in self._checked.get(owner.uid, ())}
+
+    def with_more_room(self, namespace: str, quotas: Sequence[Quota]) -> Iterator[CliqueSet]:
+        """Sets whose refusal by a quota may no longer hold, oldest first."""
+        owners = {
+            entry.owner.uid: entry.owner
+            for entries in self._by_set.values()
+            for entry in entries.values()
+            if entry.owner.namespace == namespace and entry.has_more_room(quotas)
+        }
+        return iter(sorted(owners.values(), key=lambda owner: owner.seniority))
+
+    def keep_only(self, uid: str, keys: set[Hashable]) -> None:
+        entries = {key: entry for key, entry in self._by_set.pop(uid, {}).items() if key in keys}
+        if entries:
+            self._by_set[uid] = entries
+        if checked := self._checked.pop(uid, set()) & keys:
+            self._checked[uid] = checked

@@ -1,0 +1,15 @@
+"""The operator's settings."""
+
+from dataclasses import dataclass
+
+from gangop.api.podcliqueset import ComputeDomainMode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kubeconfig: str | None
+    context: str | None
+    compute_domain_mode: ComputeDomainMode
+    cluster_domain: str
+    max_concurrent_writes: int
+    health_address: str | None

@@ -1,0 +1,54 @@
+"""Which sets each change in the cache concerns. Nothing is ever polled."""
+
+from collections.abc import Callable, Iterable
+
+from gangop.operator.cache import Cache
+from gangop.planning.records import ClaimTemplate, CliqueSet, ComputeDomain, Pod, Stored
+
+
+def connect(cache: Cache, mark: Callable[[str], None]) -> None:
+    """`mark` gets the UID of each set that needs another look."""
+
+    def mark_claimers(namespace: str, templates: Iterable[str]) -> None:
+        for template in templates:
+            for owner in cache.sets.find("claims", (namespace, template)):
+                mark(owner.uid)
+
+    def mark_owners(*versions: Stored | None) -> None:
+        for record in filter(None, versions):
+            if owner := cache.set_by_uid(record.owner):
+                mark(owner.uid)
+
+    def on_set(old: CliqueSet | None, new: CliqueSet | None) -> None:
+        for owner in filter(None, (old, new)):
+            mark(owner.uid)
+            if owner.blueprint and not (old and new and old.generation == new.generation):
+                mark_claimers(owner.namespace, owner.blueprint.claim_templates)
+
+    def on_child(old: Stored | None, new: Stored | None) -> None:
+        mark_owners(old, new)
+        if old and (new is None or new.owner != old.owner):
+            # A set may be in conflict over this name, or have its word on that still in flight.
+            for owner in cache.sets.find("namespace", old.namespace):
+                if old.name.startswith(f"{owner.name}-"):
+                    mark(owner.uid)
+
+    def on_pod(old: Pod | None, new: Pod | None) -> None:
+        mark_owners(old, new)
+        for pod in filter(None, (old, new)):
+            mark_claimers(pod.namespace, cache.domain_templates(pod))
+
+    def on_domain(old: ComputeDomain | None, new: ComputeDomain | None) -> None:
+        for domain in filter(None, (old, new)):
+            mark_claimers(domain.namespace, [domain.claim_template])
+
+    def on_template(old: ClaimTemplate | None, new: ClaimTemplate | None) -> None:
+        for template in filter(None, (old, new)):
+            mark_claimers(template.namespace, [template.name])
+
+    cache.sets.on_change(on_set)
+    for children in (cache.gangs, cache.cliques, cache.groups, cache.services):
+        children.on_change(on_child)
+    cache.pods.on_change(on_pod)
+    cache.domains.on_change(on_domain)
+    cache.claim_templates.on_change(on_template)

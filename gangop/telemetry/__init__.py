@@ -1,0 +1,1 @@
+"""What the operator tells the outside world about gangs."""
