@@ -1,0 +1,3 @@
+from gangop.cli.main import main
+
+main()

@@ -1,0 +1,37 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+from pathlib import Path
+
+import click
+
+from gangop.cli.demo import demo
+from gangop.cli.run import run
+from gangop.cli.sandbox import sandbox
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="gangop")
+def main() -> None:
+    """Starts the pods of multi-node GPU workloads all together or not at all."""
+
+
+@main.command()
+@click.option(
+    "--output",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    help="Write one file for each into this folder instead.",
+)
+def crds(output: Path | None) -> None:
+    """Print the CustomResourceDefinitions, for `kubectl apply -f -`."""
+    from gangop.api.crds import files
+
+    for name, text in files().items():
+        if output:
+            (output / name).write_text(text)
+        else:
+            click.echo(text, nl=False)
+
+
+main.add_command(run)
+main.add_command(sandbox)
+main.add_command(demo)

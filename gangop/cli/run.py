@@ -1,0 +1,81 @@
+"""`gangop run`."""
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+
+
+def _setting(flag: str, **details: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    variable = "GANGOP_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, envvar=variable, show_envvar=True, **details)
+
+
+def _matching(pattern: str, remedy: str) -> Callable[[object, object, str | None], str | None]:
+    def check(_context: object, _option: object, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(pattern, value):
+            raise click.BadParameter(f"{value!r} is not {remedy}.")
+        return value
+
+    return check
+
+
+@click.command()
+@_setting("--kubeconfig", help="Defaults to KUBECONFIG, the in-cluster account, or ~/.kube/config.")
+@_setting("--context", help="Defaults to the kubeconfig's current context.")
+@_setting(
+    "--compute-domain-mode",
+    type=click.Choice(["Blocking", "NonBlocking"]),
+    default="Blocking",
+    help="Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. "
+    "A set's spec.computeDomainMode overrides it.",
+)
+@_setting(
+    "--cluster-domain",
+    default="cluster.local",
+    callback=_matching(rf"{_LABEL}(\.{_LABEL})*", "a DNS name, such as cluster.local"),
+    help="The cluster's DNS suffix, for the addresses in each pod's environment.",
+)
+@_setting(
+    "--max-concurrent-writes",
+    type=click.IntRange(min=1),
+    default=32,
+    help="The most writes to have under way at once.",
+)
+@_setting(
+    "--health-address",
+    callback=_matching(r"[\w.-]+:[1-9]\d{0,4}", "a host and a port, such as 127.0.0.1:8080"),
+    help="Where to serve /healthz. Defaults to 0.0.0.0:8080 in a cluster, and to none outside.",
+)
+@_setting(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+    help="The least severe messages to log.",
+)
+def run(log_level: str, **values: Any) -> None:
+    """Run the operator, for all namespaces."""
+    import asyncio
+
+    from gangop.kube.client import ApiError
+    from gangop.kube.credentials import CredentialsError, in_cluster
+    from gangop.operator import host
+    from gangop.operator.settings import Settings
+    from gangop.telemetry.tracing import TracingError
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("gangop").setLevel(log_level.upper())
+    if in_cluster():
+        values["health_address"] = values["health_address"] or "0.0.0.0:8080"
+    try:
+        asyncio.run(host.run(Settings(**values)))
+    except (CredentialsError, TracingError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    except ApiError as error:
+        raise click.ClickException(
+            f"Cannot use the cluster: {error}. Check it with `kubectl version`."
+        ) from error

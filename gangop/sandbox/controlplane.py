@@ -1,0 +1,120 @@
+"""Starts the real etcd, kube-apiserver, kube-scheduler and kube-controller-manager."""
+
+import asyncio
+import contextlib
+import subprocess
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from gangop.sandbox.pki import Authority
+from gangop.sandbox.processes import SandboxError, free_ports, spawn, stopping, tail
+
+START_SECONDS = 120
+_CONTROLLER_FLAGS = (
+    "--secure-port=0",
+    "--leader-elect=false",
+    "--kube-api-qps=2000",
+    "--kube-api-burst=4000",
+)
+
+
+class ControlPlane(contextlib.ExitStack):
+    def __init__(self, directory: Path, binaries: Path) -> None:
+        super().__init__()
+        self.kubeconfig = directory / "kubeconfig"
+        self._directory = directory
+        self._binaries = binaries
+        self._authority = Authority(directory / "pki")
+        self._server_certificate, self._server_key = self._authority.issue("server")
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start_api(self) -> None:
+        client_port, peer_port, api_port = free_ports(3)
+        ca, certificate, key = (
+            self._authority.certificate,
+            self._server_certificate,
+            self._server_key,
+        )
+        etcd, peer = f"https://127.0.0.1:{client_port}", f"https://127.0.0.1:{peer_port}"
+        self._start(
+            "etcd",
+            f"--data-dir={self._directory / 'etcd'}",
+            "--unsafe-no-fsync",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            *(
+                flag
+                for side in ("", "peer-")
+                for flag in (
+                    f"--{side}client-cert-auth",
+                    f"--{side}trusted-ca-file={ca}",
+                    f"--{side}cert-file={certificate}",
+                    f"--{side}key-file={key}",
+                )
+            ),
+        )
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            f"--etcd-cafile={ca}",
+            f"--etcd-certfile={certificate}",
+            f"--etcd-keyfile={key}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={api_port}",
+            f"--tls-cert-file={certificate}",
+            f"--tls-private-key-file={key}",
+            f"--client-ca-file={ca}",
+            "--anonymous-auth=false",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            # Endpoints may not be on loopback, and no kubelet would lift a not-ready taint.
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=TaintNodesByCondition",
+        )
+        self._authority.write_admin_kubeconfig(self.kubeconfig, f"https://127.0.0.1:{api_port}")
+
+    def start_controllers(self) -> None:
+        """Call once the CRDs are in, or the garbage collector ignores them for half a minute."""
+        access = f"--kubeconfig={self.kubeconfig}"
+        self._start("kube-scheduler", access, *_CONTROLLER_FLAGS)
+        self._start(
+            "kube-controller-manager",
+            access,
+            *_CONTROLLER_FLAGS,
+            # Simulated nodes send no heartbeats.
+            "--controllers=*,-node-lifecycle-controller",
+            f"--root-ca-file={self._authority.certificate}",
+            f"--service-account-private-key-file={self._server_key}",
+            f"--flex-volume-plugin-dir={self._directory / 'volume-plugins'}",
+        )
+
+    def check(self) -> None:
+        for name, process in self._processes.items():
+            if process.poll() is not None:
+                raise SandboxError(
+                    f"{name} exited with status {process.returncode}:\n{tail(self._log(name))}"
+                )
+
+    async def until(self, what: str, holds: Callable[[], Awaitable[object]]) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not await holds():
+            self.check()
+            if time.monotonic() > deadline:
+                raise SandboxError(f"Gave up waiting for {what}. See {self._directory / 'logs'}.")
+            await asyncio.sleep(0.1)
+
+    def _log(self, name: str) -> Path:
+        return self._directory / "logs" / f"{name}.log"
+
+    def _start(self, name: str, *flags: str) -> None:
+        process = spawn([self._binaries / name, *flags], self._log(name))
+        # Their data is thrown away, so there is nothing to wait for.
+        self._processes[name] = self.enter_context(stopping(process, grace=0))

@@ -1,0 +1,175 @@
+"""Plays the kubelet of every simulated node. No container runs: only the status moves.
+
+Annotations on a pod, or else on its node, say how it behaves. See docs/sandbox.md.
+"""
+
+import ipaddress
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gangop.kube.client import STRATEGIC_PATCH
+from gangop.kube.resources import PODS, Json
+from gangop.kube.store import Key, key_of
+from gangop.kube.workqueue import WorkQueue
+from gangop.sandbox.nodes import is_simulated
+from gangop.sandbox.world import World, on_either
+
+BEHAVIOR = "sandbox.gangop.io/behavior"
+START_SECONDS = "sandbox.gangop.io/start-seconds"
+STOP_SECONDS = "sandbox.gangop.io/stop-seconds"
+
+_BARRIER = "gangop-wait"
+_RELEASED = "gangop.io/released"
+_FIRST_ADDRESS = ipaddress.ip_address("10.244.0.1")
+
+
+@dataclass
+class _Runtime:
+    address: str
+    stage: str = ""
+    prepared: bool = False
+    starting_since: float | None = None
+    stopping_since: float | None = None
+
+
+class Kubelets:
+    def __init__(
+        self, world: World, devices_prepared: Callable[[Json], bool], start_seconds: float
+    ) -> None:
+        self._world = world
+        self._devices_prepared = devices_prepared
+        self._start_seconds = start_seconds
+        self._queue = WorkQueue[Key]()
+        self._runtimes: dict[str, _Runtime] = {}
+        self._addresses = (str(_FIRST_ADDRESS + offset) for offset in itertools.count())
+        world.pods.on_change(self._on_pod)
+        on_either(world.nodes, lambda node: self.look_again(node["metadata"]["name"]))
+
+    async def run(self) -> None:
+        await self._world.work(self._queue, self._sync)
+
+    def look_again(self, node: str) -> None:
+        for pod in self._world.pods.find("node", node):
+            self._queue.add(key_of(pod))
+
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
+        if old and (not new or new["metadata"]["uid"] != old["metadata"]["uid"]):
+            self._runtimes.pop(old["metadata"]["uid"], None)
+        if new and new["spec"].get("nodeName"):
+            self._queue.add(key_of(new))
+
+    async def _sync(self, key: Key) -> None:
+        pod = self._world.pods.get(*key)
+        node = self._world.nodes.get("", pod["spec"].get("nodeName", "")) if pod else None
+        if not pod or not node or not is_simulated(node):
+            return
+        meta = pod["metadata"]
+        knobs = node["metadata"].get("annotations", {}) | meta.get("annotations", {})
+        if knobs.get(BEHAVIOR) == "unreachable":
+            return
+        if meta["uid"] not in self._runtimes:
+            # A pod that an earlier simulator started has its devices already.
+            running = pod["status"]["phase"] == "Running"
+            address = pod["status"].get("podIP") or next(self._addresses)
+            self._runtimes[meta["uid"]] = _Runtime(address, "", running, 0.0 if running else None)
+        runtime = self._runtimes[meta["uid"]]
+        if "deletionTimestamp" in meta:
+            await self._stop(pod, runtime, _seconds(knobs, STOP_SECONDS, 0.0))
+        elif pod["status"]["phase"] not in ("Succeeded", "Failed"):
+            stage = self._stage(pod, runtime, knobs)
+            if stage != runtime.stage:
+                patch = {"metadata": {"uid": meta["uid"]}, "status": _status(pod, stage, runtime)}
+                await self._world.client.patch(PODS.path(*key, "status"), patch, STRATEGIC_PATCH)
+                runtime.stage = stage
+
+    def _stage(self, pod: Json, runtime: _Runtime, knobs: Json) -> str:
+        behavior = knobs.get(BEHAVIOR, "")
+        if behavior == "reject" and not runtime.stage:
+            return "reject"
+        runtime.prepared = runtime.prepared or self._devices_prepared(pod)
+        if not runtime.prepared:
+            return "creating"
+        barred = any(each["name"] == _BARRIER for each in pod["spec"].get("initContainers", ()))
+        if runtime.starting_since is None:
+            if barred and pod["metadata"].get("annotations", {}).get(_RELEASED) != "true":
+                return "barrier"
+            runtime.starting_since = time.monotonic()
+        delay = _seconds(knobs, START_SECONDS, self._start_seconds)
+        if not self._has_passed(pod, runtime.starting_since + delay):
+            return "creating"
+        return behavior if behavior in ("unready", "crash", "fail", "succeed") else "ready"
+
+    async def _stop(self, pod: Json, runtime: _Runtime, delay: float) -> None:
+        meta = pod["metadata"]
+        grace = meta.get("deletionGracePeriodSeconds", 0)
+        runtime.stopping_since = runtime.stopping_since or time.monotonic()
+        if grace and self._has_passed(pod, runtime.stopping_since + min(delay, grace)):
+            await self._world.client.delete(PODS, *key_of(pod), meta["uid"], gracePeriodSeconds=0)
+
+    def _has_passed(self, pod: Json, moment: float) -> bool:
+        left = moment - time.monotonic()
+        if left > 0:
+            self._queue.add_after(key_of(pod), left)
+        return left <= 0
+
+
+def _seconds(knobs: Json, name: str, default: float) -> float:
+    try:
+        return max(0.0, min(float(knobs[name]), 1e6))
+    except (KeyError, ValueError):
+        return default
+
+
+def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
+    if stage == "reject":
+        message = "Pod was rejected: the simulated node refuses it"
+        return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    running, done = {"running": {"startedAt": now}}, {"terminated": {"exitCode": 0}}
+    initializing = {"waiting": {"reason": "PodInitializing"}}
+    phase, state = {
+        "creating": ("Pending", {"waiting": {"reason": "ContainerCreating"}}),
+        "barrier": ("Pending", initializing),
+        "ready": ("Running", running),
+        "unready": ("Running", running),
+        "crash": ("Running", {"waiting": {"reason": "CrashLoopBackOff"}}),
+        "fail": ("Failed", {"terminated": {"exitCode": 1, "reason": "Error"}}),
+        "succeed": ("Succeeded", done),
+    }[stage]
+
+    def container(spec: Json, current: object, ready: bool) -> Json:
+        return {
+            "name": spec["name"],
+            "image": spec.get("image", ""),
+            "imageID": "",
+            "state": current,
+            "ready": ready,
+            "restartCount": int(stage == "crash"),
+        }
+
+    def init_container(spec: Json) -> Json:
+        if stage == "creating":
+            return container(spec, initializing, False)
+        busy = spec.get("restartPolicy") == "Always" or (stage, spec["name"]) == (
+            "barrier",
+            _BARRIER,
+        )
+        return container(spec, running if busy else done, not busy)
+
+    ready = stage == "ready"
+    conditions = {"Initialized": phase != "Pending", "ContainersReady": ready, "Ready": ready}
+    return {
+        "phase": phase,
+        "podIP": runtime.address,
+        "podIPs": [{"ip": runtime.address}],
+        "startTime": pod["status"].get("startTime", now),
+        "conditions": [
+            {"type": kind, "status": str(holds), "lastTransitionTime": now}
+            for kind, holds in conditions.items()
+        ],
+        "initContainerStatuses": [init_container(c) for c in pod["spec"].get("initContainers", ())],
+        "containerStatuses": [container(c, state, ready) for c in pod["spec"]["containers"]],
+    }

@@ -1,0 +1,109 @@
+"""The objects that NVIDIA's ComputeDomain driver installs and generates, reduced to essentials."""
+
+from gangop.kube.resources import COMPUTE_DOMAINS, Json
+
+DRIVER = "compute-domain.nvidia.com"
+CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+# A label on nodes and templates, and also the finalizer.
+DOMAIN_MARK = "resource.nvidia.com/computeDomain"
+
+
+def _fields(required: list[str] | None = None, **properties: Json) -> Json:
+    return {"type": "object", "required": required or [], "properties": properties}
+
+
+def definition() -> Json:
+    text, readiness = {"type": "string"}, {"type": "string", "enum": ["Ready", "NotReady"]}
+    channel = _fields(
+        ["resourceClaimTemplate"],
+        resourceClaimTemplate=_fields(["name"], name=text),
+        allocationMode={"type": "string", "enum": ["Single", "All"], "default": "Single"},
+    )
+    spec = _fields(
+        ["channel"], channel=channel, numNodes={"type": "integer", "minimum": 0, "default": 0}
+    ) | {"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "spec is immutable"}]}
+    node = _fields(
+        name=text, ipAddress=text, cliqueID=text, index={"type": "integer"}, status=readiness
+    )
+    status = _fields(status=readiness, nodes={"type": "array", "items": node})
+    group, version = COMPUTE_DOMAINS.api_version.split("/")
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": COMPUTE_DOMAINS.qualified_name},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": COMPUTE_DOMAINS.kind, "plural": COMPUTE_DOMAINS.plural},
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "schema": {"openAPIV3Schema": _fields(spec=spec, status=status)},
+                }
+            ],
+        },
+    }
+
+
+def channel_class() -> Json:
+    match = f"device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == 'channel'"
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "DeviceClass",
+        "metadata": {"name": CHANNEL_CLASS},
+        "spec": {"selectors": [{"cel": {"expression": match}}]},
+    }
+
+
+def slice_name(node: str) -> str:
+    return f"{node}-{DRIVER}"
+
+
+def resource_slice(node: Json) -> Json:
+    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {
+            "name": slice_name(name),
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}],
+        },
+        "spec": {
+            "driver": DRIVER,
+            "nodeName": name,
+            "pool": {"name": name, "generation": 1, "resourceSliceCount": 1},
+            "devices": [
+                {"name": f"{kind}-0", "attributes": {"type": {"string": kind}, "id": {"int": 0}}}
+                for kind in ("channel", "daemon")
+            ],
+        },
+    }
+
+
+def claim_template(domain: Json) -> Json:
+    meta, channel = domain["metadata"], domain["spec"]["channel"]
+    parameters = {
+        "apiVersion": COMPUTE_DOMAINS.api_version,
+        "kind": "ComputeDomainChannelConfig",
+        "domainID": meta["uid"],
+        "allocationMode": channel.get("allocationMode", "Single"),
+    }
+    devices = {
+        "requests": [{"name": "channel", "exactly": {"deviceClassName": CHANNEL_CLASS}}],
+        "config": [
+            {"requests": ["channel"], "opaque": {"driver": DRIVER, "parameters": parameters}}
+        ],
+    }
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceClaimTemplate",
+        "metadata": {
+            "namespace": meta["namespace"],
+            "name": channel["resourceClaimTemplate"]["name"],
+            "labels": {DOMAIN_MARK: meta["uid"], f"{DOMAIN_MARK}Target": "Workload"},
+        },
+        "spec": {"spec": {"devices": devices}},
+    }

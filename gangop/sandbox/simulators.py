@@ -1,0 +1,39 @@
+"""Runs the simulated kubelets and drivers against any API server."""
+
+import asyncio
+
+from gangop.kube import resources
+from gangop.kube.client import ApiError, Client
+from gangop.kube.resources import Json, Resource
+from gangop.sandbox import nvidia_objects
+from gangop.sandbox.kubelet import Kubelets
+from gangop.sandbox.nvidia_driver import NvidiaDriver
+from gangop.sandbox.world import World
+
+
+async def ensure(client: Client, resource: Resource, body: Json) -> None:
+    try:
+        await client.create(resource, body)
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+
+
+async def install_driver(client: Client) -> None:
+    await ensure(client, resources.CRDS, nvidia_objects.definition())
+    await ensure(client, resources.DEVICE_CLASSES, nvidia_objects.channel_class())
+
+
+async def simulate(client: Client, driver_mode: str, start_seconds: float) -> None:
+    world = World(client)
+    async with asyncio.TaskGroup() as tasks:
+        if driver_mode == "none":
+            kubelets = Kubelets(world, lambda pod: True, start_seconds)
+        else:
+            driver = NvidiaDriver(world, driver_mode)
+            kubelets = Kubelets(world, driver.prepared, start_seconds)
+            driver.on_progress = kubelets.look_again
+            tasks.create_task(driver.run())
+        tasks.create_task(kubelets.run())
+        for informer in world.informers:
+            tasks.create_task(informer.run())
