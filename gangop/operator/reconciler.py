@@ -12,7 +12,7 @@ from gangop.kube.workqueue import WorkQueue
 from gangop.operator import triggers
 from gangop.operator.cache import Cache
 from gangop.operator.executor import Executor
-from gangop.operator.parsing import Quota
+from gangop.operator.quota_turns import QuotaTurns
 from gangop.operator.refusals import Refusals
 from gangop.planning.actions import Plan, Release
 from gangop.planning.plan import plan
@@ -37,6 +37,7 @@ class Reconciler:
         self._refusals = refusals
         self._clock = clock
         self._queue = WorkQueue[str]()
+        self._turns = QuotaTurns(cache, refusals, clock, self._queue.add)
         self._failures: dict[str, str] = {}
         self._failed_passes: dict[str, int] = {}
         self._unknown: set[str] = set()
@@ -49,7 +50,6 @@ class Reconciler:
     async def run(self) -> None:
         await self._cache.synced()
         triggers.connect(self._cache, self._queue.add)
-        self._cache.quotas.on_change(self._on_quota)
         for owner in sorted(self._cache.sets, key=lambda owner: owner.seniority):
             self._queue.add(owner.uid)
         logger.info("Watching all namespaces")
@@ -62,15 +62,6 @@ class Reconciler:
         self._stopping = True
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._idle.wait(), DRAIN_SECONDS)
-
-    def _quotas(self, namespace: str) -> list[Quota]:
-        return self._cache.quotas.find("namespace", namespace)
-
-    def _on_quota(self, old: Quota | None, new: Quota | None) -> None:
-        if quota := new or old:
-            namespace = quota.namespace
-            for owner in self._refusals.with_more_room(namespace, self._quotas(namespace)):
-                self._queue.add(owner.uid)
 
     async def _work(self) -> None:
         while True:
@@ -138,7 +129,7 @@ class Reconciler:
             if decided is None:
                 self._queue.add(uid)
                 return
-            outcome = await self._executor.execute(decided, self._quotas(cohort[0].namespace))
+            outcome = await self._executor.execute(decided, self._turns.quotas(cohort[0].namespace))
         self._unknown |= outcome.unknown
         news = any(self._failures.get(each) != outcome.failures.get(each) for each in uids)
         for each in uids:
@@ -168,43 +159,45 @@ class Reconciler:
                 await self._cache.refresh_children(owner)
                 self._unknown.discard(owner.uid)
         decided = planned()
-        if decided and decided.creations and self._quotas(namespace):
-            if self._is_free(uid, [namespace]):
-                turn.enter_context(self._holding([namespace]))
-                await self._cache.refresh_namespace("ResourceQuota", namespace)
-                decided = planned()
-                if decided and self._must_give_way(uid, cohort):
-                    decided.creations.clear()
-            else:
-                decided.creations.clear()
-        releasing = decided and any(isinstance(write, Release) for write in decided.writes)
-        if decided and releasing and self._cache.claims_unknown_templates(cohort):
+        if decided is None:
+            return None
+        may_create, reread = True, False
+        if decided.creations and self._turns.quotas(namespace):
+            may_create = reread = await self._take_quota_turn(uid, cohort, turn)
+        releasing = any(isinstance(write, Release) for write in decided.writes)
+        if releasing and self._cache.claims_unknown_templates(cohort):
             # A ComputeDomain that was applied along with the set may not have reached the cache.
             await self._cache.refresh_namespace("ComputeDomain", namespace)
-            if not (latest := planned()):
-                return None
-            if not decided.creations:
-                latest.creations.clear()
-            decided = latest
-        return decided
+            reread = True
+        latest = planned() if reread else decided
+        if latest and not (may_create and decided.creations):
+            latest.creations.clear()
+        return latest
 
-    def _must_give_way(self, uid: str, cohort: list[CliqueSet]) -> bool:
-        """Room in a quota is offered to the oldest waiting set first."""
+    async def _take_quota_turn(
+        self, uid: str, cohort: list[CliqueSet], turn: contextlib.ExitStack
+    ) -> bool:
+        """Under a quota, one set creates at a time. If this one may not, it comes round again."""
         namespace = cohort[0].namespace
-        first = next(self._refusals.with_more_room(namespace, self._quotas(namespace)), None)
-        if first is None or first.seniority >= cohort[0].seniority:
+        if (seconds := self._turns.recount_ends_in(namespace)) > 0:
+            self._queue.add_after(uid, seconds)
             return False
-        if first.uid in self._failed_passes:
+        if not self._is_free(uid, [namespace]):
             return False
-        self._queue.add(first.uid)
-        self._queue.add_after(uid, FIRST_RETRY_SECONDS)
+        elder = self._turns.elder(cohort)
+        if elder and elder.uid not in self._failed_passes:
+            self._queue.add(elder.uid)
+            self._queue.add_after(uid, FIRST_RETRY_SECONDS)
+            return False
+        turn.enter_context(self._holding([namespace]))
+        await self._cache.refresh_namespace("ResourceQuota", namespace)
         return True
 
     def _plan(self, cohort: list[CliqueSet]) -> Plan:
         now = self._clock()
         snapshot = dataclasses.replace(
             self._cache.snapshot(cohort, self._failures),
-            refusals=self._refusals.of(cohort, self._quotas(cohort[0].namespace), now),
+            refusals=self._refusals.of(cohort, self._turns.quotas(cohort[0].namespace), now),
             checked=self._refusals.checked(cohort),
         )
         decided = plan(snapshot, now)

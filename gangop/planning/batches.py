@@ -52,6 +52,8 @@ class Unit:
     after: "list[Unit]" = field(default_factory=list)
     """Units whose pods must exist first, as this one's would only take their quota."""
     refusal: Wait | None = None
+    crowded: bool = False
+    """Whether pods that are about to be deleted still have seats in its quorum."""
 
     def __post_init__(self) -> None:
         for batch in self.batches:

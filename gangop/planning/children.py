@@ -54,16 +54,7 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
     for gang in workload.gangs:
         if gang.settled:
             yield from (Delete(owner, "Pod", pod) for pod in gang.leavers)
-    frozen = {replica.index for replica in replicas if replica.frozen}
-    cliques = {
-        (gang.spec.set_replica, clique.group_replica, clique.name)
-        for gang in workload.gangs
-        for clique in gang.spec.cliques
-    }
-    for pod in snapshot.pods:
-        slot = pod.slot
-        if slot and not pod.deleting and slot.replica not in frozen and slot[:3] not in cliques:
-            yield Delete(owner, "Pod", pod)
+    yield from (Delete(owner, "Pod", pod) for pod in workload.strays)
     wanted = {(GANG.name, gang.name) for gang in workload.gangs}
     wanted |= {("Service", replica.name) for replica in replicas}
     wanted |= {(handle.kind, handle.name) for replica in replicas for handle in replica.handles}

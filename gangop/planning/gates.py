@@ -17,7 +17,7 @@ def waits_for_base(gang: Gang) -> bool:
 
 def may_release(batch: Batch) -> bool:
     gang = batch.gang
-    if batch.hold or not gang.settled or waits_for_base(gang):
+    if batch.hold or batch.unit.crowded or not gang.settled or waits_for_base(gang):
         return False
     if batch.unit.all_or_nothing and not batch.unit.complete:
         return False

@@ -130,3 +130,19 @@ class Workload:
     @property
     def gangs(self) -> Iterator[Gang]:
         return (gang for replica in self.replicas for gang in replica.gangs)
+
+    @cached_property
+    def strays(self) -> list[Pod]:
+        """Pods of replicas that the set no longer has."""
+        frozen = {replica.index for replica in self.replicas if replica.frozen}
+        cliques = {
+            (gang.spec.set_replica, clique.group_replica, clique.name)
+            for gang in self.gangs
+            for clique in gang.spec.cliques
+        }
+        return [
+            pod
+            for pod in (() if self.frozen else self.snapshot.pods)
+            if pod.slot and not pod.deleting
+            if pod.slot.replica not in frozen and pod.slot[:3] not in cliques
+        ]

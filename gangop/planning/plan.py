@@ -46,6 +46,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
                     result.wake_at(moment)
 
     leaving = {pod.uid for workload in sets for gang in workload.gangs for pod in gang.leavers}
+    leaving |= {pod.uid for workload in sets for pod in workload.strays}
     seating = quorum.seat(snapshot, batches.pending(sets), _quorums(snapshot, sets), leaving)
     result.writes += gates.releases(seating.batches)
     creation.create(snapshot, seating.units, result, now)

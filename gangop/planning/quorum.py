@@ -37,7 +37,8 @@ def seat(
         for template in templates:
             if template not in seating.unsatisfiable:
                 _seat_domain(cluster, seating, template, leaving)
-    _tie(seating, templates)
+    for template, unit in _tie(seating, templates).items():
+        unit.crowded |= any(pod.uid in leaving for pod in cluster.claimants[template])
     return seating
 
 
@@ -128,7 +129,8 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int) -> Wait:
     )
 
 
-def _tie(seating: Seating, templates: Sequence[str]) -> None:
+def _tie(seating: Seating, templates: Sequence[str]) -> dict[str, Unit]:
+    """Gives every batch its unit, and returns the quorums' by claim template."""
     claimed = {batch: batch.claim_templates.intersection(templates) for batch in seating.batches}
     seated = [batch for batch in seating.batches if claimed[batch] and not _is_held(batch)]
     linked: list[set[str]] = []
@@ -147,3 +149,4 @@ def _tie(seating: Seating, templates: Sequence[str]) -> None:
         if batch.parent and batch.parent.unit is not batch.unit:
             batch.unit.after.append(batch.parent.unit)
     seating.units = list(dict.fromkeys(batch.unit for batch in seating.batches))
+    return quorums

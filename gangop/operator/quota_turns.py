@@ -1,0 +1,67 @@
+"""When a set may create pods in a namespace that has a ResourceQuota."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+
+from gangop.operator.cache import Cache
+from gangop.operator.parsing import Quota
+from gangop.operator.refusals import Refusals
+from gangop.planning.records import CliqueSet, Pod
+
+# Whenever a pod goes, Kubernetes counts the quota again from a cache that lags. Pods that are
+# created just then can go uncounted, which would let two gangs into the room for one.
+RECOUNT = timedelta(seconds=0.5)
+LONGEST_RECOUNT_WAIT = timedelta(seconds=3)
+
+
+class QuotaTurns:
+    def __init__(
+        self,
+        cache: Cache,
+        refusals: Refusals,
+        clock: Callable[[], datetime],
+        mark: Callable[[str], None],
+    ) -> None:
+        self._cache = cache
+        self._refusals = refusals
+        self._clock = clock
+        self._mark = mark
+        # By namespace: when pods began to go, and when the last one did.
+        self._recounts: dict[str, tuple[datetime, datetime]] = {}
+        cache.pods.on_change(self._on_pod)
+        cache.quotas.on_change(self._on_quota)
+
+    def quotas(self, namespace: str) -> list[Quota]:
+        return self._cache.quotas.find("namespace", namespace)
+
+    def recount_ends_in(self, namespace: str) -> float:
+        """Seconds. In a namespace that never rests, the wait ends all the same."""
+        if namespace not in self._recounts:
+            return 0.0
+        first, last = self._recounts[namespace]
+        return (min(last + RECOUNT, first + LONGEST_RECOUNT_WAIT) - self._clock()).total_seconds()
+
+    def elder(self, cohort: Sequence[CliqueSet]) -> CliqueSet | None:
+        """An older set that was refused, and to which new room is offered first."""
+        namespace = cohort[0].namespace
+        first = next(self._refusals.with_more_room(namespace, self.quotas(namespace)), None)
+        return first if first and first.seniority < cohort[0].seniority else None
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if (
+            old
+            and not old.finished
+            and (new is None or new.finished)
+            and self.quotas(old.namespace)
+        ):
+            now = self._clock()
+            first, last = self._recounts.get(old.namespace, (now, now))
+            self._recounts[old.namespace] = first if now - last < RECOUNT else now, now
+
+    def _on_quota(self, old: Quota | None, new: Quota | None) -> None:
+        if quota := new or old:
+            quotas = self.quotas(quota.namespace)
+            if not quotas:
+                self._recounts.pop(quota.namespace, None)
+            for owner in self._refusals.with_more_room(quota.namespace, quotas):
+                self._mark(owner.uid)
