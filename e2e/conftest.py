@@ -1,0 +1,120 @@
+"""By default the tests start a sandbox. GANGOP_E2E_KUBECONFIG points them at another cluster."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from e2e.cluster import Cluster, Loop, until
+from e2e.proxy import Proxy
+from gangop.cli.sandbox import prepare
+from gangop.kube.client import Client
+from gangop.kube.credentials import Credentials
+from gangop.sandbox import binaries, lifecycle
+from gangop.sandbox.processes import spawn, stopping
+
+ROOT = Path(__file__).parent.parent
+GANGOP = [sys.executable, "-m", "gangop"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_outside_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("OTEL_", "GANGOP_", "KUBERNETES_")) and "E2E" not in name:
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def kubeconfig(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("cluster")
+    if given := os.environ.get("GANGOP_E2E_KUBECONFIG"):
+        kubectl = [binaries.fetch() / "kubectl", "--kubeconfig", given]
+        simulate = [*GANGOP, "sandbox", "simulate", "--kubeconfig", given, "--start-seconds=0"]
+        subprocess.run([*kubectl, "apply", "-f", ROOT / "crds"], check=True)
+        with stopping(spawn(simulate, directory / "simulators.log"), grace=5):
+            served = [*kubectl, "get", "gangop,computedomains"]
+            until(lambda: subprocess.run(served, check=False).returncode == 0)
+            yield Path(given)
+    else:
+        options = prepare(racks=0, start_seconds=0)
+        with lifecycle.temporary(directory / "sandbox", options) as layout:
+            yield layout.kubeconfig
+
+
+@pytest.fixture(scope="session")
+def loop():
+    return Loop()
+
+
+@pytest.fixture(scope="session")
+def client(loop, kubeconfig):
+    opened = loop.run(Client(Credentials(str(kubeconfig))).__aenter__())
+    yield opened
+    loop.run(opened.__aexit__())
+
+
+@pytest.fixture
+def cluster(loop, client, kubeconfig, tmp_path):
+    kubectl = [binaries.fetch() / "kubectl", "--kubeconfig", kubeconfig, "--cache-dir", tmp_path]
+    view = Cluster(loop, client, kubectl, f"e2e-{secrets.token_hex(3)}")
+    yield view
+    print(view.describe())  # pytest shows it if the test failed.
+    view.close()
+
+
+@pytest.fixture
+def proxy(loop, kubeconfig, tmp_path):
+    with contextlib.closing(Proxy(loop, Credentials(str(kubeconfig)), tmp_path)) as opened:
+        yield opened
+
+
+class Operator:
+    """`gangop run`, as a process of its own."""
+
+    def __init__(self, kubeconfig, log):
+        self.kubeconfig, self.log, self.process = kubeconfig, log, None
+        log.touch()
+
+    def start(self, *flags, command=GANGOP, **environment):
+        starts = self.log.read_text().count("Watching all namespaces")
+        environment["KUBECONFIG"] = str(self.kubeconfig)
+        self.process = spawn([*command, "run", *flags], self.log, environment)
+
+        def watching():
+            assert self.process.poll() is None, self.log.read_text()
+            return self.log.read_text().count("Watching all namespaces") > starts
+
+        until(watching, "the operator to start")
+        return self
+
+    def stop(self, signum=signal.SIGTERM):
+        self.process.send_signal(signum)
+        status, self.process = self.process.wait(30), None
+        assert status == (0 if signum == signal.SIGTERM else -signum)
+
+
+@pytest.fixture
+def idle_operator(request, cluster, kubeconfig, tmp_path):
+    """Not yet started. It goes through the proxy if the test uses one."""
+    if "proxy" in request.fixturenames:
+        kubeconfig = request.getfixturevalue("proxy").kubeconfig
+    made = Operator(kubeconfig, tmp_path / "operator.log")
+    yield made
+    try:
+        if made.process:
+            made.stop()
+    finally:
+        print(made.log.read_text())
+    assert "Traceback" not in made.log.read_text()
+
+
+@pytest.fixture
+def operator(idle_operator):
+    return idle_operator.start()

@@ -1,0 +1,113 @@
+"""Short ways to write the objects that unit and end-to-end tests apply."""
+
+
+def pod_spec(gpus=0, claims=(), **fields):
+    container = {"name": "main", "image": "busybox:1.37", "command": ["sleep", "infinity"]}
+    if gpus:
+        container["resources"] = {"limits": {"nvidia.com/gpu": gpus}}
+    spec = {"containers": [container]}
+    if claims:
+        spec["resourceClaims"] = [
+            {"name": name, "resourceClaimTemplateName": f"{name}-channel"} for name in claims
+        ]
+    return spec | fields
+
+
+def clique(name, replicas=1, minimum=None, *, spec=None, pod=None, **fields):
+    sizes = {"replicas": replicas} | ({"minAvailable": minimum} if minimum else {})
+    return {"name": name, "spec": sizes | {"podSpec": pod or pod_spec()} | (spec or {}), **fields}
+
+
+def group(name, cliques, replicas=1, minimum=1, **fields):
+    sizes = {"replicas": replicas, "minAvailable": minimum}
+    return {"name": name, "cliqueNames": cliques, **sizes, **fields}
+
+
+def clique_set(name, *cliques, replicas=1, groups=(), spec=None, **template):
+    template["cliques"] = list(cliques)
+    if groups:
+        template["podCliqueScalingGroups"] = list(groups)
+    return {
+        "apiVersion": "gangop.io/v1alpha1",
+        "kind": "PodCliqueSet",
+        "metadata": {"name": name},
+        "spec": {"replicas": replicas, "template": template, **(spec or {})},
+    }
+
+
+def compute_domain(name, nodes, **annotations):
+    return {
+        "apiVersion": "resource.nvidia.com/v1beta1",
+        "kind": "ComputeDomain",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {
+            "numNodes": nodes,
+            "channel": {"resourceClaimTemplate": {"name": f"{name}-channel"}},
+        },
+    }
+
+
+def claimer(name, pods, minimum=None, **fields):
+    """One clique, in the ComputeDomain `rack`."""
+    return clique_set(name, clique("a", pods, minimum, pod=pod_spec(claims=["rack"])), **fields)
+
+
+def twelve_plus_six(name="llm", domain="rack", prefill=4, **fields):
+    """12 pods in the base gang, and 3 more for each prefill replica after the second."""
+    pod = pod_spec(gpus=4, claims=[domain])
+    return clique_set(
+        name,
+        clique("decode", 6, pod=pod),
+        clique("worker", 3, pod=pod),
+        groups=[group("prefill", ["worker"], prefill, 2)],
+        **fields,
+    )
+
+
+def plain_pod(name, **fields):
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name},
+        "spec": pod_spec(**fields),
+    }
+
+
+def quota(pods):
+    return {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "limit"},
+        "spec": {"hard": {"pods": str(pods)}},
+    }
+
+
+def hostnames(pods):
+    return sorted(pod["spec"]["hostname"] for pod in pods)
+
+
+def uids(objects):
+    return {each["metadata"]["uid"] for each in objects}
+
+
+def is_gated(pod):
+    return {"name": "gangop.io/gang"} in pod["spec"].get("schedulingGates", [])
+
+
+def is_live(pod):
+    finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    return not finished and "deletionTimestamp" not in pod["metadata"]
+
+
+def is_ready(pod):
+    conditions = pod.get("status", {}).get("conditions", [])
+    return any((c["type"], c["status"]) == ("Ready", "True") for c in conditions)
+
+
+def environment(pod):
+    return {entry["name"]: entry.get("value") for entry in pod["spec"]["containers"][0]["env"]}
+
+
+def condition(owner, kind):
+    conditions = owner.get("status", {}).get("conditions", [])
+    return next((each for each in conditions if each["type"] == kind), {})

@@ -1,0 +1,191 @@
+"""The real cache and planner on a virtual clock, with actions applied to objects in memory."""
+
+import copy
+import dataclasses
+import itertools
+from datetime import UTC, datetime, timedelta
+
+from gangop.operator.cache import Cache
+from gangop.planning import actions
+from gangop.planning.plan import plan
+from gangop.planning.snapshot import Policy, Refusal
+from tests.manifests import is_gated, is_live
+
+NAMESPACE = "team"
+
+
+class Rig:
+    def __init__(self, **policy):
+        self.cache = Cache(None, Policy(**policy))
+        self.cache.informers["ResourceClaimTemplate"].served = True
+        self.now = datetime(2026, 1, 1, tzinfo=UTC)
+        self.objects = {}
+        self.refusals = {}
+        self.checked = set()
+        self.events = []
+        self.admit = lambda pod: None
+        """Returns the server's words to refuse a pod."""
+        self.after_write = lambda: None
+        self._versions = itertools.count(1)
+
+    def put(self, body):
+        body = copy.deepcopy(body)
+        key = body["kind"], body["metadata"]["name"]
+        old, version = self.objects.get(key), next(self._versions)
+        born = {"uid": f"uid-{version}", "creationTimestamp": self.now.isoformat(), "generation": 1}
+        meta = body["metadata"] = (old["metadata"] if old else born) | body["metadata"]
+        meta |= {"namespace": NAMESPACE, "resourceVersion": str(version)}
+        if old:
+            meta["generation"] = old["metadata"]["generation"] + (old["spec"] != body["spec"])
+            body = old | body
+        self.objects[key] = body
+        self.cache.informers[key[0]].store.watched("MODIFIED", copy.deepcopy(body))
+        return body
+
+    def remove(self, kind, name):
+        body = self.objects.pop((kind, name))
+        body["metadata"]["resourceVersion"] = str(next(self._versions))
+        self.cache.informers[kind].store.watched("DELETED", body)
+
+    def edit(self, kind, name, change):
+        body = copy.deepcopy(self.objects[kind, name])
+        change(body)
+        return self.put(body)
+
+    def scale(self, kind, name, replicas):
+        self.edit(kind, name, lambda body: body["spec"].update(replicas=replicas))
+
+    def all(self, kind):
+        return [body for (each, _), body in self.objects.items() if each == kind]
+
+    def status(self, kind, name):
+        return self.objects[kind, name]["status"]
+
+    def pods(self, prefix=""):
+        return [
+            pod
+            for pod in self.all("Pod")
+            if is_live(pod) and pod["spec"].get("hostname", "").startswith(prefix)
+        ]
+
+    def pod(self, hostname):
+        (pod,) = (pod for pod in self.pods() if pod["spec"].get("hostname") == hostname)
+        return pod
+
+    def released(self, prefix=""):
+        return [pod for pod in self.pods(prefix) if not is_gated(pod)]
+
+    def set_pod(self, pod, *, ready=None, phase=None, terminating=False):
+        def change(body):
+            if not body["spec"].get("schedulingGates"):
+                body["spec"].setdefault("nodeName", f"node-{body['metadata']['uid']}")
+            status = body.setdefault("status", {})
+            if ready is not None:
+                status["phase"] = "Running"
+                status["conditions"] = [{"type": "Ready", "status": str(ready)}]
+            if phase:
+                status["phase"] = phase
+            if terminating:
+                body["metadata"]["deletionTimestamp"] = self.now.isoformat()
+
+        self.edit("Pod", pod["metadata"]["name"], change)
+
+    def bind(self, prefix=""):
+        """Plays the scheduler. Returns whether it had anything to do."""
+        waiting = [
+            pod
+            for pod in self.pods(prefix)
+            if not pod["spec"].get("schedulingGates") and "nodeName" not in pod["spec"]
+        ]
+        for pod in waiting:
+            self.set_pod(pod)
+        return bool(waiting)
+
+    def schedule(self):
+        """Binds all that can be bound, with no pod ever becoming ready."""
+        self.settle()
+        while self.bind():
+            self.settle()
+
+    def run(self):
+        self.schedule()
+        for pod in self.released():
+            self.set_pod(pod, ready=True)
+        self.settle()
+
+    def advance(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+    def plan(self, name):
+        cohort = self.cache.cohort(self.cache.sets.get(NAMESPACE, name))
+        snapshot = self.cache.snapshot(cohort, {})
+        snapshot = dataclasses.replace(snapshot, refusals=self.refusals, checked=self.checked)
+        return plan(snapshot, self.now)
+
+    def step(self, name, limit=None):
+        """One pass, of which only `limit` actions may run. Returns whether any was planned."""
+        decided = self.plan(name)
+        todo = [*decided.writes, *decided.creations]
+        for action in todo[:limit]:
+            self._apply(action)
+        return bool(todo)
+
+    def settle(self):
+        for _ in range(100):
+            names = [each["metadata"]["name"] for each in self.all("PodCliqueSet")]
+            if not [name for name in names if self.step(name)]:
+                return
+        raise AssertionError("The planner never comes to rest")
+
+    def _apply(self, action):
+        match action:
+            case actions.Create(body=body):
+                assert (body["kind"], body["metadata"]["name"]) not in self.objects
+                self.put(body)
+            case actions.Update(kind=kind, target=target, values=values):
+                self._replace(kind, target, values)
+            case actions.WriteStatus(kind=kind, target=target, status=status, event=event):
+                if self._replace(kind, target, {"/status": status}) and event:
+                    self.events.append((target.name, *event))
+            case actions.Release(target=pod):
+                gate = {"name": "gangop.io/gang"}
+                self.edit("Pod", pod.name, lambda b: b["spec"]["schedulingGates"].remove(gate))
+            case actions.Delete(kind=kind, target=target):
+                body = self.objects[kind, target.name]
+                assert body["metadata"]["uid"] == target.uid
+                if body["spec"].get("nodeName") and is_live(body):
+                    self.set_pod(body, terminating=True)
+                else:
+                    self.remove(kind, target.name)
+            case actions.CheckPod(key=key, pod=pod):
+                if not self._refuses(key, pod):
+                    self.checked.add(key)
+            case actions.CreatePods(key=key, pods=pods):
+                for pod in pods:
+                    assert ("Pod", pod.name) not in self.objects
+                    if self._refuses(key, pod):
+                        break
+                    self.put(pod.build())
+        self.after_write()
+
+    def _refuses(self, key, pod):
+        self.refusals.pop(key, None)
+        if words := self.admit(pod.build()):
+            retry_at = self.now + timedelta(seconds=30)
+            self.refusals[key] = Refusal(pod=pod.name, message=words, retry_at=retry_at)
+        return bool(words)
+
+    def _replace(self, kind, target, values):
+        def change(body):
+            for pointer, value in values.items():
+                *parents, last = pointer.strip("/").split("/")
+                place = body
+                for part in parents:
+                    place = place[part]
+                place[last] = value
+
+        current = self.objects[kind, target.name]["metadata"]["resourceVersion"] == target.version
+        return current and self.edit(kind, target.name, change)
+
+    def limit_pods(self, most):
+        self.admit = lambda pod: "exceeded quota." if len(self.all("Pod")) >= most else None

@@ -1,0 +1,48 @@
+from datetime import timedelta
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from gangop.api import crds
+from gangop.api.status import Reason
+from gangop.api.units import parse_duration, parse_quantity
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_crds_are_not_stale():
+    stored = {path.name: path.read_text() for path in (ROOT / "crds").iterdir()}
+    assert stored == crds.files(), "Run `make crds`."
+
+
+@pytest.mark.parametrize("kind", crds.KINDS, ids=lambda kind: kind.name)
+def test_every_field_has_a_description(kind):
+    def undescribed(schema, path):
+        for name, child in schema.get("items", schema).get("properties", {}).items():
+            if not child.get("description"):
+                yield f"{path}.{name}"
+            yield from undescribed(child, f"{path}.{name}")
+
+    schema = crds.definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert list(undescribed(schema, "")) == [".apiVersion", ".kind", ".metadata"]
+
+
+def test_the_manual_explains_every_reason():
+    manual = (ROOT / "docs" / "status.md").read_text()
+    assert [reason for reason in Reason if f"| `{reason}` |" not in manual] == []
+
+
+def test_durations():
+    assert parse_duration("1h30m") == parse_duration("1.5h") == timedelta(minutes=90)
+    for bad in ("", "0s", "5", "-1s", "1d", "1 h", "1s\n", "9" * 30 + "h"):
+        with pytest.raises(ValueError, match="such as 90s"):
+            parse_duration(bad)
+
+
+def test_quantities():
+    expected = {"100m": Fraction(1, 10), "2Gi": 2**31, "1e3": 1000, "1E": 10**18, "1.5k": 1500}
+    assert {text: parse_quantity(text) for text in expected} == expected
+    for bad in ("", "1K", "1e999999999", "one"):
+        with pytest.raises(ValueError, match="not a quantity"):
+            parse_quantity(bad)
