@@ -78,8 +78,8 @@ spec:
                 properties:
                   type:
                     description: 'OnDelete gives a changed template to new pods only. RollingRecreate
-                      is not supported yet: under it, a change to the template of released pods is not
-                      accepted.'
+                      is not supported yet: under it, a change to the template of pods that have run is
+                      not accepted.'
                     default: RollingRecreate
                     enum:
                     - RollingRecreate

@@ -142,6 +142,33 @@ spec:
                       - first
                       - count
                       type: object
+                    wave:
+                      description: The cliques that it starts together with. Absent while it is idle.
+                      properties:
+                        number:
+                          description: 0 for the cliques that the attempt began with. Those that wake
+                            later have a higher one.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        pods:
+                          description: The clique's minimum when it joined.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        total:
+                          description: The minimum of all the cliques that joined with it.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                      required:
+                      - number
+                      - pods
+                      - total
+                      type: object
                     replacements:
                       description: For each pod index, how often its pod has had to take a new name.
                       additionalProperties:

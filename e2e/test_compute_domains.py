@@ -162,3 +162,18 @@ def test_fault_30_the_crd_may_be_absent_and_come_later(cluster, idle_operator):
     cluster.create(compute_domain("rack", 2))
     cluster.wait_ready("s", 2)
     until(lambda: cluster.status("PodCliqueSet", "s")["computeDomains"][0]["readyNodes"] == 2)
+
+
+def test_a_quota_on_claims_does_not_strand_a_quorum(cluster, operator):
+    def claims(most):
+        return quota(0) | {"spec": {"hard": {"count/resourceclaims.resource.k8s.io": str(most)}}}
+
+    cluster.add_rack(3)
+    cluster.set_quota(claims(2))
+    cluster.create(compute_domain("rack", 3))
+    cluster.create(claimer("s", 3))
+    until(lambda: len(cluster.list("ResourceClaim")) == 2)
+    cluster.wait_reason("s", "WaitingForClaims", "ResourceQuota")
+    assert not cluster.ever(released)
+    cluster.set_quota(claims(3))
+    cluster.wait_ready("s", 3)

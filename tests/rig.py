@@ -38,6 +38,8 @@ class Rig:
         if old:
             meta["generation"] = old["metadata"]["generation"] + (old["spec"] != body["spec"])
             body = old | body
+        elif claims := body["spec"].get("resourceClaims"):
+            body["status"] = {"resourceClaimStatuses": claims}
         self.objects[key] = body
         self.cache.informers[key[0]].store.watched("MODIFIED", copy.deepcopy(body))
         return body

@@ -126,3 +126,13 @@ def test_a_refused_replacement_leaves_the_running_pods(rig):
     rig.settle()
     assert uids(rig.pods()) == survivors
     assert rig.status("PodGang", "s-0")["reason"] == "PodCreationFailed"
+
+
+def test_a_group_that_wakes_beside_a_running_role_is_all_or_nothing(rig):
+    cliques = clique("front"), clique("lead"), clique("work", 3)
+    rig.put(clique_set("s", *cliques, groups=[group("g", ["lead", "work"], replicas=0)]))
+    rig.run()
+    rig.limit_pods(3)
+    rig.scale("PodCliqueScalingGroup", "s-0-g", 1)
+    rig.schedule()
+    assert hostnames(rig.pods()) == ["s-0-front-0"]

@@ -147,8 +147,29 @@ def test_names_and_trace_ids_never_change_between_releases(rig):
     rig.put(clique_set("s", clique("a")))
     rig.settle()
     pod = rig.pod("s-0-a-0")
+    assert pod["metadata"]["annotations"]["gangop.io/identity"].startswith("0//a/0/1/v1-")
     assert pod["metadata"]["name"] == "s-0-a-0-gdmvp"
     assert (
         environment(pod)["TRACEPARENT"] == "00-efe6939f0ae85870686f36945f987f6c-c8f16153ac824359-01"
     )
     assert pod["metadata"]["labels"]["gangop.io/revision"] == "v1-4dff11562a"
+
+
+def test_resizing_a_gang_that_has_not_started_gives_it_new_ranks(rig):
+    rig.put(clique_set("s", clique("a", 4)))
+    rig.settle()
+    rig.put(clique_set("s", clique("a", 2)))
+    rig.settle()
+    assert ranks(rig) == {"s-0-a-0": ("0", "2"), "s-0-a-1": ("1", "2")}
+
+
+def test_a_pod_that_loses_its_labels_is_neither_doubled_nor_leaked(rig):
+    rig.put(clique_set("s", clique("a")))
+    rig.run()
+    pod = rig.pod("s-0-a-0")
+    rig.edit("Pod", pod["metadata"]["name"], lambda body: body["metadata"].update(labels={}))
+    rig.settle()
+    assert uids(rig.pods()) == uids([pod])
+    rig.scale("PodCliqueSet", "s", 0)
+    rig.settle()
+    assert not rig.pods()

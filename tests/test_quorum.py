@@ -15,6 +15,7 @@ from tests.manifests import (
     hostnames,
     plain_pod,
     pod_spec,
+    quota,
     twelve_plus_six,
     uids,
 )
@@ -202,3 +203,63 @@ def test_the_seat_search_agrees_with_brute_force(families, seats):
     if found is not None:
         assert sum(parties[i].size + extra for i, extra in found.items()) == seats
         assert all(0 <= extra <= parties[i].optional for i, extra in found.items())
+
+
+def test_running_pods_of_a_replaced_domain_have_no_seat_in_the_new_one(rig):
+    rig.put(compute_domain("rack", 2))
+    rig.put(claimer("s", 3, 2))
+    rig.run()
+    old = rig.released()
+    rig.remove("ComputeDomain", "rack")
+    rig.put(compute_domain("rack", 3))
+    rig.schedule()
+    assert uids(rig.released()) == uids(old)
+    assert (
+        "2 running pods belong to the domain it replaced" in rig.status("PodGang", "s-0")["message"]
+    )
+    for pod in old:
+        rig.remove("Pod", pod["metadata"]["name"])
+    rig.schedule()
+    assert len(rig.released()) == 3
+
+
+def test_a_newcomer_cannot_take_the_seat_of_a_running_gangs_replacement(rig):
+    rig.put(compute_domain("rack", 6))
+    for name, pods in (("a", 4), ("b", 2), ("c", 3)):
+        rig.put(claimer(name, pods))
+    rig.run()
+    rig.scale("PodCliqueSet", "b", 0)
+    rig.set_pod(rig.pod("a-0-a-0"), terminating=True)
+    rig.schedule()
+    assert not rig.released("c-")
+
+
+def test_pods_of_a_deleted_set_do_not_make_up_a_quorum(rig):
+    rig.put(compute_domain("rack", 4))
+    rig.put(claimer("a", 4))
+    rig.put(claimer("b", 1))
+    rig.run()
+    rig.remove("PodCliqueSet", "a")
+    rig.remove("Pod", rig.pod("a-0-a-0")["metadata"]["name"])
+    rig.schedule()
+    assert not rig.released("b-")
+
+
+def test_an_unsatisfiable_set_holds_no_quota(rig):
+    rig.put(compute_domain("rack", 9))
+    rig.put(claimer("s", 5))
+    rig.settle()
+    rig.put(quota(6))
+    rig.settle()
+    assert not rig.pods()
+    assert rig.status("PodCliqueSet", "s")["reason"] == "ComputeDomainUnsatisfiable"
+
+
+def test_a_dry_run_with_no_answer_holds_up_no_other_set(rig):
+    rig.put(compute_domain("rack", 2))
+    rig.put(claimer("a", 1))
+    rig.put(claimer("b", 1))
+    rig.run()
+    rig.put(claimer("a", 1, priorityClassName="new"))
+    rig.remove("Pod", rig.pod("b-0-a-0")["metadata"]["name"])
+    assert rig.plan("b").creations

@@ -132,3 +132,17 @@ def test_a_groups_annotations_follow_the_template_and_leave_others_alone(rig):
     assert apply(a="1", b="2") == {"a": "1", "b": "2"}
     rig.edit(GROUP, "s-0-g", lambda body: body["metadata"]["annotations"].update(mine="x"))
     assert apply(b="3") == {"b": "3", "mine": "x"}
+
+
+def test_deleting_all_gangs_and_handles_at_once_changes_no_pod(rig):
+    rig.put(service())
+    rig.run()
+    rig.scale("PodClique", "s-0-front", 4)
+    rig.scale(GROUP, "s-0-g", 5)
+    rig.run()
+    before = uids(rig.pods())
+    for kind, name in list(rig.objects):
+        if kind in ("PodGang", "PodClique", GROUP):
+            rig.remove(kind, name)
+    rig.settle()
+    assert uids(rig.pods()) == before

@@ -94,3 +94,13 @@ def test_no_pod_is_given_up_for_a_template_that_fails_its_dry_run(rig):
     rig.settle()
     assert uids(rig.pods()) == before
     assert "spec.imagee" in rig.status("PodCliqueSet", "s")["message"]
+
+
+def test_a_refused_change_does_not_take_effect_when_readiness_dips(rig):
+    rig.put(with_image("old"))
+    rig.run()
+    rig.put(with_image("new"))
+    for pod in rig.pods():
+        rig.set_pod(pod, ready=False)
+    rig.settle()
+    assert images(rig) == ["old", "old"]

@@ -21,6 +21,10 @@ ATTEMPT = "gangop.io/attempt"
 # The UIDs of the ComputeDomains that a pod's claims were generated for.
 COMPUTE_DOMAINS = "gangop.io/compute-domains"
 
+# What a pod is, kept apart from its labels because people edit those.
+IDENTITY = "gangop.io/identity"
+IDENTITY_LABELS = (SET_REPLICA, GROUP_REPLICA, CLIQUE, POD_INDEX, ATTEMPT, REVISION)
+
 MAX_HOSTNAME = 63
 MAX_PODS = 100_000
 

@@ -218,7 +218,7 @@ class SetTemplate(UserModel):
 class UpdateStrategy(UserModel):
     type: Literal["RollingRecreate", "OnDelete"] = "RollingRecreate"
     """OnDelete gives a changed template to new pods only. RollingRecreate is not supported yet:
-    under it, a change to the template of released pods is not accepted."""
+    under it, a change to the template of pods that have run is not accepted."""
 
 
 class PodCliqueSetSpec(UserModel):

@@ -29,6 +29,15 @@ class Ranks(Model):
     """How many slots, from 0, have a rank."""
 
 
+class Wave(Model):
+    number: Count
+    """0 for the cliques that the attempt began with. Those that wake later have a higher one."""
+    pods: Count
+    """The clique's minimum when it joined."""
+    total: Count
+    """The minimum of all the cliques that joined with it."""
+
+
 class GangClique(Model):
     name: str
     """The clique's name in the set's template."""
@@ -44,6 +53,8 @@ class GangClique(Model):
     """The pod indices in use. Absent unless a scale-in has left holes."""
     ranks: Ranks | None = None
     """The ranks that the clique has in this attempt."""
+    wave: Wave | None = None
+    """The cliques that it starts together with. Absent while it is idle."""
     replacements: dict[str, Count] | None = None
     """For each pod index, how often its pod has had to take a new name."""
 

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     POD_CREATION_FAILED = "PodCreationFailed"
     COMPUTE_DOMAIN_UNSATISFIABLE = "ComputeDomainUnsatisfiable"
     WAITING_FOR_CLAIM_TEMPLATE = "WaitingForClaimTemplate"
+    WAITING_FOR_CLAIMS = "WaitingForClaims"
     REPLACING_FAILED_POD = "ReplacingFailedPod"
     MIN_AVAILABLE_BREACHED = "MinAvailableBreached"
     WAITING_FOR_SCHEDULING_GATE = "WaitingForSchedulingGate"

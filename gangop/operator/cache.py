@@ -113,19 +113,22 @@ class Cache:
         return sorted(found.values(), key=lambda owner: owner.seniority)
 
     def snapshot(self, cohort: Sequence[CliqueSet], failures: Mapping[str, str]) -> Snapshot:
-        """Valid until the next await."""
+        """Later changes leave it alone, except that `holder` may see newer objects."""
         namespace, domains = cohort[0].namespace, self._domains_of(cohort)
         templates = {
             name: template
             for name in _claimed(cohort)
             if (template := self.claim_templates.get(namespace, name))
         }
+        claimants = {name: self.pods.find("claims", (namespace, name)) for name in domains}
         return Snapshot(
             sets=[self._owned(owner, failures.get(owner.uid)) for owner in cohort],
             holder=partial(self._holder, namespace),
             domains=domains,
             claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
-            claimants={name: self.pods.find("claims", (namespace, name)) for name in domains},
+            claimants=claimants,
+            abandoned={p.uid for pods in claimants.values() for p in pods if self._is_abandoned(p)},
+            has_quota=bool(self.quotas.find("namespace", namespace)),
             policy=self._policy,
         )
 
@@ -151,6 +154,10 @@ class Cache:
 
     async def refresh(self, kind: str, namespace: str, name: str) -> None:
         await self.informers[kind].refresh_one(namespace, name)
+
+    def _is_abandoned(self, pod: Pod) -> bool:
+        owner = self.set_by_uid(pod.owner)
+        return bool(pod.slot and pod.owner) and (owner is None or owner.deleting)
 
     def _holder(self, namespace: str, kind: str, name: str) -> Stored | None:
         holder: Stored | None = self.informers[kind].store.get(namespace, name)

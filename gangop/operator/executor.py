@@ -173,7 +173,7 @@ class Executor:
         try:
             await self._client.create(resources.PODS, check.pod.build(), dry_run=True)
         except ApiError as error:
-            if error.transient:
+            if error.status in (0, 401, 429):
                 raise
             # A taken name or a full quota says nothing against the template.
             if error.status != 409 and not _is_quota(error):

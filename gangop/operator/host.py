@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import sys
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -28,6 +29,8 @@ def _now() -> datetime:
 
 async def run(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. Raises if the cluster refuses us, or a task dies."""
+    # While a large set is planned in a thread, the loop waits this long after each system call.
+    sys.setswitchinterval(0.0002)
     credentials = Credentials(settings.kubeconfig, settings.context)
     async with Client(credentials, settings.max_concurrent_writes) as client:
         version = await client.request("GET", "/version")

@@ -96,13 +96,17 @@ def service(raw: Json, _: object) -> records.Service:
 
 def pod(raw: Json, _: object) -> records.Pod:
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-    labels = meta.get("labels", {})
+    labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+    identity = annotations.get(names.IDENTITY, "").split("/")
+    if len(identity) >= len(names.IDENTITY_LABELS):
+        labels = dict(zip(names.IDENTITY_LABELS, identity, strict=False))
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     node = spec.get("nodeName")
     ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
     slot, attempt = _identity(labels)
-    domains = meta.get("annotations", {}).get(names.COMPUTE_DOMAINS)
-    claimed = (claim.get("resourceClaimTemplateName") for claim in spec.get("resourceClaims", ()))
+    domains = annotations.get(names.COMPUTE_DOMAINS)
+    claims = spec.get("resourceClaims", ())
+    claimed = tuple(filter(None, (claim.get("resourceClaimTemplateName") for claim in claims)))
     return records.Pod(
         **_stored(raw),
         created=_created(raw),
@@ -113,7 +117,8 @@ def pod(raw: Json, _: object) -> records.Pod:
         node=sys.intern(node) if node else None,
         phase=sys.intern(status.get("phase", "Pending")),
         ready=ready,
-        claim_templates=tuple(filter(None, claimed)),
+        claim_templates=claimed,
+        awaits_claims=len(status.get("resourceClaimStatuses", ())) < len(claimed),
         domain_uids=frozenset(domains.split(",")) if domains else _NO_UIDS,
         trouble=_trouble(status, conditions)[:_LONGEST_TROUBLE] if slot and not ready else "",
     )
@@ -124,7 +129,7 @@ def _identity(labels: Mapping[str, str]) -> tuple[records.Slot | None, int]:
         group_replica = labels.get(names.GROUP_REPLICA)
         slot = records.Slot(
             int(labels[names.SET_REPLICA]),
-            None if group_replica is None else int(group_replica),
+            int(group_replica) if group_replica else None,
             sys.intern(labels[names.CLIQUE]),
             int(labels[names.POD_INDEX]),
         )

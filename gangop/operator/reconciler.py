@@ -6,17 +6,21 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 
 from gangop.kube.client import ApiError
 from gangop.kube.workqueue import WorkQueue
 from gangop.operator import triggers
 from gangop.operator.cache import Cache
 from gangop.operator.executor import Executor
+from gangop.operator.offload import offload
 from gangop.operator.quota_turns import QuotaTurns
 from gangop.operator.refusals import Refusals
+from gangop.planning import scale
 from gangop.planning.actions import Plan, Release
 from gangop.planning.plan import plan
 from gangop.planning.records import CliqueSet
+from gangop.planning.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +28,7 @@ WORKERS = 32
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30.0
 DRAIN_SECONDS = 5.0
+LARGE_PODS = 2000
 
 
 class Reconciler:
@@ -150,15 +155,15 @@ class Reconciler:
         """Plans from the cache, and again after a live read where its lag could do harm."""
         namespace, uids = cohort[0].namespace, [owner.uid for owner in cohort]
 
-        def planned() -> Plan | None:
+        async def planned() -> Plan | None:
             latest = self._cohort(uid)
-            return self._plan(latest) if [owner.uid for owner in latest] == uids else None
+            return await self._plan(latest) if [owner.uid for owner in latest] == uids else None
 
         for owner in cohort:
             if owner.uid in self._unknown:
                 await self._cache.refresh_children(owner)
                 self._unknown.discard(owner.uid)
-        decided = planned()
+        decided = await planned()
         if decided is None:
             return None
         may_create, reread = True, False
@@ -169,7 +174,7 @@ class Reconciler:
             # A ComputeDomain that was applied along with the set may not have reached the cache.
             await self._cache.refresh_namespace("ComputeDomain", namespace)
             reread = True
-        latest = planned() if reread else decided
+        latest = await planned() if reread else decided
         if latest and not (may_create and decided.creations):
             latest.creations.clear()
         return latest
@@ -193,14 +198,15 @@ class Reconciler:
         await self._cache.refresh_namespace("ResourceQuota", namespace)
         return True
 
-    def _plan(self, cohort: list[CliqueSet]) -> Plan:
+    async def _plan(self, cohort: list[CliqueSet]) -> Plan:
         now = self._clock()
         snapshot = dataclasses.replace(
             self._cache.snapshot(cohort, self._failures),
             refusals=self._refusals.of(cohort, self._turns.quotas(cohort[0].namespace), now),
             checked=self._refusals.checked(cohort),
         )
-        decided = plan(snapshot, now)
+        compute = partial(plan, snapshot, now)
+        decided = await offload(compute) if _is_large(snapshot) else compute()
         for owner in cohort:
             self._refusals.keep_only(owner.uid, decided.keys)
         return decided
@@ -210,3 +216,11 @@ class Reconciler:
         self._failures.pop(uid, None)
         self._failed_passes.pop(uid, None)
         self._unknown.discard(uid)
+
+
+def _is_large(snapshot: Snapshot) -> bool:
+    """Whether planning it would hold the event loop for long."""
+    wanted = (each.record.blueprint for each in snapshot.sets)
+    pods = sum(scale.template_size(blueprint) for blueprint in wanted if blueprint)
+    scaled = (h for each in snapshot.sets for h in (*each.cliques.values(), *each.groups.values()))
+    return max(pods, sum(handle.spec.replicas for handle in scaled)) > LARGE_PODS

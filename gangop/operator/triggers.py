@@ -22,7 +22,8 @@ def connect(cache: Cache, mark: Callable[[str], None]) -> None:
     def on_set(old: CliqueSet | None, new: CliqueSet | None) -> None:
         for owner in filter(None, (old, new)):
             mark(owner.uid)
-            if owner.blueprint and not (old and new and old.generation == new.generation):
+            same = old and new and (old.generation, old.deleting) == (new.generation, new.deleting)
+            if owner.blueprint and not same:
                 mark_claimers(owner.namespace, owner.blueprint.claim_templates)
 
     def on_child(old: Stored | None, new: Stored | None) -> None:
@@ -46,6 +47,12 @@ def connect(cache: Cache, mark: Callable[[str], None]) -> None:
         for template in filter(None, (old, new)):
             mark_claimers(template.namespace, [template.name])
 
+    def on_quota(old: Stored | None, new: Stored | None) -> None:
+        if (quota := new or old) and not (old and new):
+            for owner in cache.sets.find("namespace", quota.namespace):
+                mark(owner.uid)
+
+    cache.quotas.on_change(on_quota)
     cache.sets.on_change(on_set)
     for children in (cache.gangs, cache.cliques, cache.groups, cache.services):
         children.on_change(on_child)

@@ -32,6 +32,8 @@ class Batch:
     """The minimum without which this batch is of no use."""
     hold: Wait | None = None
     """Why it stays gated even when all its pods exist."""
+    refill: bool = False
+    """Whether it replaces pods whose peers are already out."""
     unit: "Unit" = field(init=False)
 
     def claims(self, template: str) -> int:
@@ -64,6 +66,12 @@ class Unit:
         return self.quorum or not self.batches[0].surplus
 
     @cached_property
+    def unclaimed(self) -> Pod | None:
+        """A pod that could not be scheduled, as its claims have not been generated."""
+        pods = (opening.pod for batch in self.batches for opening in batch.openings)
+        return next((pod for pod in pods if pod and pod.awaits_claims), None)
+
+    @cached_property
     def complete(self) -> bool:
         return all(opening.pod for batch in self.batches for opening in batch.openings)
 
@@ -92,14 +100,19 @@ def _of_gang(gang: Gang, base: Batch | None) -> Iterator[Batch]:
         ]
         lacking = max(clique.spec.minimum - clique.released, 0)
         needed[clique], extra[clique] = openings[:lacking], openings[lacking:]
-    if gang.started:
-        # The others already run, so one role's trouble must not keep another short.
-        parents = {clique: Batch(gang, needed[clique]) for clique in needed if needed[clique]}
-        yield from parents.values()
-    else:
-        whole = Batch(gang, [opening for each in needed.values() for opening in each], parent=base)
-        parents = dict.fromkeys(gang.cliques, whole)
-        yield whole
+    # A clique that has released pods is made whole on its own, so that one role's trouble does not
+    # keep another short. The others start together with their wave.
+    running = {clique.wave for clique in gang.cliques if clique.released}
+    parents: dict[Clique, Batch] = {}
+    together: dict[Clique | int, Batch] = {}
+    for clique in (clique for clique in gang.cliques if needed[clique]):
+        key = clique if clique.released else clique.wave
+        if key not in together:
+            parent = None if gang.started else base
+            together[key] = Batch(gang, [], parent=parent, refill=clique.wave in running)
+        parents[clique] = together[key]
+        parents[clique].openings += needed[clique]
+    yield from together.values()
     for clique, openings in extra.items():
         if openings:
             yield Batch(gang, openings, surplus=True, parent=parents.get(clique))

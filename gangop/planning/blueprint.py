@@ -63,6 +63,8 @@ def _described(error: ValidationError, root: str) -> Iterator[str]:
                 yield f"{path} is required: add it, or check the spelling (found {present})."
             case "extra_forbidden":
                 yield f"{path} is unknown to this release: remove it, or upgrade gangop."
+            case "too_short":
+                yield f"{path} is empty: add an entry."
             case "model_type":
                 yield f"{path} must be an object."
             case _:

@@ -16,8 +16,9 @@ PODS_PER_PASS = 500
 
 def create(cluster: Snapshot, units: Sequence[Unit], plan: Plan, now: datetime) -> None:
     due = []
+    hopeless = {unit for unit in units if cluster.has_quota and _is_hopeless(unit)}
     for unit in units:
-        if unit.complete:
+        if unit.complete or unit in hopeless:
             continue
         key = _key(unit)
         plan.keys.add(key)
@@ -30,7 +31,7 @@ def create(cluster: Snapshot, units: Sequence[Unit], plan: Plan, now: datetime) 
             due.append((unit, key))
     retrying = {unit for unit, _ in due}
     for unit in units:
-        if _stranded(unit, retrying):
+        if unit in hopeless or _stranded(unit, retrying):
             plan.writes += _undo(unit)
 
     possible = [(unit, key) for unit, key in due if _may_create(unit)]
@@ -41,6 +42,11 @@ def create(cluster: Snapshot, units: Sequence[Unit], plan: Plan, now: datetime) 
         if _tier(unit) == tier and budget > 0:
             plan.creations.append(_creation(cluster, unit, key))
             budget -= len(plan.creations[-1].pods)
+
+
+def _is_hopeless(unit: Unit) -> bool:
+    hold = unit.batches[0].hold
+    return hold is not None and hold.reason == Reason.COMPUTE_DOMAIN_UNSATISFIABLE
 
 
 def _key(unit: Unit) -> Hashable:

@@ -28,7 +28,13 @@ def counts(cluster: Snapshot, owner: CliqueSet) -> dict[str, ComputeDomainCounts
             name=domain.name,
             blocking=is_quorum(domain, owner, cluster.policy),
             required_nodes=domain.num_nodes,
-            scheduled_nodes=len({pod.node for pod in cluster.claimants[template] if pod.node}),
+            scheduled_nodes=len(
+                {
+                    p.node
+                    for p in cluster.claimants[template]
+                    if p.node and not p.is_stranded(domain)
+                }
+            ),
             joined_nodes=len(domain.joined),
             ready_nodes=len(domain.ready),
         )

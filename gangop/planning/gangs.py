@@ -8,7 +8,7 @@ from gangop.api import names
 from gangop.api.crds import CLIQUE
 from gangop.api.podcliqueset import CliqueTemplate
 from gangop.api.podgang import GangClique, PodGangSpec
-from gangop.planning import members, ranks, slots
+from gangop.planning import members, ranks, slots, waves
 from gangop.planning.blueprint import Blueprint
 from gangop.planning.members import PodsByClique
 from gangop.planning.model import Clique, Gang, Handle
@@ -87,7 +87,10 @@ class GangBuilder:
             attempt, started_at = max([1, *attempts]), self.now
         by_key = {(c.group_replica, c.name): c for c in (stored.spec.cliques if stored else ())}
         previous = [by_key.get((clique.group_replica, clique.name)) for clique in shape]
-        current = [self._members(c, pods, attempt) for c, pods in zip(shape, found, strict=True)]
+        has_run = stored is not None and stored.has_run
+        current = [
+            self._members(c, pods, attempt, has_run) for c, pods in zip(shape, found, strict=True)
+        ]
 
         fresh = ranks.lay_out(shape)
         inhabited = {ranks.world_of(c) for c, pods in zip(shape, current, strict=True) if pods}
@@ -95,16 +98,25 @@ class GangBuilder:
             before.ranks if before and ranks.world_of(clique) in inhabited else new
             for clique, before, new in zip(shape, previous, fresh, strict=True)
         ]
-        if layout != fresh and all(pod.gated for pods in current for pod in pods.values()):
-            # Waiting pods have the old ranks in their environment, and none has run yet.
-            attempt, started_at, layout = attempt + 1, self.now, fresh
+        alive = [pod for pods in current for pod in pods.values()]
+        started = not all(pod.gated for pod in alive)
+        resized = any(a and b and a.count != b.count for a, b in zip(layout, fresh, strict=True))
+        waiting = not has_run and all(pod.phase == "Pending" for pod in alive)
+        if (layout != fresh and not started) or (resized and waiting):
+            # These pods have the old ranks in their environment, and none has run yet.
+            attempt, started_at, layout, started = attempt + 1, self.now, fresh, False
             previous, current = [None for _ in shape], [{} for _ in shape]
+        joined = waves.assign(
+            shape,
+            [before.wave if before and started else None for before in previous],
+            stored.generation if stored and started else 0,
+        )
 
         cliques, leavers = [], list[Pod]()
-        for wanted, ranked, before, live, pods in zip(
-            shape, layout, previous, current, found, strict=True
+        for wanted, ranked, wave, before, live, pods in zip(
+            shape, layout, joined, previous, current, found, strict=True
         ):
-            wanted = wanted.model_copy(update={"ranks": ranked})
+            wanted = wanted.model_copy(update={"ranks": ranked, "wave": wave})
             clique = self._clique(replica, attempt, wanted, before, live, pods)
             cliques.append(clique)
             leavers += (
@@ -125,10 +137,10 @@ class GangBuilder:
         return Gang(owner, name, spec, stored, cliques, leavers, base)
 
     def _members(
-        self, clique: GangClique, pods: list[tuple[int, Pod]], attempt: int
+        self, clique: GangClique, pods: list[tuple[int, Pod]], attempt: int, has_run: bool
     ) -> dict[int, Pod]:
         blueprint = self.blueprint.cliques[clique.name]
-        rolling = self.blueprint.spec.update_strategy.type != "OnDelete"
+        rolling = self.blueprint.spec.update_strategy.type != "OnDelete" and not has_run
         return members.one_per_slot(
             (index, pod)
             for index, pod in pods

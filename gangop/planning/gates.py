@@ -19,7 +19,7 @@ def may_release(batch: Batch) -> bool:
     gang = batch.gang
     if batch.hold or batch.unit.crowded or not gang.settled or waits_for_base(gang):
         return False
-    if batch.unit.all_or_nothing and not batch.unit.complete:
+    if batch.unit.all_or_nothing and (not batch.unit.complete or batch.unit.unclaimed):
         return False
     if not batch.surplus:
         return True

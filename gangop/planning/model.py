@@ -42,6 +42,10 @@ class Clique:
         return sum(pod.revision == current for pod in self.pods.values())
 
     @property
+    def wave(self) -> int:
+        return self.spec.wave.number if self.spec.wave else 0
+
+    @property
     def claim_templates(self) -> tuple[str, ...]:
         return self.blueprint.claim_templates if self.blueprint and self.spec.replicas else ()
 
@@ -133,7 +137,7 @@ class Workload:
 
     @cached_property
     def strays(self) -> list[Pod]:
-        """Pods of replicas that the set no longer has."""
+        """Pods of replicas that the set no longer has, and pods with no identity left."""
         frozen = {replica.index for replica in self.replicas if replica.frozen}
         cliques = {
             (gang.spec.set_replica, clique.group_replica, clique.name)
@@ -143,6 +147,6 @@ class Workload:
         return [
             pod
             for pod in (() if self.frozen else self.snapshot.pods)
-            if pod.slot and not pod.deleting
-            if pod.slot.replica not in frozen and pod.slot[:3] not in cliques
+            if not pod.deleting
+            if not pod.slot or (pod.slot.replica not in frozen and pod.slot[:3] not in cliques)
         ]

@@ -1,6 +1,5 @@
 """`plan(snapshot, now)`: runs each policy in turn."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import islice
@@ -22,7 +21,6 @@ from gangop.planning.actions import Plan, Wait, Write
 from gangop.planning.batches import Batch
 from gangop.planning.model import Gang, Workload
 from gangop.planning.snapshot import Snapshot
-from gangop.planning.updates import CheckPendingError
 from gangop.planning.waits import Explainer
 
 # Of each sort. What is left over is planned again in the next pass.
@@ -31,12 +29,9 @@ WRITES_PER_PASS = 500
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
     result, sets = Plan(), list[Workload]()
-    with contextlib.suppress(CheckPendingError):
-        sets = [
-            workloads.build(snapshot, each, result, now)
-            for each in snapshot.sets
-            if not each.record.deleting
-        ]
+    for each in snapshot.sets:
+        if not each.record.deleting and (built := workloads.build(snapshot, each, result, now)):
+            sets.append(built)
     for workload in sets:
         result.writes += _some(children.record(workload))
         result.writes += _some(children.leftovers(workload))
@@ -46,7 +41,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
                     result.wake_at(moment)
 
     leaving = {pod.uid for workload in sets for gang in workload.gangs for pod in gang.leavers}
-    leaving |= {pod.uid for workload in sets for pod in workload.strays}
+    leaving |= {pod.uid for workload in sets for pod in workload.strays} | snapshot.abandoned
     seating = quorum.seat(snapshot, batches.pending(sets), _quorums(snapshot, sets), leaving)
     result.writes += gates.releases(seating.batches)
     creation.create(snapshot, seating.units, result, now)

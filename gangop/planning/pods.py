@@ -30,6 +30,8 @@ def _body(
     meta["labels"] = (template.labels or {}) | meta["labels"] | _labels(gang, clique, index)
     meta["labels"][names.REVISION] = blueprint.revision
     meta["annotations"] = dict(template.annotations or {})
+    identity = (meta["labels"].get(label, "") for label in names.IDENTITY_LABELS)
+    meta["annotations"][names.IDENTITY] = "/".join(identity)
     domains = (cluster.domains.get(claimed) for claimed in blueprint.claim_templates)
     if uids := [domain.uid for domain in domains if domain]:
         meta["annotations"][names.COMPUTE_DOMAINS] = ",".join(uids)

@@ -49,17 +49,18 @@ def _is_held(batch: Batch | None) -> bool:
 def _seat_domain(cluster: Snapshot, seating: Seating, template: str, leaving: Set[str]) -> None:
     domain = cluster.domains[template]
     released = [p for p in cluster.claimants[template] if not p.gated and p.uid not in leaving]
-    taken = len({pod.node or pod.uid for pod in released})
+    stranded = sum(pod.is_stranded(domain) for pod in released)
+    taken = len({pod.node or pod.uid for pod in released if not pod.is_stranded(domain)})
     claiming = [batch for batch in seating.batches if batch.claims(template)]
     free = [batch for batch in claiming if not _is_held(batch)]
-    parties = _parties(free, template)
+    parties = _parties(free, template, taken < domain.num_nodes)
     chosen = None
     if domain.num_nodes <= MOST_NODES:
         chosen = seats.fill([party for party, _, _ in parties], max(domain.num_nodes - taken, 0))
     if chosen is None:
         total = taken + sum(batch.claims(template) for batch in claiming)
         usable = taken + sum(batch.claims(template) for batch in free)
-        seating.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable)
+        seating.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable, stranded)
         for batch in free:
             batch.hold = wait
         return
@@ -84,7 +85,7 @@ def _seat_domain(cluster: Snapshot, seating: Seating, template: str, leaving: Se
 
 
 def _parties(
-    batches: Sequence[Batch], template: str
+    batches: Sequence[Batch], template: str, has_seats: bool
 ) -> list[tuple[seats.Party, Batch | None, list[Batch]]]:
     """Each minimum with its surplus. What started gangs lack comes first."""
     surpluses: dict[Batch | None, list[Batch]] = {}
@@ -101,14 +102,20 @@ def _parties(
             minimum.claims(template) if minimum else 0,
             sum(len(batch.openings) for batch in extra),
             len(followers.get(minimum, ())) if minimum else 0,
+            required=has_seats and minimum is not None and minimum.refill,
         )
         parties.append((party, minimum, extra))
     return parties
 
 
-def _unsatisfiable(domain: ComputeDomain, total: int, usable: int) -> Wait:
+def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int) -> Wait:
     needed = domain.num_nodes
-    if total < needed:
+    if stranded:
+        cause = (
+            f"only {total} pods claim it: {stranded} running pods belong to the domain it "
+            "replaced. Delete them, and their replacements will join this one."
+        )
+    elif total < needed:
         cause = f"only {total} pods claim it. Raise replicas, or recreate the domain with"
         cause += f" numNodes: {total}."
     elif needed > MOST_NODES:

@@ -50,6 +50,10 @@ class StoredGang(Versioned):
     spec: PodGangSpec
     status: PodGangStatus | None
 
+    @property
+    def has_run(self) -> bool:
+        return self.milestones_of(self.spec.attempt).running is not None
+
     def milestones_of(self, attempt: int) -> Milestones:
         status = self.status
         return status.milestones if status and status.attempt == attempt else Milestones()
@@ -87,6 +91,8 @@ class Pod(Stored):
     phase: str = "Pending"
     ready: bool = False
     claim_templates: tuple[str, ...] = ()
+    awaits_claims: bool = False
+    """Whether Kubernetes has yet to generate a claim from one of those templates."""
     domain_uids: frozenset[str] = frozenset()
     trouble: str = ""
     """The scheduler's or the kubelet's words on why it is not ready."""
@@ -98,6 +104,10 @@ class Pod(Stored):
     @property
     def live(self) -> bool:
         return not self.deleting and not self.finished
+
+    def is_stranded(self, domain: "ComputeDomain") -> bool:
+        """Whether its claim is for an earlier domain of that name."""
+        return bool(self.domain_uids) and domain.uid not in self.domain_uids
 
     @property
     def gated(self) -> bool:

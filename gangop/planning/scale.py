@@ -1,34 +1,53 @@
 """How large each standalone clique and each group is, in each set replica."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE, SCALING_GROUP
 from gangop.api.handles import HandleSpec
 from gangop.planning.blueprint import Blueprint
+from gangop.planning.members import PodsByClique
 from gangop.planning.model import Handle
 from gangop.planning.records import StoredGang, StoredHandle
 from gangop.planning.snapshot import SetSnapshot
 
 
+def extents(pods: PodsByClique) -> dict[tuple[int, str], int]:
+    """By set replica and clique, the scale that the live pods alone show."""
+    found: dict[tuple[int, str], int] = {}
+    for (replica, group_replica, clique), members in pods.items():
+        if count := len({index for index, pod in members if pod.live}):
+            extent = count if group_replica is None else group_replica + 1
+            found[replica, clique] = max(extent, found.get((replica, clique), 0))
+    return found
+
+
 def handles(
-    snapshot: SetSnapshot, blueprint: Blueprint, replica: int, gangs: Sequence[StoredGang]
+    snapshot: SetSnapshot,
+    blueprint: Blueprint,
+    replica: int,
+    gangs: Sequence[StoredGang],
+    living: Mapping[tuple[int, str], int],
 ) -> list[Handle]:
-    """The handles as they should be. One that was deleted gets its scale back from the gangs."""
+    """The handles as they should be. One that was deleted gets its scale back from what runs."""
     template = blueprint.spec.template
     recorded = [clique for gang in gangs for clique in gang.spec.cliques]
     result = []
     for clique in template.standalone_cliques:
         name = names.join(snapshot.record.name, replica, clique.name)
         stored = snapshot.cliques.get(name)
-        last = next((c.replicas for c in recorded if c.name == clique.name), None)
+        last = next(
+            (c.replicas for c in recorded if c.name == clique.name),
+            living.get((replica, clique.name)),
+        )
         spec = _spec(stored, clique.spec.replicas, clique.spec.minimum, last)
         result.append(Handle(CLIQUE.name, name, clique.name, spec, stored, {}))
     for group in template.groups:
         name = names.join(snapshot.record.name, replica, group.name)
         stored = snapshot.groups.get(name)
         ends = [(c.group_replica or 0) + 1 for c in recorded if c.group == group.name]
-        last = max(ends, default=0) if gangs else None
+        ends += (living[replica, each] for each in group.clique_names if (replica, each) in living)
+        last = max(ends, default=0 if gangs else None)
         spec = _spec(stored, group.replicas, group.min_available, last)
         annotations = group.annotations or {}
         result.append(Handle(SCALING_GROUP.name, name, group.name, spec, stored, annotations))
@@ -47,7 +66,9 @@ def _pods_per_unit(blueprint: Blueprint) -> dict[tuple[str, str], int]:
     template = blueprint.spec.template
     sizes = {clique.name: clique.spec.replicas for clique in template.cliques}
     return {(CLIQUE.name, clique.name): 1 for clique in template.standalone_cliques} | {
-        (SCALING_GROUP.name, group.name): sum(max(sizes[name], 1) for name in group.clique_names)
+        (SCALING_GROUP.name, group.name): sum(
+            max(sizes.get(name, 0), 1) for name in group.clique_names
+        )
         for group in template.groups
     }
 
@@ -59,14 +80,18 @@ def _too_many(pods: int, cause: str) -> str:
     )
 
 
-def template_size_problems(blueprint: Blueprint) -> Iterator[str]:
+def template_size(blueprint: Blueprint) -> int:
     """Arithmetic alone, so that a huge set is refused before any of it is built."""
     template, per_unit = blueprint.spec.template, _pods_per_unit(blueprint)
     per_replica = sum(max(clique.spec.replicas, 1) for clique in template.standalone_cliques) + sum(
         max(group.replicas * per_unit[SCALING_GROUP.name, group.name], 1)
         for group in template.groups
     )
-    if (pods := blueprint.spec.replicas * per_replica) > names.MAX_PODS:
+    return blueprint.spec.replicas * per_replica
+
+
+def template_size_problems(blueprint: Blueprint) -> Iterator[str]:
+    if (pods := template_size(blueprint)) > names.MAX_PODS:
         yield _too_many(pods, "spec.replicas, with the replicas in spec.template,")
 
 

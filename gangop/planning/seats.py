@@ -14,6 +14,7 @@ class Party(NamedTuple):
     """How many more it can seat, one by one."""
     followers: int = 0
     """How many of the next parties can sit only if this one does."""
+    required: bool = False
 
 
 def fill(parties: Sequence[Party], seats: int) -> dict[int, int] | None:
@@ -29,7 +30,7 @@ def fill(parties: Sequence[Party], seats: int) -> dict[int, int] | None:
         seated = (
             _widen(reach[i + 1] << party.size, party.optional, limit) if party.size <= seats else 0
         )
-        reach[i] = seated | reach[i + 1 + party.followers]
+        reach[i] = seated if party.required else seated | reach[i + 1 + party.followers]
     if not reach[0] >> seats & 1:
         return None
 

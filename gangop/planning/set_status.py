@@ -69,8 +69,8 @@ def write(
         gangs=len(gangs),
         running_gangs=sum(gang.ready for gang in gangs),
         pods=sum(each.pods for each in gangs.values()),
-        scheduled_pods=sum(each.scheduled_pods for each in gangs.values()),
-        ready_pods=sum(each.ready_pods for each in gangs.values()),
+        scheduled_pods=sum(pod.live and pod.node is not None for pod in workload.snapshot.pods),
+        ready_pods=sum(pod.live and pod.ready for pod in workload.snapshot.pods),
         compute_domains=list(explainer.tallies.values()) or None,
         hpa_pod_selector=set_selector(workload),
     )

@@ -60,6 +60,9 @@ class Snapshot:
     """None if the cluster does not serve them."""
     claimants: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
     """The live pods of any workload that claim each domain, by its claim template."""
+    abandoned: Set[str] = frozenset()
+    """Those of the claimants, by UID, whose set has been deleted."""
+    has_quota: bool = False
     refusals: Mapping[Hashable, Refusal] = field(default_factory=dict)
     checked: Set[Hashable] = frozenset()
     """Dry runs that passed."""

@@ -19,12 +19,13 @@ def update_problems(
     owner = workload.record
     assert owner.blueprint
     blueprints = owner.blueprint.cliques
-    outdated: dict[str, bool] = {}  # Whether any of the clique's outdated pods is ready.
+    outdated: dict[str, bool] = {}  # Whether any of the clique's outdated pods has served.
+    proven = {pod.uid for g in workload.gangs if g.stored and g.stored.has_run for pod in g.pods}
     for pod in workload.snapshot.pods:
         blueprint = blueprints.get(pod.slot.clique) if pod.slot and pod.live else None
         if blueprint and pod.revision != blueprint.revision:
             name = blueprint.template.name
-            outdated[name] = outdated.get(name, False) or pod.ready
+            outdated[name] = outdated.get(name, False) or pod.ready or pod.uid in proven
     if not outdated:
         return
     samples = {
@@ -53,7 +54,7 @@ def update_problems(
         for name in samples:
             if outdated[name]:
                 yield (
-                    f"The pods of {blueprints[name].path} are ready, and this release cannot roll "
+                    f"The pods of {blueprints[name].path} have run, and this release cannot roll "
                     "out a change to their labels, annotations, podSpec or priorityClassName: "
                     "restore it, or set spec.updateStrategy.type: OnDelete and delete the pods."
                 )

@@ -72,6 +72,12 @@ class Explainer:
         if batch.unit.quorum and not batch.unit.complete:
             tally = next(t for name in gang.claim_templates if (t := self.tallies.get(name)))
             return domains.waiting(tally, "Not all of the pods that it needs exist yet. ")
+        if batch.unit.all_or_nothing and batch.unit.unclaimed:
+            return Wait(
+                Reason.WAITING_FOR_CLAIMS,
+                "Kubernetes has yet to generate the ResourceClaims of some pods. If this lasts, "
+                "see their events: a ResourceQuota may be refusing the claims.",
+            )
         return None
 
     def _released(self, gang: Gang, short: Sequence[Clique]) -> Wait | None:
@@ -107,7 +113,8 @@ class Explainer:
                 f"Pod {troubled.name} cannot be scheduled{_quoted(troubled.trouble)}. Add or free "
                 "nodes, or relax the podSpec."
                 if troubled
-                else "The scheduler has yet to bind some pods.",
+                else f"The scheduler {_scheduler(short[0])} has yet to bind some pods of "
+                f"{short[0].spec.name}. If this lasts, check that it is running.",
             )
         if blocker := domains.blocker(self.cluster, gang, self.tallies):
             yield domains.waiting(self.tallies[blocker])
@@ -119,6 +126,10 @@ class Explainer:
             if troubled
             else f"Pods of {short[0].spec.name} are starting, and not yet ready.",
         )
+
+
+def _scheduler(clique: Clique) -> str:
+    return (clique.blueprint and clique.blueprint.outline.scheduler_name) or "default-scheduler"
 
 
 def _quoted(words: str) -> str:

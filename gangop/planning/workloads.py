@@ -13,27 +13,29 @@ from gangop.planning.model import Gang, Replica, Workload
 from gangop.planning.records import StoredGang
 from gangop.planning.snapshot import SetSnapshot, Snapshot
 from gangop.planning.unsupported import unsupported_annotations
-from gangop.planning.updates import update_problems
+from gangop.planning.updates import CheckPendingError, update_problems
 
 MOST_PROBLEMS_SHOWN = 8
 
 
-def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -> Workload:
+def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -> Workload | None:
+    """None for the moment in which a dry run is under way."""
     owner, blueprint = snapshot.record, snapshot.record.blueprint
     pods = members.by_clique(snapshot.pods)
     recorded: dict[int, list[StoredGang]] = {}
     for stored in snapshot.gangs.values():
         recorded.setdefault(stored.spec.set_replica, []).append(stored)
 
-    def refused(problems: Sequence[str]) -> Workload:
+    def refused(problems: Sequence[str], reason: Reason = Reason.INVALID_SPEC) -> Workload:
         replicas = [_frozen(snapshot, index, recorded[index], pods) for index in sorted(recorded)]
-        return Workload(snapshot, replicas, Wait(Reason.INVALID_SPEC, _summary(problems)), True)
+        return Workload(snapshot, replicas, Wait(reason, _summary(problems)), True)
 
     found = [*owner.problems, *unsupported_annotations("metadata.annotations", owner.annotations)]
     if found or blueprint is None or (found := list(scale.template_size_problems(blueprint))):
         return refused(found)
+    extents = scale.extents(pods)
     handles = [
-        scale.handles(snapshot, blueprint, index, recorded.get(index, ()))
+        scale.handles(snapshot, blueprint, index, recorded.get(index, ()), extents)
         for index in range(blueprint.spec.replicas)
     ]
     if found := list(scale.scale_problems(blueprint, [h for each in handles for h in each])):
@@ -54,8 +56,12 @@ def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -
         for gang_name, shape in shapes.items():
             built.append(builder.build(index, gang_name, shape, built[0] if built else None))
         workload.replicas.append(Replica(index, name, own_handles, built))
-    if found := list(update_problems(cluster, workload, plan, now)):
-        return refused(found)
+    try:
+        if found := list(update_problems(cluster, workload, plan, now)):
+            return refused(found)
+    except CheckPendingError:
+        failure = snapshot.write_failure
+        return refused([failure], Reason.WRITE_FAILED) if failure else None
     if conflicts:
         workload.problem = Wait(Reason.NAME_CONFLICT, _summary(conflicts))
     return workload
@@ -66,7 +72,7 @@ def _frozen(
 ) -> Replica:
     owner = snapshot.record
     in_order = sorted(stored, key=lambda gang: (gang.spec.base_gang is not None, gang.name))
-    handles = scale.handles(snapshot, owner.blueprint, index, stored) if owner.blueprint else []
+    handles = scale.handles(snapshot, owner.blueprint, index, stored, {}) if owner.blueprint else []
     built = [gangs.as_recorded(owner, gang, pods) for gang in in_order]
     return Replica(index, names.join(owner.name, index), handles, built, frozen=True)
 
