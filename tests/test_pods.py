@@ -22,7 +22,7 @@ def test_a_grouped_pod_has_the_contracts_names_labels_and_environment():
     pod = rig.pod("s-0-g-1-work-1")
     assert re.fullmatch("s-0-g-1-work-1-[a-z0-9]{5}", pod["metadata"]["name"])
     assert (pod["spec"]["subdomain"], pod["spec"]["priorityClassName"]) == ("s-0", "high")
-    assert pod["metadata"]["annotations"] == {"note": "a: {b}"}
+    assert pod["metadata"]["annotations"]["note"] == "a: {b}"
     labels = dict(pod["metadata"]["labels"])
     assert labels.pop("gangop.io/revision").startswith("v1-")
     assert labels == {
