@@ -86,6 +86,14 @@ spec:
                     - OnDelete
                     type: string
                 type: object
+              admission:
+                description: Fit releases a gang once gangop has found room for it. Optimistic releases
+                  it at once, so that a node autoscaler sees its pods.
+                default: Fit
+                enum:
+                - Fit
+                - Optimistic
+                type: string
               computeDomainMode:
                 description: Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes
                   nodes. Defaults to the operator's --compute-domain-mode.
@@ -121,26 +129,42 @@ spec:
                             type: string
                           type: object
                         topologyConstraint:
-                          description: Where the clique's pods go. Not supported yet. Immutable.
+                          description: Where the clique's pods go. Immutable.
                           properties:
                             topologyName:
-                              description: The ClusterTopologyBinding that names the levels. Groups and
-                                cliques inherit it.
+                              description: The ClusterTopologyBinding that names the levels. One for the
+                                whole set. Without it there are region, zone, nvlink and host.
                               maxLength: 253
                               minLength: 1
                               type: string
                             pack:
-                              description: Keeps the pods close together.
+                              description: Keeps the pods in one domain of a level.
                               properties:
                                 required:
-                                  description: The level, such as rack, of which one domain must hold
-                                    all the pods.
+                                  description: A level, such as rack. The pods wait until the constraint
+                                    can be met.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
                                 preferred:
-                                  description: The level of which one domain should hold all the pods,
-                                    where there is room.
+                                  description: A level at which to meet the constraint where there is
+                                    room.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                              type: object
+                            spread:
+                              description: Gives each replica of the set or group a domain of its own.
+                              properties:
+                                required:
+                                  description: A level, such as rack. The pods wait until the constraint
+                                    can be met.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                preferred:
+                                  description: A level at which to meet the constraint where there is
+                                    room.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
@@ -383,26 +407,42 @@ spec:
                             type: string
                           type: object
                         topologyConstraint:
-                          description: Where each group replica goes. Not supported yet. Immutable.
+                          description: Where each group replica goes. Immutable.
                           properties:
                             topologyName:
-                              description: The ClusterTopologyBinding that names the levels. Groups and
-                                cliques inherit it.
+                              description: The ClusterTopologyBinding that names the levels. One for the
+                                whole set. Without it there are region, zone, nvlink and host.
                               maxLength: 253
                               minLength: 1
                               type: string
                             pack:
-                              description: Keeps the pods close together.
+                              description: Keeps the pods in one domain of a level.
                               properties:
                                 required:
-                                  description: The level, such as rack, of which one domain must hold
-                                    all the pods.
+                                  description: A level, such as rack. The pods wait until the constraint
+                                    can be met.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
                                 preferred:
-                                  description: The level of which one domain should hold all the pods,
-                                    where there is room.
+                                  description: A level at which to meet the constraint where there is
+                                    room.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                              type: object
+                            spread:
+                              description: Gives each replica of the set or group a domain of its own.
+                              properties:
+                                required:
+                                  description: A level, such as rack. The pods wait until the constraint
+                                    can be met.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                                preferred:
+                                  description: A level at which to meet the constraint where there is
+                                    room.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
@@ -516,6 +556,16 @@ spec:
                         default: true
                         type: boolean
                     type: object
+                  schedulingTimeout:
+                    description: How long released pods may take to bind, before their gang is rolled
+                      back.
+                    default: 5m
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero in h, m, s or ms, such as 90s or 1h30m
+                      rule: self.matches('^(([0-9]+([.][0-9]+)?)(ns|us|ms|s|m|h))+$') && duration(self)
+                        > duration('0s')
                   terminationDelay:
                     description: How long a gang may stay below its minimum before it restarts. Not supported
                       yet.
@@ -527,26 +577,40 @@ spec:
                       rule: self.matches('^(([0-9]+([.][0-9]+)?)(ns|us|ms|s|m|h))+$') && duration(self)
                         > duration('0s')
                   topologyConstraint:
-                    description: Where each set replica goes. Not supported yet. Immutable.
+                    description: Where each set replica goes. Immutable.
                     properties:
                       topologyName:
-                        description: The ClusterTopologyBinding that names the levels. Groups and cliques
-                          inherit it.
+                        description: The ClusterTopologyBinding that names the levels. One for the whole
+                          set. Without it there are region, zone, nvlink and host.
                         maxLength: 253
                         minLength: 1
                         type: string
                       pack:
-                        description: Keeps the pods close together.
+                        description: Keeps the pods in one domain of a level.
                         properties:
                           required:
-                            description: The level, such as rack, of which one domain must hold all the
-                              pods.
+                            description: A level, such as rack. The pods wait until the constraint can
+                              be met.
                             maxLength: 63
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string
                           preferred:
-                            description: The level of which one domain should hold all the pods, where
-                              there is room.
+                            description: A level at which to meet the constraint where there is room.
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                        type: object
+                      spread:
+                        description: Gives each replica of the set or group a domain of its own.
+                        properties:
+                          required:
+                            description: A level, such as rack. The pods wait until the constraint can
+                              be met.
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                          preferred:
+                            description: A level at which to meet the constraint where there is room.
                             maxLength: 63
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string

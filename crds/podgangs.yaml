@@ -87,6 +87,42 @@ spec:
                 description: When this attempt began.
                 format: date-time
                 type: string
+              setback:
+                description: Why pods were taken back. Removed once their successors are bound.
+                properties:
+                  reason:
+                    description: SchedulingTimeout, Preempted or ReplacingFailedPod.
+                    type: string
+                  message:
+                    description: What happened.
+                    type: string
+                  count:
+                    description: How often in a row.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  notBefore:
+                    description: The end of the backoff.
+                    format: date-time
+                    type: string
+                  pods:
+                    description: The UIDs of the pods that were given up. Absent if the whole attempt
+                      was.
+                    items:
+                      type: string
+                    type: array
+                  avoid:
+                    description: Nodes, and domains as label=value, that refused its pods.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - reason
+                - message
+                - count
+                - notBefore
+                type: object
               cliques:
                 description: The members, in rank order.
                 items:
@@ -245,6 +281,79 @@ spec:
                     description: When the minimum was ready.
                     format: date-time
                     type: string
+                type: object
+              placement:
+                description: Where the gang is, or is about to be.
+                properties:
+                  nodes:
+                    description: The nodes that the gang's pods have, or are promised.
+                    items:
+                      type: string
+                    type: array
+                  domains:
+                    description: Where each topology constraint landed.
+                    items:
+                      properties:
+                        scope:
+                          description: The set replica, group replica or clique that has the constraint.
+                          type: string
+                        constraint:
+                          description: Which constraint.
+                          enum:
+                          - pack
+                          - spread
+                          type: string
+                        level:
+                          description: Its level.
+                          type: string
+                        required:
+                          description: False for a preference.
+                          type: boolean
+                        values:
+                          description: The domains that the pods are in, up to 20.
+                          items:
+                            type: string
+                          type: array
+                        met:
+                          description: Whether the pods' nodes meet the constraint.
+                          type: boolean
+                      required:
+                      - scope
+                      - constraint
+                      - level
+                      - required
+                      - values
+                      - met
+                      type: object
+                    type: array
+                  promises:
+                    description: The node that is kept for each pod that is not bound yet, by the pod's
+                      UID.
+                    additionalProperties:
+                      type: string
+                    type: object
+                  loose:
+                    description: Whether pods are pinned only to their topology domains, and not to their
+                      nodes.
+                    type: boolean
+                  victims:
+                    description: The UIDs of preempted pods that must go before the promises can be kept.
+                    items:
+                      type: string
+                    type: array
+                  waitingSince:
+                    description: When the schedulingTimeout began to run.
+                    format: date-time
+                    type: string
+                  assembledWaves:
+                    description: The waves whose minimum has been bound, and is no longer rolled back
+                      as a whole.
+                    items:
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    type: array
                 type: object
               minimumPods:
                 description: Pods that the gang needs.

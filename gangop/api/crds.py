@@ -10,6 +10,7 @@ from gangop.api.names import GROUP, VERSION
 from gangop.api.podcliqueset import PodCliqueSet
 from gangop.api.podgang import PodGang
 from gangop.api.schema import Json, Model
+from gangop.api.topology import ClusterTopologyBinding
 
 
 def _column(name: str, path: str, kind: str = "integer", *, wide: bool = False) -> Json:
@@ -30,6 +31,7 @@ class Kind:
     short_name: str
     columns: tuple[Json, ...]
     selector_path: str | None = None
+    namespaced: bool = True
 
     @property
     def name(self) -> str:
@@ -89,11 +91,12 @@ GANG = Kind(
         _MESSAGE,
     ),
 )
-KINDS = (SET, CLIQUE, SCALING_GROUP, GANG)
+TOPOLOGY = Kind(ClusterTopologyBinding, "ct", (_AGE,), namespaced=False)
+KINDS = (SET, CLIQUE, SCALING_GROUP, GANG, TOPOLOGY)
 
 
 def definition(kind: Kind) -> Json:
-    subresources: Json = {"status": {}}
+    subresources: Json = {"status": {}} if "status" in kind.model.model_fields else {}
     if kind.selector_path:
         subresources["scale"] = {
             "specReplicasPath": ".spec.replicas",
@@ -113,7 +116,7 @@ def definition(kind: Kind) -> Json:
         "metadata": {"name": f"{kind.plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
             "names": {
                 "kind": kind.name,
                 "listKind": f"{kind.name}List",

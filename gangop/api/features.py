@@ -9,20 +9,28 @@ from gangop.api.schema import Count, Embedded, Name, ShortName, UserModel, check
 Level = Annotated[str, Field(max_length=63, pattern=r"^[a-z][a-z0-9-]*$")]
 
 
-class Pack(UserModel):
+class Levels(UserModel):
     required: Level | None = None
-    """The level, such as rack, of which one domain must hold all the pods."""
+    """A level, such as rack. The pods wait until the constraint can be met."""
     preferred: Level | None = None
-    """The level of which one domain should hold all the pods, where there is room."""
+    """A level at which to meet the constraint where there is room."""
 
 
 class TopologyConstraint(UserModel):
     topology_name: Name | None = None
-    """The ClusterTopologyBinding that names the levels. Groups and cliques inherit it."""
-    pack: Pack | None = None
-    """Keeps the pods close together."""
+    """The ClusterTopologyBinding that names the levels. One for the whole set. Without it there are
+    region, zone, nvlink and host."""
+    pack: Levels | None = None
+    """Keeps the pods in one domain of a level."""
+    spread: Levels | None = None
+    """Gives each replica of the set or group a domain of its own."""
     pack_domain: Level | None = None
     """The older spelling of pack.required."""
+
+    @property
+    def packing(self) -> Levels:
+        pack = self.pack or Levels()
+        return Levels(required=pack.required or self.pack_domain, preferred=pack.preferred)
 
 
 class AutoScaling(UserModel):

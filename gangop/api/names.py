@@ -21,12 +21,15 @@ ATTEMPT = "gangop.io/attempt"
 # The UIDs of the ComputeDomains that a pod's claims were generated for.
 COMPUTE_DOMAINS = "gangop.io/compute-domains"
 
+SPEC_DIGEST = "gangop.io/spec-digest"
 # What a pod is, kept apart from its labels because people edit those.
 IDENTITY = "gangop.io/identity"
 IDENTITY_LABELS = (SET_REPLICA, GROUP_REPLICA, CLIQUE, POD_INDEX, ATTEMPT, REVISION)
 
 MAX_HOSTNAME = 63
 MAX_PODS = 100_000
+# Each has an entry on its PodGang until it is bound, and an object holds about 1.5 MB.
+MAX_FITTED_PODS = 10_000
 
 
 def join(*parts: str | int | None) -> str:

@@ -95,7 +95,7 @@ class CliqueTemplate(UserModel):
     annotations: dict[str, str] | None = None
     """Annotations for each pod."""
     topology_constraint: TopologyConstraint | None = None
-    """Where the clique's pods go. Not supported yet. Immutable."""
+    """Where the clique's pods go. Immutable."""
     resource_sharing: SharedClaims | None = None
     """Claims that the clique's pods share. Not supported yet. Immutable."""
     spec: CliqueSpec
@@ -128,7 +128,7 @@ class GroupTemplate(UserModel):
     annotations: dict[str, str] | None = None
     """Annotations for each PodCliqueScalingGroup."""
     topology_constraint: TopologyConstraint | None = None
-    """Where each group replica goes. Not supported yet. Immutable."""
+    """Where each group replica goes. Immutable."""
     resource_sharing: SharedClaims | None = None
     """Claims that the group's pods share. Not supported yet. Immutable."""
 
@@ -196,10 +196,12 @@ class SetTemplate(UserModel):
     """The PriorityClass of every pod whose podSpec names none."""
     headless_service_config: HeadlessServiceConfig = HeadlessServiceConfig()
     """The headless Service of each set replica."""
+    scheduling_timeout: Duration = "5m"
+    """How long released pods may take to bind, before their gang is rolled back."""
     termination_delay: Duration = DEFAULT_TERMINATION_DELAY
     """How long a gang may stay below its minimum before it restarts. Not supported yet."""
     topology_constraint: TopologyConstraint | None = None
-    """Where each set replica goes. Not supported yet. Immutable."""
+    """Where each set replica goes. Immutable."""
     resource_claim_templates: ClaimTemplates | None = None
     """Templates for resourceSharing. Not supported yet. Immutable."""
     resource_sharing: SharedClaims | None = None
@@ -226,6 +228,9 @@ class PodCliqueSetSpec(UserModel):
     """The number of copies of the template. 0 means idle."""
     update_strategy: UpdateStrategy = UpdateStrategy()
     """How a change to the template reaches the pods."""
+    admission: Literal["Fit", "Optimistic"] = "Fit"
+    """Fit releases a gang once gangop has found room for it. Optimistic releases it at once, so
+    that a node autoscaler sees its pods."""
     compute_domain_mode: ComputeDomainMode | None = None
     """Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. Defaults
     to the operator's --compute-domain-mode."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -67,6 +67,21 @@ class GangClique(Model):
         return self.min_available if self.replicas else 0
 
 
+class Setback(Model):
+    reason: str
+    """SchedulingTimeout, Preempted or ReplacingFailedPod."""
+    message: str
+    """What happened."""
+    count: Count
+    """How often in a row."""
+    not_before: datetime
+    """The end of the backoff."""
+    pods: list[str] | None = None
+    """The UIDs of the pods that were given up. Absent if the whole attempt was."""
+    avoid: list[str] | None = None
+    """Nodes, and domains as label=value, that refused its pods."""
+
+
 class PodGangSpec(Model):
     pod_clique_set: str
     """The set that the gang belongs to."""
@@ -78,6 +93,8 @@ class PodGangSpec(Model):
     """The number of this attempt, from 1. Pods of earlier attempts are deleted."""
     attempt_started_at: datetime
     """When this attempt began."""
+    setback: Setback | None = None
+    """Why pods were taken back. Removed once their successors are bound."""
     cliques: list[GangClique]
     """The members, in rank order."""
 
@@ -95,6 +112,38 @@ class Milestones(Model):
     """When the minimum was ready."""
 
 
+class Domain(Model):
+    scope: str
+    """The set replica, group replica or clique that has the constraint."""
+    constraint: Literal["pack", "spread"]
+    """Which constraint."""
+    level: str
+    """Its level."""
+    required: bool
+    """False for a preference."""
+    values: list[str]
+    """The domains that the pods are in, up to 20."""
+    met: bool
+    """Whether the pods' nodes meet the constraint."""
+
+
+class Placement(Model):
+    nodes: list[str] | None = None
+    """The nodes that the gang's pods have, or are promised."""
+    domains: list[Domain] | None = None
+    """Where each topology constraint landed."""
+    promises: dict[str, str] | None = None
+    """The node that is kept for each pod that is not bound yet, by the pod's UID."""
+    loose: bool | None = None
+    """Whether pods are pinned only to their topology domains, and not to their nodes."""
+    victims: list[str] | None = None
+    """The UIDs of preempted pods that must go before the promises can be kept."""
+    waiting_since: datetime | None = None
+    """When the schedulingTimeout began to run."""
+    assembled_waves: list[Count] | None = None
+    """The waves whose minimum has been bound, and is no longer rolled back as a whole."""
+
+
 class PodGangStatus(Model):
     observed_generation: int | None = None
     """The generation that this status describes."""
@@ -110,6 +159,8 @@ class PodGangStatus(Model):
     """The OpenTelemetry trace of this attempt."""
     milestones: Milestones = Milestones()
     """When this attempt first reached each step."""
+    placement: Placement | None = None
+    """Where the gang is, or is about to be."""
     minimum_pods: int = 0
     """Pods that the gang needs."""
     pods: int = 0

@@ -15,17 +15,27 @@ class Reason(StrEnum):
     WRITE_FAILED = "WriteFailed"
     POD_CREATION_FAILED = "PodCreationFailed"
     COMPUTE_DOMAIN_UNSATISFIABLE = "ComputeDomainUnsatisfiable"
+    TOPOLOGY_UNAVAILABLE = "TopologyUnavailable"
+    SCHEDULING_TIMEOUT = "SchedulingTimeout"
+    PREEMPTED = "Preempted"
+    INSUFFICIENT_CAPACITY = "InsufficientCapacity"
+    WAITING_FOR_PREEMPTION = "WaitingForPreemption"
     WAITING_FOR_CLAIM_TEMPLATE = "WaitingForClaimTemplate"
     WAITING_FOR_CLAIMS = "WaitingForClaims"
     REPLACING_FAILED_POD = "ReplacingFailedPod"
     MIN_AVAILABLE_BREACHED = "MinAvailableBreached"
     WAITING_FOR_SCHEDULING_GATE = "WaitingForSchedulingGate"
     WAITING_FOR_SCHEDULER = "WaitingForScheduler"
+    WAITING_FOR_ADMISSION = "WaitingForAdmission"
     CREATING_PODS = "CreatingPods"
     WAITING_FOR_COMPUTE_DOMAIN = "WaitingForComputeDomain"
     WAITING_FOR_READINESS = "WaitingForReadiness"
     WAITING_FOR_BASE_GANG = "WaitingForBaseGang"
     COMPUTE_DOMAIN_FULL = "ComputeDomainFull"
+
+
+# Over in a moment, so no Event is made of them.
+FLEETING = (Reason.CREATING_PODS, Reason.WAITING_FOR_ADMISSION)
 
 
 class Condition(Model):

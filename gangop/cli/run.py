@@ -41,6 +41,11 @@ def _matching(pattern: str, remedy: str) -> Callable[[object, object, str | None
     help="The cluster's DNS suffix, for the addresses in each pod's environment.",
 )
 @_setting(
+    "--coscheduling-scheduler-name",
+    default="scheduler-plugins-scheduler",
+    help="The schedulerName under which the coscheduling plugin runs.",
+)
+@_setting(
     "--max-concurrent-writes",
     type=click.IntRange(min=1),
     default=32,

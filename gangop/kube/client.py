@@ -77,10 +77,10 @@ class Client:
             raise
 
     async def pages(
-        self, resource: Resource, namespace: str = "", selector: str = ""
+        self, resource: Resource, namespace: str = "", selectors: Mapping[str, str] | None = None
     ) -> AsyncIterator[Json]:
         """Lists what is there now. It names no resourceVersion, so it is never stale."""
-        query = {"limit": str(PAGE_SIZE)} | ({"labelSelector": selector} if selector else {})
+        query = {"limit": str(PAGE_SIZE)} | dict(selectors or {})
         while True:
             page = await self.request("GET", resource.path(namespace), query=query)
             yield page
@@ -88,8 +88,11 @@ class Client:
                 return
             query["continue"] = token
 
-    async def watch(self, resource: Resource, version: str) -> AsyncIterator[Json]:
+    async def watch(
+        self, resource: Resource, version: str, selectors: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Json]:
         query = {
+            **(selectors or {}),
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",

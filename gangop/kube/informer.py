@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from gangop.kube.client import ApiError, Client
@@ -22,9 +22,20 @@ LONGEST_ABSENCE_SECONDS = 300.0
 
 class Informer(Generic[T]):
     def __init__(
-        self, client: Client, resource: Resource, store: Store[T], *, remedy: str | None = None
+        self,
+        client: Client,
+        resource: Resource,
+        store: Store[T],
+        *,
+        remedy: str | None = None,
+        only: str | None = None,
     ) -> None:
-        """An API that is not installed counts as empty, unless there is a `remedy` to log."""
+        """An API that is not installed counts as empty, unless there is a `remedy` to log.
+
+        With `only`, it watches just the object of that name.
+        """
+        self._selectors = {"fieldSelector": f"metadata.name={only}"} if only else {}
+        self.on_served_change: Callable[[], None] = lambda: None
         self.resource = resource
         self.store = store
         self.synced = asyncio.Event()
@@ -45,7 +56,7 @@ class Informer(Generic[T]):
             longest = LONGEST_RETRY_SECONDS
             try:
                 version = version or await self._relist()
-                async for event in self._client.watch(self.resource, version):
+                async for event in self._client.watch(self.resource, version, self._selectors):
                     self.store.watched(event["type"], event["object"])
                     version = event["object"]["metadata"]["resourceVersion"]
             except ApiError as error:
@@ -68,7 +79,9 @@ class Informer(Generic[T]):
         """Reads live what the store has under an index value, and what matches the selector."""
         missing = self.store.versions(index, value)
         try:
-            async for page in self._client.pages(self.resource, namespace, selector):
+            async for page in self._client.pages(
+                self.resource, namespace, {"labelSelector": selector}
+            ):
                 for raw in page["items"]:
                     missing.pop(key_of(raw), None)
                     self.store.observed(raw)
@@ -87,7 +100,7 @@ class Informer(Generic[T]):
 
     async def _relist(self) -> str:
         missing, uids, version = self.store.versions(), set[str](), ""
-        async for page in self._client.pages(self.resource):
+        async for page in self._client.pages(self.resource, "", self._selectors):
             version = page["metadata"]["resourceVersion"]
             for raw in page["items"]:
                 missing.pop(key_of(raw), None)
@@ -95,12 +108,17 @@ class Informer(Generic[T]):
                 self.store.listed(raw)
         self.store.sweep(missing)
         self.store.restart(int(version), uids)
-        self.served = True
+        self._set_served(True)
         self.synced.set()
         return version
 
+    def _set_served(self, served: bool) -> None:
+        if served != self.served:
+            self.served = served
+            self.on_served_change()
+
     def _absent(self) -> None:
-        self.served = False
+        self._set_served(False)
         self.store.sweep(self.store.versions())
         if self._remedy:
             logger.warning("The cluster has no %s. %s", self.resource.qualified_name, self._remedy)

@@ -12,10 +12,11 @@ class Resource:
     api_version: str
     kind: str
     plural: str
+    namespaced: bool = True
 
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         parts = ["apis" if "/" in self.api_version else "api", self.api_version]
-        if namespace:
+        if namespace and self.namespaced:
             parts += ["namespaces", quote(namespace, safe="")]
         parts += [self.plural, quote(name, safe=""), subresource]
         return "/" + "/".join(part for part in parts if part)
@@ -28,15 +29,22 @@ class Resource:
 
 
 EVENTS = Resource("v1", "Event", "events")
-NAMESPACES = Resource("v1", "Namespace", "namespaces")
-NODES = Resource("v1", "Node", "nodes")
+NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
 PODS = Resource("v1", "Pod", "pods")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 SERVICES = Resource("v1", "Service", "services")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
-CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+CRDS = Resource(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+    namespaced=False,
+)
 CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
 CLAIM_TEMPLATES = Resource("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
-DEVICE_CLASSES = Resource("resource.k8s.io/v1", "DeviceClass", "deviceclasses")
-RESOURCE_SLICES = Resource("resource.k8s.io/v1", "ResourceSlice", "resourceslices")
+DEVICE_CLASSES = Resource("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False)
+RESOURCE_SLICES = Resource(
+    "resource.k8s.io/v1", "ResourceSlice", "resourceslices", namespaced=False
+)
 COMPUTE_DOMAINS = Resource("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")

@@ -5,15 +5,18 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from gangop import backends
 from gangop.api import crds, names
+from gangop.backends.kai import TOPOLOGY
 from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.informer import Informer
 from gangop.kube.resources import Json, Resource
 from gangop.kube.store import Store
-from gangop.operator import parsing
+from gangop.operator import node_parsing, parsing
+from gangop.placement.nodes import CORDON
 from gangop.planning.domains import is_quorum
-from gangop.planning.records import CliqueSet, ComputeDomain, Pod, Stored
+from gangop.planning.records import CliqueSet, ComputeDomain, GroupObject, Pod, Stored
 from gangop.planning.snapshot import Policy, SetSnapshot, Snapshot
 
 T = TypeVar("T", bound=Stored)
@@ -22,7 +25,7 @@ _INSTALL = "Install the API with `gangop crds | kubectl apply -f -`."
 
 
 def resource_of(kind: crds.Kind) -> Resource:
-    return Resource(names.API_VERSION, kind.name, kind.plural)
+    return Resource(names.API_VERSION, kind.name, kind.plural, kind.namespaced)
 
 
 def _by_owner(record: Stored) -> Iterable[Hashable]:
@@ -45,7 +48,7 @@ def _claimed_by_pod(pod: Pod) -> Iterable[Hashable]:
 class Cache:
     def __init__(self, client: Client, policy: Policy) -> None:
         self._client = client
-        self._policy = policy
+        self.policy = policy
         self.informers: dict[str, Informer[Any]] = {}
         self.sets = self._watch(
             resource_of(crds.SET),
@@ -55,7 +58,13 @@ class Cache:
             namespace=_by_namespace,
             claims=_claimed_by_set,
         )
-        self.gangs = self._watch(resource_of(crds.GANG), parsing.gang, _INSTALL, owner=_by_owner)
+        self.gangs = self._watch(
+            resource_of(crds.GANG),
+            parsing.gang,
+            _INSTALL,
+            owner=_by_owner,
+            promised=lambda gang: (gang.placement.promises or {}).values(),
+        )
         self.cliques = self._watch(
             resource_of(crds.CLIQUE), parsing.handle, _INSTALL, owner=_by_owner
         )
@@ -69,6 +78,7 @@ class Cache:
             parsing.pod,
             owner=_by_owner,
             claims=_claimed_by_pod,
+            node=lambda pod: (pod.node,) if pod.node and pod.slot else (),
         )
         self.quotas = self._watch(resources.QUOTAS, parsing.quota, namespace=_by_namespace)
         self.claim_templates = self._watch(resources.CLAIM_TEMPLATES, parsing.claim_template)
@@ -77,6 +87,26 @@ class Cache:
             parsing.compute_domain,
             namespace=_by_namespace,
             template=lambda domain: [(domain.namespace, domain.claim_template)],
+        )
+        self.nodes = self._watch(resources.NODES, node_parsing.node)
+        self.slices = self._watch(resources.RESOURCE_SLICES, node_parsing.resource_slice)
+        self.classes = self._watch(resources.DEVICE_CLASSES, node_parsing.device_class)
+        self.claims = self._watch(resources.CLAIMS, node_parsing.claim)
+        self.topologies = self._watch(
+            resource_of(crds.TOPOLOGY), node_parsing.topology_binding, _INSTALL
+        )
+        # Other schedulers' kinds share the name PodGroup, so they go by the name of their CRD.
+        self.group_objects: dict[str, Store[GroupObject]] = {}
+        for api in (backend.api for backend in backends.ALL if backend.places):
+            store = self.group_objects[api.name] = Store(parsing.group_object, {"owner": _by_owner})
+            self.informers[api.name] = Informer(client, Resource(*api), store)
+        self.informers[TOPOLOGY.name] = Informer(
+            client, Resource(*TOPOLOGY, namespaced=False), Store(parsing.bare)
+        )
+        # gangop reads none of Kueue's objects, and only needs to know that it is there.
+        self.kueue = Store(parsing.bare)
+        self.informers[resources.CRDS.kind] = Informer(
+            client, resources.CRDS, self.kueue, only=backends.KUEUE.api.name
         )
 
     def _watch(
@@ -103,17 +133,17 @@ class Cache:
         while unexplored:
             owner = unexplored.pop()
             for template, domain in self._domains_of([owner]).items():
-                if template in seen or not is_quorum(domain, owner, self._policy):
+                if template in seen or not is_quorum(domain, owner, self.policy):
                     continue
                 seen.add(template)
                 for peer in self.sets.find("claims", (owner.namespace, template)):
-                    if peer.uid not in found and is_quorum(domain, peer, self._policy):
+                    if peer.uid not in found and is_quorum(domain, peer, self.policy):
                         found[peer.uid] = peer
                         unexplored.append(peer)
         return sorted(found.values(), key=lambda owner: owner.seniority)
 
     def snapshot(self, cohort: Sequence[CliqueSet], failures: Mapping[str, str]) -> Snapshot:
-        """Later changes leave it alone, except that `holder` may see newer objects."""
+        """Later changes leave it alone, except that its lookups may see newer objects."""
         namespace, domains = cohort[0].namespace, self._domains_of(cohort)
         templates = {
             name: template
@@ -127,9 +157,17 @@ class Cache:
             domains=domains,
             claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
             claimants=claimants,
-            abandoned={p.uid for pods in claimants.values() for p in pods if self._is_abandoned(p)},
+            abandoned={p.uid for pods in claimants.values() for p in pods if self.is_abandoned(p)},
             has_quota=bool(self.quotas.find("namespace", namespace)),
-            policy=self._policy,
+            policy=self.policy,
+            topologies={binding.name: binding for binding in self.topologies},
+            installed={
+                name for name in (*self.group_objects, TOPOLOGY.name) if self.informers[name].served
+            }
+            | {crd.name for crd in self.kueue},
+            node_labels=self._node_labels,
+            is_open=self._is_open,
+            is_tended=self._is_tended,
         )
 
     def domain_templates(self, pod: Pod) -> list[str]:
@@ -155,12 +193,28 @@ class Cache:
     async def refresh(self, kind: str, namespace: str, name: str) -> None:
         await self.informers[kind].refresh_one(namespace, name)
 
-    def _is_abandoned(self, pod: Pod) -> bool:
+    def _node_labels(self, name: str) -> Mapping[str, str] | None:
+        record = self.nodes.get("", name)
+        return record.node.labels if record else None
+
+    def _is_open(self, name: str) -> bool:
+        record = self.nodes.get("", name)
+        return record is not None and CORDON not in record.node.taints
+
+    def _is_tended(self, pod: Pod) -> bool:
+        owner = self.set_by_uid(pod.owner)
+        conditions = (owner.status.conditions if owner and not owner.deleting else None) or ()
+        return any((each.type, each.status) == ("Accepted", "True") for each in conditions)
+
+    def is_abandoned(self, pod: Pod) -> bool:
         owner = self.set_by_uid(pod.owner)
         return bool(pod.slot and pod.owner) and (owner is None or owner.deleting)
 
     def _holder(self, namespace: str, kind: str, name: str) -> Stored | None:
-        holder: Stored | None = self.informers[kind].store.get(namespace, name)
+        informer = self.informers[kind]
+        holder: Stored | None = informer.store.get(
+            namespace if informer.resource.namespaced else "", name
+        )
         return holder
 
     def _owned(self, owner: CliqueSet, write_failure: str | None) -> SetSnapshot:
@@ -174,6 +228,7 @@ class Cache:
             groups=named(self.groups),
             services=named(self.services),
             pods=self.pods.find("owner", owner.uid),
+            group_objects={name: named(store) for name, store in self.group_objects.items()},
             write_failure=write_failure,
         )
 

@@ -6,7 +6,7 @@ from gangop.api import names
 from gangop.api.podgang import Phase
 from gangop.api.schema import Json
 from gangop.api.status import Reason
-from gangop.planning.records import Versioned
+from gangop.planning.records import Stored, Versioned
 
 LONGEST_MESSAGE = 1024
 _ORDINARY = {
@@ -14,24 +14,26 @@ _ORDINARY = {
     Reason.WAITING_FOR_BASE_GANG,
     Reason.WAITING_FOR_CLAIMS,
     Reason.WAITING_FOR_COMPUTE_DOMAIN,
+    Reason.WAITING_FOR_PREEMPTION,
     Reason.WAITING_FOR_READINESS,
     Reason.WAITING_FOR_SCHEDULER,
     Reason.WAITING_FOR_SCHEDULING_GATE,
 }
 
 
-def event(kind: str, about: Versioned, reason: str, message: str, now: datetime) -> Json:
+def event(kind: str, about: Stored, reason: str, message: str, now: datetime) -> Json:
     timestamp = f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    version = about.version if isinstance(about, Versioned) else reason.lower()
     return {
         "apiVersion": "v1",
         "kind": "Event",
         # Named after the version that the status replaced, so that a retry cannot double it.
         "metadata": {
             "namespace": about.namespace,
-            "name": f"{about.name}.{about.uid[:8]}.{about.version}",
+            "name": f"{about.name[:200]}.{about.uid[:8]}.{version}",
         },
         "involvedObject": {
-            "apiVersion": names.API_VERSION,
+            "apiVersion": "v1" if kind == "Pod" else names.API_VERSION,
             "kind": kind,
             "namespace": about.namespace,
             "name": about.name,

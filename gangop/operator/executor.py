@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
+from gangop.api.status import Reason
 from gangop.kube import resources
 from gangop.kube.client import JSON_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangop.operator.cache import Cache
@@ -27,11 +28,13 @@ from gangop.planning.actions import (
     Write,
     WriteStatus,
 )
-from gangop.planning.records import CliqueSet, Versioned
+from gangop.planning.records import CliqueSet, Stored, Versioned
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_PREEMPTED = "Preempted by a gang of higher priority."
 
 
 @dataclass
@@ -95,19 +98,21 @@ class Executor:
         # A release is never cut short, as that would leave part of a gang behind.
         if not self._is_current(write.owner) and not isinstance(write, Release):
             return
-        verb, kind, name = _describe(write)
+        verb, kind, namespace, name = _describe(write)
         try:
             try:
                 await self._write(write)
             except ApiError as error:
                 if error.status in (404, 409, 422):
-                    await self._cache.refresh(kind, write.owner.namespace, name)
+                    await self._cache.refresh(kind, namespace, name)
                     if self._was_stale(write, error):
                         return
                 raise
         except ApiError as error:
             message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
             logger.warning("%s/%s: %s", write.owner.namespace, write.owner.name, message)
+            if namespace not in ("", write.owner.namespace):
+                message = "Cannot preempt a pod of another namespace. gangop's log says why."
             message += " Remove the cause, and gangop will try again."
             uid = write.owner.uid
             outcome.failures[uid] = min(outcome.failures.get(uid, message), message)
@@ -116,16 +121,16 @@ class Executor:
 
     def _was_stale(self, write: Write, error: ApiError) -> bool:
         """Whether the write only met a newer state, which the cache now has."""
-        _, kind, name = _describe(write)
-        latest = self._cache.informers[kind].store.get(write.owner.namespace, name)
+        _, kind, namespace, name = _describe(write)
+        latest = self._cache.informers[kind].store.get(namespace, name)
         if isinstance(write, Create | CheckPod):
             return error.status == 409
         return error.status == 409 or latest is None or latest.uid != write.target.uid
 
     async def _write(self, write: Write) -> None:
         match write:
-            case Create(body=body):
-                informer = self._cache.informers[body["kind"]]
+            case Create(kind=kind, body=body):
+                informer = self._cache.informers[kind]
                 informer.store.observed(await self._client.create(informer.resource, body))
             case Update(kind=kind, target=target, values=values):
                 await self._replace(kind, target, values)
@@ -135,10 +140,12 @@ class Executor:
                     await self._announce(kind, target, *write.event)
             case Release(target=pod):
                 # Merged by name, so a gate that another controller changes meanwhile is safe.
-                patch = {
+                patch: Json = {
                     "metadata": {"uid": pod.uid},
                     "spec": {"schedulingGates": [{"$patch": "delete", "name": names.GATE}]},
                 }
+                if write.node_affinity:
+                    patch["spec"]["affinity"] = {"nodeAffinity": write.node_affinity}
                 path = resources.PODS.path(pod.namespace, pod.name)
                 self._cache.pods.observed(await self._client.patch(path, patch, STRATEGIC_PATCH))
             case Delete(kind=kind, target=child):
@@ -148,6 +155,8 @@ class Executor:
                     informer.store.observed(lingering)
                 else:
                     informer.store.deleted(*where)
+                if write.preempted:
+                    await self._announce(kind, child, Reason.PREEMPTED, _PREEMPTED)
             case CheckPod():
                 await self._check(write)
 
@@ -160,7 +169,7 @@ class Executor:
         path = informer.resource.path(target.namespace, target.name, subresource)
         informer.store.observed(await self._client.patch(path, patch, JSON_PATCH))
 
-    async def _announce(self, kind: str, about: Versioned, reason: str, message: str) -> None:
+    async def _announce(self, kind: str, about: Stored, reason: str, message: str) -> None:
         logger.info("%s %s/%s: %s: %s", kind, about.namespace, about.name, reason, message)
         try:
             body = event(kind, about, reason, message, self._clock())
@@ -246,18 +255,27 @@ class Executor:
             await self._cache.refresh("Pod", namespace, pod.name)
 
 
-def _describe(write: Write) -> tuple[str, str, str]:
+def _describe(write: Write) -> tuple[str, str, str, str]:
+    """The verb, the kind, the namespace and the name."""
     match write:
-        case Create(body=body):
-            return "create", body["kind"], body["metadata"]["name"]
-        case CheckPod(pod=pod):
-            return "try out", "Pod", pod.name
+        case Create(kind=kind, body={"metadata": meta}):
+            return "create", kind, meta.get("namespace", ""), meta["name"]
+        case CheckPod(owner=owner, pod=pod):
+            return "try out", "Pod", owner.namespace, pod.name
         case Release(target=released):
-            return "lift the gate of", "Pod", released.name
-        case Delete(kind=kind, target=child):
-            return "delete", kind, child.name
-        case _:
-            return "update", write.kind, write.target.name
+            return "lift the gate of", "Pod", released.namespace, released.name
+        case (
+            Delete(kind=kind, target=target)
+            | Update(kind=kind, target=target)
+            | WriteStatus(kind=kind, target=target)
+        ):
+            return (
+                "delete" if isinstance(write, Delete) else "update",
+                kind,
+                target.namespace,
+                target.name,
+            )
+    raise TypeError(write)
 
 
 def _is_quota(error: ApiError) -> bool:

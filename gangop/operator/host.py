@@ -12,6 +12,7 @@ import kopf
 from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.credentials import TOKEN_LIFETIME_SECONDS, Credentials
+from gangop.operator.admitter import Admitter
 from gangop.operator.cache import Cache
 from gangop.operator.executor import Executor
 from gangop.operator.reconciler import Reconciler
@@ -39,12 +40,14 @@ async def run(settings: Settings) -> None:
             policy = Policy(
                 compute_domain_mode=settings.compute_domain_mode,
                 cluster_domain=settings.cluster_domain,
+                coscheduling_scheduler_name=settings.coscheduling_scheduler_name,
                 samples=tracer.samples,
             )
             cache, refusals = Cache(client, policy), Refusals()
             cache.gangs.on_change(tracer.on_change)
             executor = Executor(client, cache, refusals, _now, settings.max_concurrent_writes)
-            await _host(settings, credentials, cache, Reconciler(cache, executor, refusals, _now))
+            reconciler = Reconciler(cache, executor, refusals, Admitter(cache, _now), _now)
+            await _host(settings, credentials, cache, reconciler)
 
 
 async def _host(

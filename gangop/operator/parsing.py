@@ -1,10 +1,13 @@
 """Reduces raw objects to the planner's records."""
 
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
+from functools import lru_cache
+from typing import TypeVar
 
 from gangop.api import names
 from gangop.api.handles import HandleSpec
@@ -12,8 +15,12 @@ from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import PodGangSpec, PodGangStatus
 from gangop.api.schema import Json
 from gangop.api.units import parse_quantity
+from gangop.placement import needs
+from gangop.placement.nodes import Occupant
 from gangop.planning import records
 from gangop.planning.blueprint import read_spec
+
+T = TypeVar("T")
 
 _DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
@@ -27,7 +34,7 @@ class Quota(records.Stored):
     scope: object
 
 
-def _stored(raw: Json) -> Json:
+def stored_fields(raw: Json) -> Json:
     meta = raw["metadata"]
     owners = (ref["uid"] for ref in meta.get("ownerReferences", ()) if ref.get("controller"))
     owner = next(owners, None)
@@ -42,7 +49,7 @@ def _stored(raw: Json) -> Json:
 
 def _versioned(raw: Json) -> Json:
     meta = raw["metadata"]
-    return _stored(raw) | {
+    return stored_fields(raw) | {
         "version": meta["resourceVersion"],
         "generation": meta.get("generation", 1),
     }
@@ -63,6 +70,7 @@ def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueS
         created=_created(raw),
         blueprint=blueprint,
         problems=problems,
+        labels=raw["metadata"].get("labels", {}),
         # kubectl's is a copy of the whole object.
         annotations={k: v for k, v in annotations.items() if not k.startswith("kubectl.")},
         status=PodCliqueSetStatus.model_validate(raw.get("status", {})),
@@ -94,9 +102,13 @@ def service(raw: Json, _: object) -> records.Service:
     )
 
 
-def pod(raw: Json, _: object) -> records.Pod:
+def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+    gates = tuple(sys.intern(gate["name"]) for gate in spec.get("schedulingGates", ()))
+    gated = names.GATE in gates
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") if gated else None
+    owners = {reference["kind"] for reference in meta.get("ownerReferences", ())}
     identity = annotations.get(names.IDENTITY, "").split("/")
     if len(identity) >= len(names.IDENTITY_LABELS):
         labels = dict(zip(names.IDENTITY_LABELS, identity, strict=False))
@@ -108,12 +120,12 @@ def pod(raw: Json, _: object) -> records.Pod:
     claims = spec.get("resourceClaims", ())
     claimed = tuple(filter(None, (claim.get("resourceClaimTemplateName") for claim in claims)))
     return records.Pod(
-        **_stored(raw),
+        **stored_fields(raw),
         created=_created(raw),
         slot=slot,
         attempt=attempt,
         revision=sys.intern(labels.get(names.REVISION, "")),
-        gates=tuple(sys.intern(gate["name"]) for gate in spec.get("schedulingGates", ())),
+        gates=gates,
         node=sys.intern(node) if node else None,
         phase=sys.intern(status.get("phase", "Pending")),
         ready=ready,
@@ -121,6 +133,38 @@ def pod(raw: Json, _: object) -> records.Pod:
         awaits_claims=len(status.get("resourceClaimStatuses", ())) < len(claimed),
         domain_uids=frozenset(domains.split(",")) if domains else _NO_UIDS,
         trouble=_trouble(status, conditions)[:_LONGEST_TROUBLE] if slot and not ready else "",
+        occupant=_occupant(raw, previous),
+        wishes=_shared(needs.wishes(spec)) if gated else None,
+        node_affinity=sys.intern(json.dumps(affinity)) if affinity else None,
+        nominated=status.get("nominatedNodeName"),
+        preempts=spec.get("preemptionPolicy") != "Never",
+        evictable=not owners & {"DaemonSet", "Node"},
+        gone_by=datetime.fromisoformat(when) if (when := meta.get("deletionTimestamp")) else None,
+        finalizers=tuple(meta.get("finalizers", ())),
+        generation=meta.get("generation"),
+    )
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _shared(value: T) -> T:
+    """One copy for all the pods that are alike."""
+    return value
+
+
+def _occupant(raw: Json, previous: records.Pod | None) -> Occupant:
+    meta, spec = raw["metadata"], raw["spec"]
+    labels, generation = meta.get("labels", {}), meta.get("generation")
+    if (
+        previous
+        and generation
+        and (previous.generation, previous.occupant.labels) == (generation, labels)
+    ):
+        return previous.occupant
+    return Occupant(
+        _shared(needs.footprint(spec, meta["namespace"])),
+        sys.intern(meta["namespace"]),
+        {sys.intern(key): sys.intern(value) for key, value in labels.items()},
+        spec.get("priority", 0),
     )
 
 
@@ -162,7 +206,7 @@ def compute_domain(raw: Json, _: object) -> records.ComputeDomain:
     # Drivers before v25.8 report readiness for the whole domain only.
     ready = (node for node in nodes if node.get("status", status.get("status")) == "Ready")
     return records.ComputeDomain(
-        **_stored(raw),
+        **stored_fields(raw),
         claim_template=spec["channel"]["resourceClaimTemplate"]["name"],
         num_nodes=spec.get("numNodes", 0),
         joined=frozenset(node["name"] for node in nodes),
@@ -172,7 +216,19 @@ def compute_domain(raw: Json, _: object) -> records.ComputeDomain:
 
 def claim_template(raw: Json, _: object) -> records.ClaimTemplate:
     domain_uid = raw["metadata"].get("labels", {}).get(_DOMAIN_LABEL)
-    return records.ClaimTemplate(**_stored(raw), domain_uid=domain_uid)
+    devices, unmodelled = needs.device_needs(raw["spec"].get("spec", {}))
+    return records.ClaimTemplate(
+        **stored_fields(raw), domain_uid=domain_uid, devices=devices, unmodelled=unmodelled
+    )
+
+
+def group_object(raw: Json, _: object) -> records.GroupObject:
+    digest = raw["metadata"].get("annotations", {}).get(names.SPEC_DIGEST, "")
+    return records.GroupObject(**_versioned(raw), digest=digest)
+
+
+def bare(raw: Json, _: object) -> records.Stored:
+    return records.Stored(**stored_fields(raw))
 
 
 def quota(raw: Json, _: object) -> Quota:
@@ -183,4 +239,4 @@ def quota(raw: Json, _: object) -> Quota:
         for resource, hard in status.get("hard", {}).items()
     }
     scope = spec.get("scopes"), spec.get("scopeSelector")
-    return Quota(**_stored(raw), headroom=headroom, scope=scope)
+    return Quota(**stored_fields(raw), headroom=headroom, scope=scope)

@@ -11,11 +11,13 @@ from functools import partial
 from gangop.kube.client import ApiError
 from gangop.kube.workqueue import WorkQueue
 from gangop.operator import triggers
+from gangop.operator.admitter import Admitter
 from gangop.operator.cache import Cache
 from gangop.operator.executor import Executor
 from gangop.operator.offload import offload
 from gangop.operator.quota_turns import QuotaTurns
 from gangop.operator.refusals import Refusals
+from gangop.placement.demands import Demand
 from gangop.planning import scale
 from gangop.planning.actions import Plan, Release
 from gangop.planning.plan import plan
@@ -28,6 +30,7 @@ WORKERS = 32
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30.0
 DRAIN_SECONDS = 5.0
+ROLL_CALL_SECONDS = 10.0
 LARGE_PODS = 2000
 
 
@@ -35,11 +38,17 @@ class Reconciler:
     """Its keys, and all that it remembers, are set UIDs."""
 
     def __init__(
-        self, cache: Cache, executor: Executor, refusals: Refusals, clock: Callable[[], datetime]
+        self,
+        cache: Cache,
+        executor: Executor,
+        refusals: Refusals,
+        admitter: Admitter,
+        clock: Callable[[], datetime],
     ) -> None:
         self._cache = cache
         self._executor = executor
         self._refusals = refusals
+        self._admitter = admitter
         self._clock = clock
         self._queue = WorkQueue[str]()
         self._turns = QuotaTurns(cache, refusals, clock, self._queue.add)
@@ -48,6 +57,8 @@ class Reconciler:
         self._unknown: set[str] = set()
         # For each set or namespace that a worker holds, the sets to look at when it lets go.
         self._held: dict[str, list[str]] = {}
+        self._unheard: set[str] = set()
+        self._all_heard = asyncio.Event()
         self._stopping = False
         self._idle = asyncio.Event()
         self._idle.set()
@@ -55,12 +66,19 @@ class Reconciler:
     async def run(self) -> None:
         await self._cache.synced()
         triggers.connect(self._cache, self._queue.add)
+        self._admitter.occupancy.mark = self._queue.add
+        self._unheard = {owner.uid for owner in self._cache.sets}
         for owner in sorted(self._cache.sets, key=lambda owner: owner.seniority):
             self._queue.add(owner.uid)
         logger.info("Watching all namespaces")
         async with asyncio.TaskGroup() as workers:
             for _ in range(WORKERS):
                 workers.create_task(self._work())
+            # Room goes by rank, not to whichever set happens to be planned first after a restart.
+            if self._unheard:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._all_heard.wait(), ROLL_CALL_SECONDS)
+            workers.create_task(self._admitter.run())
 
     async def drain(self) -> None:
         """Lets the passes under way end, so that no gang is left half released."""
@@ -201,7 +219,7 @@ class Reconciler:
     async def _plan(self, cohort: list[CliqueSet]) -> Plan:
         now = self._clock()
         snapshot = dataclasses.replace(
-            self._cache.snapshot(cohort, self._failures),
+            self._admitter.inform(self._cache.snapshot(cohort, self._failures)),
             refusals=self._refusals.of(cohort, self._turns.quotas(cohort[0].namespace), now),
             checked=self._refusals.checked(cohort),
         )
@@ -209,9 +227,17 @@ class Reconciler:
         decided = await offload(compute) if _is_large(snapshot) else compute()
         for owner in cohort:
             self._refusals.keep_only(owner.uid, decided.keys)
+        self._publish([owner.uid for owner in cohort], decided.demands)
         return decided
 
+    def _publish(self, uids: Sequence[str], demands: Sequence[Demand]) -> None:
+        self._admitter.publish(uids, demands)
+        self._unheard.difference_update(uids)
+        if not self._unheard:
+            self._all_heard.set()
+
     def _forget(self, uid: str) -> None:
+        self._publish([uid], [])
         self._refusals.keep_only(uid, set())
         self._failures.pop(uid, None)
         self._failed_passes.pop(uid, None)

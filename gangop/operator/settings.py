@@ -11,5 +11,6 @@ class Settings:
     context: str | None
     compute_domain_mode: ComputeDomainMode
     cluster_domain: str
+    coscheduling_scheduler_name: str
     max_concurrent_writes: int
     health_address: str | None

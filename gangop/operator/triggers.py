@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from gangop.backends.kai import TOPOLOGY
 from gangop.operator.cache import Cache
+from gangop.operator.node_parsing import NodeRecord
 from gangop.planning.records import ClaimTemplate, CliqueSet, ComputeDomain, Pod, Stored
 
 
@@ -52,6 +54,23 @@ def connect(cache: Cache, mark: Callable[[str], None]) -> None:
             for owner in cache.sets.find("namespace", quota.namespace):
                 mark(owner.uid)
 
+    def mark_all(*_: object) -> None:
+        for owner in cache.sets:
+            mark(owner.uid)
+
+    def on_node(old: NodeRecord | None, new: NodeRecord | None) -> None:
+        if old and (new is None or new.node.labels != old.node.labels):
+            mark_owners(*cache.pods.find("node", old.name))
+        if old:
+            mark_owners(*cache.gangs.find("promised", old.name))
+
+    for name, store in cache.group_objects.items():
+        store.on_change(on_child)
+        cache.informers[name].on_served_change = mark_all
+    cache.informers[TOPOLOGY.name].on_served_change = mark_all
+    for rare in (cache.informers[TOPOLOGY.name].store, cache.topologies, cache.kueue):
+        rare.on_change(mark_all)
+    cache.nodes.on_change(on_node)
     cache.quotas.on_change(on_quota)
     cache.sets.on_change(on_set)
     for children in (cache.gangs, cache.cliques, cache.groups, cache.services):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gangop.api.schema import Json
 from gangop.api.status import Reason
+from gangop.placement.demands import Demand
 from gangop.planning.records import CliqueSet, Pod, Stored, Versioned
 
 
@@ -18,6 +19,7 @@ class Wait(NamedTuple):
 @dataclass(frozen=True)
 class Create:
     owner: CliqueSet
+    kind: str
     body: Json
 
 
@@ -35,6 +37,7 @@ class Delete:
     owner: CliqueSet
     kind: str
     target: Stored
+    preempted: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Release:
 
     owner: CliqueSet
     target: Pod
+    node_affinity: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ class Plan:
     writes: list[Write] = field(default_factory=list)
     creations: list[CreatePods] = field(default_factory=list)
     """In the order in which they should get quota."""
+    demands: list[Demand] = field(default_factory=list)
+    """Replaces all that its sets have in the admission queue."""
     keys: set[Hashable] = field(default_factory=set)
     """The refusals and dry runs that are still worth remembering."""
     deadline: datetime | None = None

@@ -54,6 +54,15 @@ class Unit:
     after: "list[Unit]" = field(default_factory=list)
     """Units whose pods must exist first, as this one's would only take their quota."""
     refusal: Wait | None = None
+    blocker: Wait | None = None
+    """Why it may not ask for room yet."""
+    denial: Wait | None = None
+    awaited: int = 0
+    """Preempted pods that have yet to go."""
+    cleared: bool = False
+    """Whether admission lets it go."""
+    stored: bool = False
+    """Whether all its promises are on the PodGangs."""
     crowded: bool = False
     """Whether pods that are about to be deleted still have seats in its quorum."""
 
@@ -64,6 +73,14 @@ class Unit:
     @property
     def all_or_nothing(self) -> bool:
         return self.quorum or not self.batches[0].surplus
+
+    @cached_property
+    def queued(self) -> bool:
+        """Whether another controller has yet to grant its quota."""
+        gates = {gate for b in self.batches for each in b.gang.backends for gate in each.gates}
+        pods = (opening.pod for batch in self.batches for opening in batch.openings)
+        waiting = [bool(gates.intersection(pod.gates)) for pod in pods if pod] if gates else []
+        return any(waiting) if self.all_or_nothing else bool(waiting) and all(waiting)
 
     @cached_property
     def unclaimed(self) -> Pod | None:

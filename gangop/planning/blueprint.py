@@ -27,6 +27,10 @@ class Blueprint:
     cliques: Mapping[str, CliqueBlueprint]
     claim_templates: frozenset[str]
 
+    @property
+    def scheduler(self) -> str:
+        return next(iter(self.cliques.values())).outline.scheduler_name or "default-scheduler"
+
 
 def read_spec(raw: Json) -> tuple[Blueprint | None, tuple[str, ...]]:
     """Returns the blueprint, if the spec has a readable shape, and all that is wrong with it."""

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from gangop.api import names
 from gangop.api.crds import CLIQUE, GANG, SCALING_GROUP, SET
 from gangop.api.schema import Json
-from gangop.planning.actions import Create, Delete, Update, Write
+from gangop.api.status import Reason
+from gangop.planning import groups
+from gangop.planning.actions import Create, Delete, Update, Wait, Write
 from gangop.planning.model import Gang, Handle, Replica, Workload
-from gangop.planning.records import CliqueSet
+from gangop.planning.records import CliqueSet, GroupObject, Stored
+from gangop.planning.snapshot import Snapshot
 
 # Lists the annotations that came from the template, so that one dropped there is dropped here.
 _COPIED_ANNOTATIONS = "gangop.io/template-annotations"
@@ -29,7 +32,7 @@ def metadata(owner: CliqueSet, replica: int, name: str) -> Json:
     }
 
 
-def record(workload: Workload) -> Iterator[Write]:
+def record(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
     """Yields the writes that are due, and marks as settled each gang that needs none."""
     owner = workload.record
     for replica in workload.replicas:
@@ -41,10 +44,12 @@ def record(workload: Workload) -> Iterator[Write]:
         if due:
             continue  # A lost handle takes its scale from the gangs, so they must not run ahead.
         for gang in replica.gangs:
-            writes = list(_gang(gang))
+            writes = [*_gang(gang), *_group_objects(cluster, gang)]
             yield from writes
-            lingering = gang.stored is not None and gang.stored.deleting
-            gang.settled = not (writes or lingering) and replica.name in workload.snapshot.services
+            if gang.stored and gang.stored.deleting:
+                gang.obstacle = _in_the_way(f"{GANG.name} {gang.name}", gang.stored)
+            has_service = replica.name in workload.snapshot.services
+            gang.settled = has_service and not writes and not gang.obstacle
 
 
 def leftovers(workload: Workload) -> Iterator[Delete]:
@@ -58,7 +63,10 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
     wanted = {(GANG.name, gang.name) for gang in workload.gangs}
     wanted |= {("Service", replica.name) for replica in replicas}
     wanted |= {(handle.kind, handle.name) for replica in replicas for handle in replica.handles}
+    wanted |= {(b.api.name, name) for gang in workload.gangs for b, name, _ in groups.objects(gang)}
+    frozen = any(replica.frozen for replica in replicas)
     for kind, owned in (
+        *(() if frozen else snapshot.group_objects.items()),
         (GANG.name, snapshot.gangs),
         ("Service", snapshot.services),
         (CLIQUE.name, snapshot.cliques),
@@ -82,7 +90,7 @@ def _service(workload: Workload, replica: Replica) -> Iterator[Write]:
     spec = {"selector": selector, "publishNotReadyAddresses": publish}
     if stored is None:
         meta = metadata(owner, replica.index, replica.name)
-        yield Create(owner, _body("Service", meta, spec | {"clusterIP": "None"}))
+        yield Create(owner, "Service", _body("Service", meta, spec | {"clusterIP": "None"}))
     elif (stored.selector, stored.publishes_unready) != (selector, publish):
         yield Update(owner, "Service", stored, {f"/spec/{key}": spec[key] for key in spec})
 
@@ -95,7 +103,7 @@ def _handle(owner: CliqueSet, replica: Replica, handle: Handle) -> Iterator[Writ
         meta = metadata(owner, replica.index, handle.name) | {"annotations": annotations}
         if handle.kind == CLIQUE.name:
             meta["labels"][names.CLIQUE] = handle.member
-        yield Create(owner, _body(handle.kind, meta, handle.spec.to_json()))
+        yield Create(owner, handle.kind, _body(handle.kind, meta, handle.spec.to_json()))
         return
     copied = {_COPIED_ANNOTATIONS, *stored.annotations.get(_COPIED_ANNOTATIONS, "").split(",")}
     annotations = {k: v for k, v in stored.annotations.items() if k not in copied} | annotations
@@ -108,6 +116,36 @@ def _gang(gang: Gang) -> Iterator[Write]:
     if gang.stored is None:
         meta = metadata(gang.owner, gang.spec.set_replica, gang.name)
         meta["labels"][names.GANG] = gang.name
-        yield Create(gang.owner, _body(GANG.name, meta, gang.spec.to_json()))
+        yield Create(gang.owner, GANG.name, _body(GANG.name, meta, gang.spec.to_json()))
     elif gang.stored.spec != gang.spec:
         yield Update(gang.owner, GANG.name, gang.stored, {"/spec": gang.spec.to_json()})
+
+
+def _group_objects(cluster: Snapshot, gang: Gang) -> Iterator[Write]:
+    for backend, name, spec in () if gang.obstacle else groups.objects(gang):
+        api, annotations = backend.api, {names.SPEC_DIGEST: groups.digest(spec)}
+        stored = cluster.holder(api.name, name)
+        if not isinstance(stored, GroupObject):
+            meta = metadata(gang.owner, gang.spec.set_replica, name) | {"annotations": annotations}
+            body = _body(api.kind, meta, spec) | {"apiVersion": api.api_version}
+            yield Create(gang.owner, api.name, body)
+        elif stored.deleting or stored.owner != gang.owner.uid:
+            # Pods that joined a doomed group would be left with none.
+            gang.obstacle = _in_the_way(f"{api.kind} {name} of {backend.title}", stored)
+        elif stored.digest != annotations[names.SPEC_DIGEST]:
+            pointer = "/metadata/annotations/" + names.SPEC_DIGEST.replace("/", "~1")
+            values = (
+                {pointer: groups.digest(spec)}
+                if stored.digest
+                else {"/metadata/annotations": annotations}
+            )
+            yield Update(gang.owner, api.name, stored, values | {"/spec": spec})
+
+
+def _in_the_way(what: str, holder: Stored) -> Wait:
+    state = (
+        "is being deleted, and gangop makes it again once it has gone. Check its finalizers"
+        if holder.deleting
+        else "is not this set's, and gangop never adopts. Delete it, or rename the set"
+    )
+    return Wait(Reason.NAME_CONFLICT, f"The {what} {state}.")

@@ -80,7 +80,7 @@ def _vacancies(unit: Unit) -> Iterator[tuple[Batch, Opening]]:
 def _may_create(unit: Unit) -> bool:
     cooling = [o.pod_index in o.clique.cooling for _, o in _vacancies(unit)]
     return (
-        all(earlier.complete for earlier in unit.after)
+        all(earlier.complete and not earlier.queued for earlier in unit.after)
         and all(b.gang.settled and not any(p.live for p in b.gang.leavers) for b in unit.batches)
         and not (any(cooling) if unit.all_or_nothing else all(cooling))
     )

@@ -20,6 +20,14 @@ def is_quorum(domain: ComputeDomain | None, owner: CliqueSet, policy: Policy) ->
     return blocking and domain is not None and domain.num_nodes > 0
 
 
+def is_short(cluster: Snapshot, template: str) -> bool:
+    """Whether pods hold nodes for a domain that has too few, and that none has started in."""
+    domain = cluster.domains[template]
+    pods = [pod for pod in cluster.claimants[template] if not pod.is_stranded(domain)]
+    nodes = {pod.node for pod in pods if pod.node}
+    return 0 < len(nodes) < domain.num_nodes and all(pod.phase == "Pending" for pod in pods)
+
+
 def counts(cluster: Snapshot, owner: CliqueSet) -> dict[str, ComputeDomainCounts]:
     """By claim template."""
     claimed = owner.blueprint.claim_templates if owner.blueprint else ()

@@ -4,15 +4,25 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from gangop.api.crds import GANG
-from gangop.api.podgang import Milestones, Phase, PodGangStatus
-from gangop.api.status import Reason
+from gangop.api.podgang import Milestones, Phase, Placement, PodGangStatus
+from gangop.api.status import FLEETING, Reason
 from gangop.planning import domains, gates, trace_context
 from gangop.planning.actions import Wait, WriteStatus
 from gangop.planning.batches import Batch
 from gangop.planning.model import Gang
+from gangop.planning.records import NO_PLACEMENT
+from gangop.planning.topology import Topology
 from gangop.planning.waits import Explainer
 
 LONGEST_MESSAGE = 4096
+_ANSWERS = {
+    Reason.CREATING_PODS: (Reason.POD_CREATION_FAILED,),
+    Reason.WAITING_FOR_ADMISSION: (
+        Reason.INSUFFICIENT_CAPACITY,
+        Reason.PREEMPTED,
+        Reason.SCHEDULING_TIMEOUT,
+    ),
+}
 
 
 def clipped(message: str) -> str:
@@ -22,17 +32,13 @@ def clipped(message: str) -> str:
 
 
 def observe(
-    gang: Gang, batches: Sequence[Batch], explainer: Explainer, now: datetime
+    gang: Gang, batches: Sequence[Batch], explainer: Explainer, topology: Topology, now: datetime
 ) -> PodGangStatus:
     wait = explainer.explain(gang, batches)
     previous = gang.stored.status if gang.stored else None
-    if (
-        wait
-        and wait.reason == Reason.CREATING_PODS
-        and previous
-        and previous.reason == Reason.POD_CREATION_FAILED
-    ):  # After a restart, the last refusal stands until the next try has its answer.
-        wait = Wait(Reason.POD_CREATION_FAILED, previous.message or "")
+    # After a restart, the last answer stands until there is a new one.
+    if wait and previous and previous.reason in _ANSWERS.get(wait.reason, ()):
+        wait = Wait(Reason(previous.reason or ""), previous.message or "")
     admitted = gang.started or any(gates.may_release(batch) for batch in batches)
     milestones = _milestones(gang, admitted, explainer, now)
     tallies = [explainer.tallies[n] for n in gang.claim_templates if n in explainer.tallies]
@@ -46,6 +52,7 @@ def observe(
         if gang.stored
         else None,
         milestones=milestones,
+        placement=_placement(gang, topology, now),
         minimum_pods=sum(clique.minimum for clique in gang.spec.cliques),
         pods=sum(clique.replicas for clique in gang.spec.cliques),
         gated_pods=sum(len(clique.pods) - clique.released for clique in gang.cliques),
@@ -60,11 +67,25 @@ def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
     if stored is None or stored.deleting or stored.spec != gang.spec or stored.status == status:
         return
     before, event = stored.status or PodGangStatus(), None
-    if status.reason not in (None, before.reason, Reason.CREATING_PODS):
+    if status.reason not in (None, before.reason, *FLEETING):
         event = status.reason or "", status.message or ""
     elif status.phase == Phase.RUNNING and before.phase != Phase.RUNNING:
         event = Phase.RUNNING.value, f"The minimum of {status.minimum_pods} pods is ready."
     yield WriteStatus(gang.owner, GANG.name, stored, status.to_json(), event)
+
+
+def _placement(gang: Gang, topology: Topology, now: datetime) -> Placement | None:
+    nodes = {pod.node for pod in gang.pods if pod.node} | set(gang.promises.values())
+    placement = Placement(
+        nodes=sorted(nodes) or None,
+        domains=list(topology.report(gang)) or None,
+        promises=gang.promises or None,
+        loose=gang.loose or None,
+        victims=sorted(gang.victims) or None,
+        waiting_since=(gang.stored_placement.waiting_since or now) if gang.is_waiting else None,
+        assembled_waves=sorted(gang.assembled_waves) or None,
+    )
+    return None if placement == NO_PLACEMENT else placement
 
 
 def _phase(gang: Gang, admitted: bool, milestones: Milestones) -> Phase:

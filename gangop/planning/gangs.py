@@ -8,6 +8,7 @@ from gangop.api import names
 from gangop.api.crds import CLIQUE
 from gangop.api.podcliqueset import CliqueTemplate
 from gangop.api.podgang import GangClique, PodGangSpec
+from gangop.backends.base import Backend
 from gangop.planning import members, ranks, slots, waves
 from gangop.planning.blueprint import Blueprint
 from gangop.planning.members import PodsByClique
@@ -75,6 +76,7 @@ class GangBuilder:
     snapshot: SetSnapshot
     blueprint: Blueprint
     pods: PodsByClique
+    backends: tuple[Backend, ...]
     now: datetime
 
     def build(self, replica: int, name: str, shape: Shape, base: Gang | None) -> Gang:
@@ -87,9 +89,13 @@ class GangBuilder:
             attempt, started_at = max([1, *attempts]), self.now
         by_key = {(c.group_replica, c.name): c for c in (stored.spec.cliques if stored else ())}
         previous = [by_key.get((clique.group_replica, clique.name)) for clique in shape]
+        setback = stored.spec.setback if stored else None
+        given_up = set((setback.pods if setback else None) or ())
+        eligible = [[(k, pod) for k, pod in pods if pod.uid not in given_up] for pods in found]
         has_run = stored is not None and stored.has_run
         current = [
-            self._members(c, pods, attempt, has_run) for c, pods in zip(shape, found, strict=True)
+            self._members(c, pods, attempt, has_run)
+            for c, pods in zip(shape, eligible, strict=True)
         ]
 
         fresh = ranks.lay_out(shape)
@@ -132,9 +138,10 @@ class GangBuilder:
             base_gang=base.name if base else None,
             attempt=attempt,
             attempt_started_at=started_at,
+            setback=setback,
             cliques=[clique.spec for clique in cliques],
         )
-        return Gang(owner, name, spec, stored, cliques, leavers, base)
+        return Gang(owner, name, spec, stored, cliques, leavers, base, backends=self.backends)
 
     def _members(
         self, clique: GangClique, pods: list[tuple[int, Pod]], attempt: int, has_run: bool
@@ -177,11 +184,16 @@ class GangBuilder:
                 count += 1
             if count:
                 replacements[str(index)] = count
-        cooling = {}
+        cooling: dict[int, tuple[Pod, datetime]] = {}
         for index, pod in pods:
-            if pod.finished and not pod.deleting and index not in occupied:
+            # A deleted pod counts only while a finalizer keeps it, or these would pile up.
+            lingers = bool(pod.finalizers) if pod.deleting else pod.finished
+            if lingers and pod.attempt == attempt and index not in occupied:
                 moment = members.replace_at(pod, replacements.get(str(index), 0))
-                if moment > self.now and str(index) in replacements:
+                if (
+                    moment > max([self.now, *cooling.get(index, ())[1:]])
+                    and str(index) in replacements
+                ):
                     cooling[index] = pod, moment
         holes = indices and indices[-1] >= len(indices)
         spec = wanted.model_copy(

@@ -4,22 +4,31 @@ Nothing here may look at whether a pod runs or is ready. A ComputeDomain lets no
 the gated ones have nodes too, so such a rule would wait forever.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
+from gangop.planning import pins
 from gangop.planning.actions import Release
-from gangop.planning.batches import Batch
+from gangop.planning.batches import Batch, Unit
 from gangop.planning.model import Gang
+from gangop.planning.snapshot import Snapshot
+from gangop.planning.topology import Topology
 
 
 def waits_for_base(gang: Gang) -> bool:
     return gang.base is not None and not gang.base.scheduled
 
 
-def may_release(batch: Batch) -> bool:
-    gang = batch.gang
-    if batch.hold or batch.unit.crowded or not gang.settled or waits_for_base(gang):
+def is_assembled(unit: Unit) -> bool:
+    """Whether it needs nothing more than room."""
+    if unit.crowded or any(batch.hold or not batch.gang.settled for batch in unit.batches):
         return False
-    if batch.unit.all_or_nothing and (not batch.unit.complete or batch.unit.unclaimed):
+    return not unit.all_or_nothing or (unit.complete and not unit.unclaimed)
+
+
+def is_due(batch: Batch) -> bool:
+    """Whether all that goes before it is scheduled."""
+    gang = batch.gang
+    if waits_for_base(gang):
         return False
     if not batch.surplus:
         return True
@@ -28,8 +37,21 @@ def may_release(batch: Batch) -> bool:
     return gang.scheduled or (own_minimum and gang.milestones.scheduled is not None)
 
 
-def releases(batches: Iterable[Batch]) -> Iterator[Release]:
+def may_release(batch: Batch) -> bool:
+    return batch.unit.cleared and is_due(batch)
+
+
+def releases(
+    cluster: Snapshot, batches: Iterable[Batch], topologies: Mapping[str, Topology]
+) -> Iterator[Release]:
     for batch in batches:
+        gang, unit = batch.gang, batch.unit
         # The decision is on the PodGang before any pod learns of it.
-        if batch.gang.milestones.admitted and may_release(batch):
-            yield from (Release(batch.gang.owner, o.pod) for o in batch.openings if o.pod)
+        stored = gang.milestones.admitted and (unit.stored or not unit.all_or_nothing)
+        if not (stored and may_release(batch)):
+            continue
+        for clique, index in batch.openings:
+            pod = clique.pods.get(index)
+            if pod and (pod.uid in gang.stored_promises or not gang.is_fitted):
+                ties = topologies[gang.owner.uid].ties(gang, clique)
+                yield Release(gang.owner, pod, pins.node_affinity(cluster, gang, pod, ties))

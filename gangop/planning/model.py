@@ -1,15 +1,16 @@
 """The planner's working view of a set: what it should be, beside the pods that it has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
 from gangop.api.handles import HandleSpec
-from gangop.api.podgang import GangClique, Milestones, PodGangSpec
+from gangop.api.podgang import GangClique, Milestones, Placement, PodGangSpec
+from gangop.backends.base import Backend, Group
 from gangop.planning.actions import Wait
 from gangop.planning.blueprint import CliqueBlueprint
-from gangop.planning.records import CliqueSet, Pod, StoredGang, StoredHandle
+from gangop.planning.records import NO_PLACEMENT, CliqueSet, Pod, StoredGang, StoredHandle
 from gangop.planning.snapshot import SetSnapshot
 
 
@@ -70,6 +71,49 @@ class Gang:
     base: "Gang | None" = None
     settled: bool = False
     """Whether the spec, the Service and the handles are stored, so that pods may follow."""
+    obstacle: Wait | None = None
+    """Why it cannot become settled."""
+    backends: tuple[Backend, ...] = ()
+    groups: dict[int, Group] = field(default_factory=dict)
+    """What those are told of each wave."""
+    # The placement as it is to be stored next.
+    promises: dict[str, str] = field(init=False)
+    loose: bool = field(init=False)
+    victims: set[str] = field(default_factory=set)
+    is_waiting: bool = False
+    """Whether the schedulingTimeout runs."""
+
+    def __post_init__(self) -> None:
+        stored = self.stored_promises
+        out = (pod.uid for pod in self.pods if not pod.gated and not pod.node) if stored else ()
+        self.promises = {uid: stored[uid] for uid in out if uid in stored}
+        self.loose = bool(self.stored_placement.loose)
+
+    @cached_property
+    def stored_placement(self) -> Placement:
+        status = self.stored.status if self.stored else None
+        current = status.placement if status and status.attempt == self.spec.attempt else None
+        return current or NO_PLACEMENT
+
+    @property
+    def stored_promises(self) -> Mapping[str, str]:
+        return self.stored_placement.promises or {}
+
+    def home(self, pod: Pod) -> str | None:
+        return pod.node or self.stored_promises.get(pod.uid)
+
+    @cached_property
+    def is_fitted(self) -> bool:
+        """Whether gangop chooses its nodes."""
+        blueprint = self.owner.blueprint
+        fits = blueprint is not None and blueprint.spec.admission == "Fit"
+        return fits and not any(backend.places for backend in self.backends)
+
+    @cached_property
+    def assembled_waves(self) -> set[int]:
+        out = {clique.wave for clique in self.cliques if clique.released}
+        short = {clique.wave for clique in self.cliques if not clique.minimum_scheduled}
+        return out - (short - set(self.stored_placement.assembled_waves or ()))
 
     @property
     def pods(self) -> Iterator[Pod]:

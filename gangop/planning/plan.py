@@ -1,6 +1,6 @@
 """`plan(snapshot, now)`: runs each policy in turn."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 
@@ -12,15 +12,19 @@ from gangop.planning import (
     domains,
     gang_status,
     gates,
+    groups,
     handle_status,
     quorum,
     set_status,
     workloads,
 )
-from gangop.planning.actions import Plan, Wait, Write
+from gangop.planning.actions import Create, Plan, Wait, Write
+from gangop.planning.admission import Admission
 from gangop.planning.batches import Batch
 from gangop.planning.model import Gang, Workload
+from gangop.planning.setbacks import Setbacks
 from gangop.planning.snapshot import Snapshot
+from gangop.planning.topology import Topology
 from gangop.planning.waits import Explainer
 
 # Of each sort. What is left over is planned again in the next pass.
@@ -32,8 +36,17 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     for each in snapshot.sets:
         if not each.record.deleting and (built := workloads.build(snapshot, each, result, now)):
             sets.append(built)
+    topologies = {workload.record.uid: Topology(snapshot, workload) for workload in sets}
+    Setbacks(snapshot, topologies, result, now).run(sets)
     for workload in sets:
-        result.writes += _some(children.record(workload))
+        for kind, body in groups.attach(snapshot, workload):
+            if not snapshot.holder(kind, body["metadata"]["name"]):
+                result.writes.append(Create(workload.record, kind, body))
+        for gang in workload.gangs:
+            if any(backend.packs for backend in gang.backends):
+                # Its group object must not lose a required level, so it is left as it is.
+                gang.obstacle = topologies[workload.record.uid].obstacle(gang)
+        result.writes += _some(children.record(snapshot, workload))
         result.writes += _some(children.leftovers(workload))
         for gang in workload.gangs:
             for clique in gang.cliques:
@@ -43,7 +56,8 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     leaving = {pod.uid for workload in sets for gang in workload.gangs for pod in gang.leavers}
     leaving |= {pod.uid for workload in sets for pod in workload.strays} | snapshot.abandoned
     seating = quorum.seat(snapshot, batches.pending(sets), _quorums(snapshot, sets), leaving)
-    result.writes += gates.releases(seating.batches)
+    Admission(snapshot, topologies, result, now).run(seating.units)
+    result.writes += gates.releases(snapshot, seating.batches, topologies)
     creation.create(snapshot, seating.units, result, now)
 
     by_gang: dict[Gang, list[Batch]] = {}
@@ -57,7 +71,9 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
             seating.unsatisfiable,
             workload.problem or (Wait(Reason.WRITE_FAILED, failure) if failure else None),
         )
-        result.writes += _statuses(workload, by_gang, explainer, now)
+        result.writes += _statuses(
+            workload, by_gang, explainer, topologies[workload.record.uid], now
+        )
     return result
 
 
@@ -79,10 +95,14 @@ def _quorums(snapshot: Snapshot, sets: Sequence[Workload]) -> list[str]:
 
 
 def _statuses(
-    workload: Workload, by_gang: dict[Gang, list[Batch]], explainer: Explainer, now: datetime
+    workload: Workload,
+    by_gang: Mapping[Gang, list[Batch]],
+    explainer: Explainer,
+    topology: Topology,
+    now: datetime,
 ) -> Iterator[Write]:
     observed = {
-        gang: gang_status.observe(gang, by_gang.get(gang, ()), explainer, now)
+        gang: gang_status.observe(gang, by_gang.get(gang, ()), explainer, topology, now)
         for gang in workload.gangs
     }
     yield from _some(

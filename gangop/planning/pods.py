@@ -4,7 +4,7 @@ from functools import partial
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.planning import ranks, slots, trace_context
+from gangop.planning import groups, ranks, slots, trace_context
 from gangop.planning.actions import NewPod
 from gangop.planning.children import metadata
 from gangop.planning.model import Clique, Gang
@@ -30,6 +30,14 @@ def _body(
     meta["labels"] = (template.labels or {}) | meta["labels"] | _labels(gang, clique, index)
     meta["labels"][names.REVISION] = blueprint.revision
     meta["annotations"] = dict(template.annotations or {})
+    if group := gang.groups.get(clique.wave):
+        own = groups.member_name(clique.spec.name, clique.spec.group, clique.spec.group_replica)
+        member = next(each for each in group.members if each.name == own)
+        founder = clique.spec.wave is not None and index < clique.spec.wave.pods
+        for backend in gang.backends:
+            labels, annotations = backend.marks(group, member, founder)
+            meta["labels"] |= labels
+            meta["annotations"] |= annotations
     identity = (meta["labels"].get(label, "") for label in names.IDENTITY_LABELS)
     meta["annotations"][names.IDENTITY] = "/".join(identity)
     domains = (cluster.domains.get(claimed) for claimed in blueprint.claim_templates)

@@ -10,6 +10,7 @@ from gangop.api.status import Reason
 from gangop.planning import domains, seats
 from gangop.planning.actions import Wait
 from gangop.planning.batches import Batch, Unit
+from gangop.planning.linking import linked
 from gangop.planning.records import ComputeDomain
 from gangop.planning.snapshot import Snapshot
 
@@ -140,12 +141,8 @@ def _tie(seating: Seating, templates: Sequence[str]) -> dict[str, Unit]:
     """Gives every batch its unit, and returns the quorums' by claim template."""
     claimed = {batch: batch.claim_templates.intersection(templates) for batch in seating.batches}
     seated = [batch for batch in seating.batches if claimed[batch] and not _is_held(batch)]
-    linked: list[set[str]] = []
-    for together in {frozenset(claimed[batch]) for batch in seated}:
-        merged = set(together).union(*(each for each in linked if each & together))
-        linked = [each for each in linked if not each & together] + [merged]
     quorums: dict[str, Unit] = {}
-    for merged in linked:
+    for merged in linked({frozenset(claimed[batch]) for batch in seated}):
         unit = Unit([batch for batch in seated if claimed[batch] & merged], quorum=True)
         quorums |= dict.fromkeys(merged, unit)
     tied = set(seated)

@@ -8,9 +8,13 @@ from typing import NamedTuple
 from gangop.api import names
 from gangop.api.handles import HandleSpec
 from gangop.api.podcliqueset import PodCliqueSetStatus
-from gangop.api.podgang import Milestones, PodGangSpec, PodGangStatus
+from gangop.api.podgang import Milestones, Placement, PodGangSpec, PodGangStatus
 from gangop.api.schema import Json
+from gangop.placement.needs import DeviceNeed, Wishes
+from gangop.placement.nodes import Occupant
 from gangop.planning.blueprint import Blueprint
+
+NO_PLACEMENT = Placement()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +41,7 @@ class CliqueSet(Versioned):
     blueprint: Blueprint | None
     """None if the spec cannot be read at all."""
     problems: tuple[str, ...]
+    labels: Mapping[str, str]
     annotations: Mapping[str, str]
     status: PodCliqueSetStatus
 
@@ -49,6 +54,10 @@ class CliqueSet(Versioned):
 class StoredGang(Versioned):
     spec: PodGangSpec
     status: PodGangStatus | None
+
+    @property
+    def placement(self) -> Placement:
+        return (self.status and self.status.placement) or NO_PLACEMENT
 
     @property
     def has_run(self) -> bool:
@@ -96,6 +105,18 @@ class Pod(Stored):
     domain_uids: frozenset[str] = frozenset()
     trouble: str = ""
     """The scheduler's or the kubelet's words on why it is not ready."""
+    occupant: Occupant
+    wishes: Wishes | None = None
+    """Kept only while it has gangop's gate, as is the next."""
+    node_affinity: str | None = None
+    """As JSON."""
+    nominated: str | None = None
+    preempts: bool = True
+    evictable: bool = True
+    """False for a pod that would only come straight back to its node."""
+    gone_by: datetime | None = None
+    finalizers: tuple[str, ...] = ()
+    generation: int | None = None
 
     @property
     def finished(self) -> bool:
@@ -126,3 +147,21 @@ class ComputeDomain(Stored):
 class ClaimTemplate(Stored):
     domain_uid: str | None = None
     """The ComputeDomain that NVIDIA's driver generated it for."""
+    devices: tuple[DeviceNeed, ...] = ()
+    unmodelled: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TopologyBinding(Stored):
+    levels: Mapping[str, str]
+    """Node labels by level, broadest first."""
+    references: Mapping[str, str]
+    """Other schedulers' own topology objects."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupObject(Versioned):
+    """Another scheduler's PodGroup."""
+
+    digest: str
+    """Of the spec that gangop last wrote, which the server and the scheduler may add to."""

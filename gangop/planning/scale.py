@@ -1,13 +1,13 @@
 """How large each standalone clique and each group is, in each set replica."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE, SCALING_GROUP
 from gangop.api.handles import HandleSpec
 from gangop.planning.blueprint import Blueprint
 from gangop.planning.members import PodsByClique
-from gangop.planning.model import Handle
+from gangop.planning.model import Gang, Handle
 from gangop.planning.records import StoredGang, StoredHandle
 from gangop.planning.snapshot import SetSnapshot
 
@@ -125,4 +125,15 @@ def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[s
             yield (
                 f"{field(handle)} gives the hostname {hostname}, which is longer than "
                 f"{names.MAX_HOSTNAME} characters: scale it down, or use shorter names."
+            )
+
+
+def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[str]:
+    for gang in gangs:
+        minimum = sum(clique.minimum for clique in gang.spec.cliques)
+        if gang.is_fitted and minimum > names.MAX_FITTED_PODS:
+            yield (
+                f"The gang {gang.name} has a minimum of {minimum:,} pods, but Fit takes at most "
+                f"{names.MAX_FITTED_PODS:,} at once: lower minAvailable, or set spec.admission to "
+                "Optimistic."
             )

@@ -6,7 +6,7 @@ from datetime import datetime
 from gangop.api.crds import SET
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import PodGangStatus
-from gangop.api.status import Condition, Reason
+from gangop.api.status import FLEETING, Condition, Reason
 from gangop.planning.actions import Wait, WriteStatus
 from gangop.planning.gang_status import clipped
 from gangop.planning.handle_status import set_selector
@@ -76,6 +76,6 @@ def write(
     )
     if status != owner.status:
         event = None
-        if wait and wait.reason not in (owner.status.reason, Reason.CREATING_PODS):
+        if wait and wait.reason not in (owner.status.reason, *FLEETING):
             event = wait.reason.value, wait.message
         yield WriteStatus(owner, SET.name, owner, status.to_json(), event)

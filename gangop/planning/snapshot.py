@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gangop.api.podcliqueset import ComputeDomainMode
+from gangop.placement.demands import Key, Verdict
 from gangop.planning.records import (
     ClaimTemplate,
     CliqueSet,
     ComputeDomain,
+    GroupObject,
     Pod,
     Service,
     Stored,
     StoredGang,
     StoredHandle,
+    TopologyBinding,
 )
 
 
@@ -23,6 +26,7 @@ class Policy:
 
     compute_domain_mode: ComputeDomainMode = "Blocking"
     cluster_domain: str = "cluster.local"
+    coscheduling_scheduler_name: str = "scheduler-plugins-scheduler"
     samples: Callable[[str], bool] = lambda trace_id: True
 
 
@@ -45,6 +49,8 @@ class SetSnapshot:
     groups: Mapping[str, StoredHandle]
     services: Mapping[str, Service]
     pods: Sequence[Pod]
+    group_objects: Mapping[str, Mapping[str, GroupObject]]
+    """By the name of their CRD, and then by their own."""
     write_failure: str | None = None
 
 
@@ -67,3 +73,19 @@ class Snapshot:
     checked: Set[Hashable] = frozenset()
     """Dry runs that passed."""
     policy: Policy = Policy()
+    topologies: Mapping[str, TopologyBinding] = field(default_factory=dict)
+    installed: Set[str] = frozenset()
+    """The CRDs of other schedulers that the cluster has."""
+    node_labels: Callable[[str], Mapping[str, str] | None] = lambda name: None
+    is_open: Callable[[str], bool] = lambda name: True
+    """Whether the node exists and is not cordoned."""
+    is_tended: Callable[[Pod], bool] = lambda pod: False
+    """Whether the pod belongs to a set that gangop acts on."""
+    verdicts: Mapping[Key, Verdict] = field(default_factory=dict)
+    """The admission queue's answers to the demands of earlier passes."""
+    condemned: Set[str] = frozenset()
+    """The victims that any PodGang names, by UID."""
+    pod: Callable[[str], Pod | None] = lambda uid: None
+    """In any namespace."""
+    promised: Callable[[str], str | None] = lambda uid: None
+    """The node that a PodGang promises to a pod."""

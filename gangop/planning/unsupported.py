@@ -6,8 +6,6 @@ from gangop.api.podcliqueset import DEFAULT_TERMINATION_DELAY, PodCliqueSetSpec
 from gangop.api.units import parse_duration
 
 _MNNVL_ANNOTATIONS = ("gangop.io/mnnvl-group", "grove.io/mnnvl-group")
-_GANG_SCHEDULERS = ("kai-scheduler", "volcano")
-_KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _REMOVE = "remove it"
 _RECREATE = "create the set again without it"
 
@@ -29,31 +27,21 @@ def unsupported_fields(spec: PodCliqueSetSpec) -> Iterator[str]:
     used: list[tuple[str, object, str]] = [
         (f"{root}.cliqueStartupType", ordered, _RECREATE),
         (f"{root}.terminationDelay", delay != parse_duration(DEFAULT_TERMINATION_DELAY), _REMOVE),
-        (f"{root}.topologyConstraint", template.topology_constraint, _RECREATE),
         (f"{root}.resourceClaimTemplates", template.resource_claim_templates, _RECREATE),
         (f"{root}.resourceSharing", template.resource_sharing, _RECREATE),
     ]
     for position, clique in enumerate(template.cliques):
         path = f"{root}.cliques[{position}]"
-        scheduler = clique.spec.pod_spec.get("schedulerName")
         used += [
-            (f"{path}.topologyConstraint", clique.topology_constraint, _RECREATE),
             (f"{path}.resourceSharing", clique.resource_sharing, _RECREATE),
-            (f"{path}.labels[{_KUEUE_LABEL}]", _KUEUE_LABEL in (clique.labels or {}), _REMOVE),
             (f"{path}.spec.startsAfter", clique.spec.starts_after, _RECREATE),
             (f"{path}.spec.autoScalingConfig", clique.spec.auto_scaling_config, _REMOVE),
-            (
-                f"{path}.spec.podSpec.schedulerName {scheduler}",
-                scheduler in _GANG_SCHEDULERS,
-                _REMOVE,
-            ),
         ]
         yield from unsupported_annotations(f"{path}.annotations", clique.annotations)
     for position, group in enumerate(template.groups):
         path = f"{root}.podCliqueScalingGroups[{position}]"
         used += [
             (f"{path}.scaleConfig", group.scale_config, _REMOVE),
-            (f"{path}.topologyConstraint", group.topology_constraint, _RECREATE),
             (f"{path}.resourceSharing", group.resource_sharing, _RECREATE),
         ]
         yield from unsupported_annotations(f"{path}.annotations", group.annotations)

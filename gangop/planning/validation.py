@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gangop.api import names
 from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
+from gangop.planning import constraints
 from gangop.planning.unsupported import unsupported_fields
 
 _CLIQUES = "spec.template.cliques"
@@ -23,6 +24,7 @@ def problems(spec: PodCliqueSetSpec) -> Iterator[str]:
     yield from _start_order(template)
     yield from _clique_fields(template)
     yield from _hostname_clashes(template)
+    yield from constraints.problems(spec)
     yield from unsupported_fields(spec)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gangop.api import names
-from gangop.api.status import ComputeDomainCounts, Reason
+from gangop.api.status import FLEETING, ComputeDomainCounts, Reason
 from gangop.planning import domains, gates, slots
 from gangop.planning.actions import Wait
 from gangop.planning.batches import Batch
@@ -30,12 +30,15 @@ class Explainer:
 
     def explain(self, gang: Gang, batches: Sequence[Batch]) -> Wait | None:
         unreleased = any(clique.released < clique.spec.minimum for clique in gang.cliques)
-        if (
-            self.obstacle
-            and unreleased
-            and (not gang.settled or all(map(gates.may_release, batches)))
-        ):
-            return self.obstacle
+        wait = self._explain(gang, batches)
+        masks = (
+            not gang.settled
+            or wait is None
+            or wait.reason in (*FLEETING, Reason.WAITING_FOR_SCHEDULER)
+        )
+        return self.obstacle if self.obstacle and unreleased and masks else wait
+
+    def _explain(self, gang: Gang, batches: Sequence[Batch]) -> Wait | None:
         if not gang.ready:
             wait = most_telling(self._gated(batch) for batch in batches if not batch.surplus)
             return wait or self._released(gang, [c for c in gang.cliques if not c.minimum_ready])
@@ -45,16 +48,22 @@ class Explainer:
 
     def _gated(self, batch: Batch) -> Wait | None:
         gang = batch.gang
-        if wait := batch.unit.refusal or batch.hold:
+        unit = batch.unit
+        if wait := unit.refusal or batch.hold or unit.blocker:
             return wait
         for clique, index in batch.openings:
             if cooling := clique.cooling.get(index):
                 pod, moment = cooling
+                fate = f"has {pod.phase.lower()}{_quoted(pod.trouble)}"
+                if pod.deleting:
+                    fate = f"is deleted, but kept by the finalizer {', '.join(pod.finalizers)}"
                 return Wait(
                     Reason.REPLACING_FAILED_POD,
-                    f"Pod {pod.name} has {pod.phase.lower()}{_quoted(pod.trouble)}. Its slot has "
+                    f"Pod {pod.name} {fate}. Its slot has "
                     f"lost pods before, so the next is due at {moment:%H:%M:%S} UTC.",
                 )
+        if unit.denial and (unit.quorum or not gates.waits_for_base(gang)):
+            return unit.denial
         if gates.waits_for_base(gang):
             assert gang.base
             return Wait(
@@ -78,6 +87,13 @@ class Explainer:
                 "Kubernetes has yet to generate the ResourceClaims of some pods. If this lasts, "
                 "see their events: a ResourceQuota may be refusing the claims.",
             )
+        if unit.awaited:
+            return Wait(
+                Reason.WAITING_FOR_PREEMPTION,
+                f"Its nodes are kept for it, and {unit.awaited} pods have yet to leave them.",
+            )
+        if not unit.cleared and gates.is_due(batch):
+            return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for room.")
         return None
 
     def _released(self, gang: Gang, short: Sequence[Clique]) -> Wait | None:
@@ -113,7 +129,7 @@ class Explainer:
                 f"Pod {troubled.name} cannot be scheduled{_quoted(troubled.trouble)}. Add or free "
                 "nodes, or relax the podSpec."
                 if troubled
-                else f"The scheduler {_scheduler(short[0])} has yet to bind some pods of "
+                else f"The scheduler {_scheduler(gang)} has yet to bind some pods of "
                 f"{short[0].spec.name}. If this lasts, check that it is running.",
             )
         if blocker := domains.blocker(self.cluster, gang, self.tallies):
@@ -128,8 +144,8 @@ class Explainer:
         )
 
 
-def _scheduler(clique: Clique) -> str:
-    return (clique.blueprint and clique.blueprint.outline.scheduler_name) or "default-scheduler"
+def _scheduler(gang: Gang) -> str:
+    return gang.owner.blueprint.scheduler if gang.owner.blueprint else "that its pods name"
 
 
 def _quoted(words: str) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from gangop.api import names
 from gangop.api.crds import GANG
 from gangop.api.status import Reason
-from gangop.planning import gangs, members, scale
+from gangop.planning import gangs, groups, members, scale
 from gangop.planning.actions import Plan, Wait
 from gangop.planning.members import PodsByClique
 from gangop.planning.model import Gang, Replica, Workload
@@ -33,6 +33,8 @@ def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -
     found = [*owner.problems, *unsupported_annotations("metadata.annotations", owner.annotations)]
     if found or blueprint is None or (found := list(scale.template_size_problems(blueprint))):
         return refused(found)
+    if found := list(groups.problems(cluster, owner)):
+        return refused(found)
     extents = scale.extents(pods)
     handles = [
         scale.handles(snapshot, blueprint, index, recorded.get(index, ()), extents)
@@ -41,7 +43,8 @@ def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -
     if found := list(scale.scale_problems(blueprint, [h for each in handles for h in each])):
         return refused(found)
 
-    builder = gangs.GangBuilder(cluster, snapshot, blueprint, pods, now)
+    backends = groups.backends_of(cluster, owner)
+    builder = gangs.GangBuilder(cluster, snapshot, blueprint, pods, backends, now)
     workload, conflicts = Workload(snapshot, []), list[str]()
     for index, own_handles in enumerate(handles):
         name = names.join(owner.name, index)
@@ -56,6 +59,8 @@ def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -
         for gang_name, shape in shapes.items():
             built.append(builder.build(index, gang_name, shape, built[0] if built else None))
         workload.replicas.append(Replica(index, name, own_handles, built))
+    if found := list(scale.gang_size_problems(workload.gangs)):
+        return refused(found)
     try:
         if found := list(update_problems(cluster, workload, plan, now)):
             return refused(found)

@@ -1,0 +1,101 @@
+"""Runs the admission queue beside the reconcile loop. An event only raises a flag for it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from gangop.operator.cache import Cache
+from gangop.operator.occupancy import Occupancy
+from gangop.placement.demands import Demand
+from gangop.placement.queue import Queue
+from gangop.planning.snapshot import Snapshot
+
+SLICE_SECONDS = 0.02
+# The numbers in a denial are brought up to date this often, and less often if there are many.
+REWORD_SECONDS = 1.0
+REWORDS_PER_SECOND = 50
+# Room comes in bursts, as a gang's pods end or a rack joins. It has settled after this pause.
+SETTLE_SECONDS = 2.0
+LONGEST_SETTLE_SECONDS = 10.0
+
+
+class Admitter:
+    def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
+        self.occupancy = Occupancy(cache, clock)
+        self.occupancy.on_change = self._on_change
+        self.queue = Queue(self.occupancy.room, self.occupancy)
+        self._woken = asyncio.Event()
+        self._freed = False
+        self._reword_at: float | None = None
+        self._burst = -math.inf, -math.inf
+        self._settled_at: float | None = None
+
+    def inform(self, snapshot: Snapshot) -> Snapshot:
+        occupancy = self.occupancy
+        return dataclasses.replace(
+            snapshot,
+            verdicts=self.queue.verdicts_of(each.record.uid for each in snapshot.sets),
+            condemned=frozenset(occupancy.condemned),
+            pod=occupancy.pods.get,
+            promised=occupancy.stored.get,
+        )
+
+    def publish(self, owners: Sequence[str], demands: Sequence[Demand]) -> None:
+        if self.queue.publish(owners, demands):
+            self._on_change(freed=True)  # Nodes may have been kept for the one that left.
+        elif self.queue.undecided:
+            self._woken.set()
+
+    def _on_change(self, freed: bool) -> None:
+        if not self.queue.demands:
+            return
+        if freed:
+            now, (first, last) = time.monotonic(), self._burst
+            self._burst = first, _ = (first if now - last < SETTLE_SECONDS else now), now
+            self._settled_at = min(now + SETTLE_SECONDS, first + LONGEST_SETTLE_SECONDS)
+            self._freed = True
+        if freed or self._reword_at is None:
+            self._woken.set()
+        if self._reword_at is None:
+            delay = REWORD_SECONDS + len(self.queue.demands) / REWORDS_PER_SECOND
+            self._reword_at = time.monotonic() + delay
+
+    async def run(self) -> None:
+        while True:
+            due = [moment for moment in (self._reword_at, self._settled_at) if moment is not None]
+            delay = min(due) - time.monotonic() if due else None
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), delay)
+            self._woken.clear()
+            started = time.monotonic()
+            if not await self._round():
+                # However many gangs wait in vain, they take a third of the time at most.
+                await asyncio.sleep(2 * (time.monotonic() - started))
+
+    async def _round(self, *, yielding: bool = True) -> bool:
+        """Returns whether any verdict changed."""
+        reword = self._reword_at is not None and self._reword_at <= time.monotonic()
+        if self._settled_at is not None and self._settled_at <= time.monotonic():
+            self._settled_at, self._freed = None, True
+        everyone, self._freed = self._freed or reword, False
+        settling = self._settled_at is not None
+        if reword:
+            self._reword_at = None
+        news, pause_at = False, time.monotonic() + SLICE_SECONDS
+        for demand, changed in self.queue.round(
+            everyone=everyone, reword=reword, settling=settling
+        ):
+            news |= changed
+            for owner in demand.owners if changed else ():
+                self.occupancy.mark(owner)
+            if yielding and time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + SLICE_SECONDS
+                if self._freed:  # New room is offered to the head of the queue first.
+                    self._reword_at = 0.0 if reword else self._reword_at
+                    return await self._round(yielding=False) or news
+        return news

@@ -1,0 +1,191 @@
+"""Keeps the room equal to the cache, and answers the queue's questions about pods."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from datetime import datetime
+from functools import lru_cache
+
+from gangop.api.podgang import Placement
+from gangop.operator.cache import Cache
+from gangop.operator.node_parsing import Claim, Class, NodeRecord, Slice
+from gangop.placement.demands import Demand
+from gangop.placement.needs import CHANNEL, DeviceNeed, Footprint, Shape
+from gangop.placement.nodes import Occupant
+from gangop.placement.preemption import Victim
+from gangop.placement.room import Room, repelled_keys
+from gangop.planning import victims
+from gangop.planning.domains import is_quorum
+from gangop.planning.records import ClaimTemplate, ComputeDomain, Pod, StoredGang
+
+logger = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=4096)
+def _with_claims(footprint: Footprint, devices: tuple[DeviceNeed, ...], channel: bool) -> Footprint:
+    return footprint._replace(devices=devices, ports=footprint.ports + (CHANNEL,) * channel)
+
+
+class Occupancy:
+    """Connect it before the cache fills."""
+
+    def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
+        self.room = Room()
+        self.pods: dict[str, Pod] = {}
+        self.stored: dict[str, str] = {}
+        """Nodes that PodGangs promise, by pod UID."""
+        self.condemned: dict[str, set[str]] = {}
+        """For each victim, the sets that wait for it."""
+        self.on_change: Callable[[bool], None] = lambda freed: None
+        self.mark: Callable[[str], None] = lambda uid: None
+        self._cache, self._clock = cache, clock
+        self._granted: dict[str, str] = {}
+        cache.pods.on_change(self._on_pod)
+        cache.gangs.on_change(self._on_gang)
+        cache.nodes.on_change(self._on_node)
+        cache.slices.on_change(self._on_slice)
+        cache.classes.on_change(self._on_class)
+        cache.claims.on_change(self._on_claim)
+        cache.claim_templates.on_change(self._on_template)
+        cache.domains.on_change(self._on_domain)
+
+    def promise(self, uid: str, node: str | None) -> None:
+        self._granted.pop(uid, None)
+        if node:
+            self._granted[uid] = node
+        self._sync(uid)
+
+    def shapes(self, uids: Sequence[str]) -> list[Shape] | None:
+        pods = [pod for uid in uids if (pod := self.pods.get(uid)) and pod.live and pod.wishes]
+        if len(pods) < len(uids):
+            return None
+        keys = {key for each in {p.occupant.footprint for p in pods} for key in repelled_keys(each)}
+        shapes = []
+        for pod in pods:
+            assert pod.wishes
+            occupant, unmodelled = self._resolved(pod)
+            wishes = pod.wishes._replace(unmodelled=True) if unmodelled else pod.wishes
+            shapes.append(self.room.shape(occupant.footprint, wishes, occupant, keys))
+        return shapes
+
+    def victims(self, demand: Demand) -> Sequence[Victim]:
+        return victims.candidates(
+            demand,
+            [self.pods[uid] for uid in self.room.homes],
+            lambda owner: self._cache.gangs.find("owner", owner),
+            self._quorums,
+            self.condemned.keys(),
+            self._clock(),
+        )
+
+    def passers(self, demand: Demand) -> frozenset[str]:
+        def is_junior(pod: Pod) -> bool:
+            owner = self._cache.set_by_uid(pod.owner)
+            return owner is not None and owner.seniority > demand.seniority[0]
+
+        pods, now = [self.pods[uid] for uid in self.room.homes], self._clock()
+        leaving = (
+            p.uid
+            for p in pods
+            if victims.is_leaving(p, now) or (not p.deleting and self._cache.is_abandoned(p))
+        )
+        return victims.passers(demand, pods, is_junior).union(leaving)
+
+    def report(self, demand: Demand, error: Exception) -> None:
+        logger.error("Cannot place the pods of %s", demand.parties[0].role, exc_info=error)
+
+    def _quorums(self, pod: Pod) -> Iterator[Hashable]:
+        for template in pod.claim_templates:
+            key, policy = (pod.namespace, template), self._cache.policy
+            for domain in self._cache.domains.find("template", key):
+                claimers = self._cache.sets.find("claims", key)
+                if any(is_quorum(domain, owner, policy) for owner in claimers):
+                    yield domain.uid
+
+    def _resolved(self, pod: Pod) -> tuple[Occupant, bool]:
+        """With the devices of its claim templates, and whether they ask for anything more."""
+        if not pod.claim_templates:
+            return pod.occupant, False
+        channels = self._cache.domain_templates(pod)
+        devices, unmodelled = list[DeviceNeed](), False
+        for name in pod.claim_templates:
+            template = self._cache.claim_templates.get(pod.namespace, name)
+            devices += template.devices if template else ()
+            unmodelled |= template.unmodelled if template else name not in channels
+        footprint = _with_claims(pod.occupant.footprint, tuple(devices), bool(channels))
+        return pod.occupant._replace(footprint=footprint), unmodelled
+
+    def _sync(self, uid: str) -> None:
+        pod, node, version = self.pods.get(uid), None, self.room.version
+        if pod and victims.takes_room(pod):
+            node = pod.node or self._granted.get(uid) or self.stored.get(uid) or pod.nominated
+        freed = self.room.put(uid, node, self._resolved(pod)[0] if pod and node else None)
+        if self.room.version != version:
+            self.on_change(freed)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            del self.pods[old.uid]
+        if new:
+            self.pods[new.uid] = new
+        for uid in {pod.uid for pod in (old, new) if pod}:
+            self._sync(uid)
+            for waiter in self.condemned.get(uid, ()):
+                self.mark(waiter)
+        if old and new and new.gated and old.wishes != new.wishes:
+            self.on_change(True)
+
+    def _on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
+        before, after = (gang.placement if gang else Placement() for gang in (old, new))
+        earlier, later = before.promises or {}, after.promises or {}
+        for uid, node in earlier.items() - later.items():
+            if self.stored.get(uid) == node:
+                del self.stored[uid]
+        self.stored |= later
+        for uid, _ in earlier.items() ^ later.items():
+            self._sync(uid)
+        for uid in before.victims or ():
+            self.condemned.get(uid, set()).discard((old and old.owner) or "")
+            if not self.condemned.get(uid):
+                self.condemned.pop(uid, None)
+        for uid in after.victims or ():
+            self.condemned.setdefault(uid, set()).add((new and new.owner) or "")
+            if (pod := self.pods.get(uid)) and pod.slot and pod.owner:
+                self.mark(pod.owner)
+
+    def _on_node(self, old: NodeRecord | None, new: NodeRecord | None) -> None:
+        if record := new or old:
+            self.room.set_node(record.name, new.node if new else None)
+            self.on_change(True)
+
+    def _on_slice(self, old: Slice | None, new: Slice | None) -> None:
+        if old:
+            self.room.set_slice(old.node, old.name, ())
+        if new:
+            self.room.set_slice(new.node, new.name, new.devices)
+        self.on_change(True)
+
+    def _on_class(self, old: Class | None, new: Class | None) -> None:
+        if record := new or old:
+            self.room.set_class(record.name, new.device_class if new else None)
+            self.on_change(True)
+
+    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+        if old:
+            self.room.set_claim(old.uid, (), frozenset())
+        if new:
+            self.room.set_claim(new.uid, new.devices, new.users)
+        if (old and old.devices) or (new and new.devices):
+            self.on_change(True)
+
+    def _on_template(self, old: ClaimTemplate | None, new: ClaimTemplate | None) -> None:
+        if record := new or old:
+            self._sync_claimants(record.namespace, record.name)
+
+    def _on_domain(self, old: ComputeDomain | None, new: ComputeDomain | None) -> None:
+        if (record := new or old) and not (old and new):
+            self._sync_claimants(record.namespace, record.claim_template)
+
+    def _sync_claimants(self, namespace: str, template: str) -> None:
+        for pod in self._cache.pods.find("claims", (namespace, template)):
+            self._sync(pod.uid)
+        self.on_change(True)

@@ -1,0 +1,49 @@
+"""Quick tests that a group of nodes cannot hold some pods. Passing them proves nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gangop.placement.needs import Shape
+from gangop.placement.request import Leaf
+from gangop.placement.trial import Trial
+
+
+class Shortfall(NamedTuple):
+    of: Shape | str
+    """Pods of a shape, or thousandths of a resource."""
+    needed: int
+    found: int
+
+
+def tally(leaves: Iterable[Leaf]) -> Counter[Shape]:
+    load = Counter[Shape]()
+    for leaf in leaves:
+        load[leaf.shape] += leaf.size
+    return load
+
+
+def shortfall(trial: Trial, load: Counter[Shape], nodes: Sequence[str]) -> Shortfall | None:
+    usable: set[str] = set()
+    for shape, needed in load.items():
+        capacities = trial.capacities(shape)
+        if (found := sum(capacities.get(name, 0) for name in nodes)) < needed:
+            return Shortfall(shape, needed, found)
+        if len(load) > 1:
+            usable.update(name for name in nodes if name in capacities)
+    if len(load) == 1:
+        return None
+    amounts = Counter[str]()
+    for shape, count in load.items():
+        amounts.update({name: amount * count for name, amount in shape.footprint.requests})
+    states = [trial.state(name) for name in usable]
+    for resource, needed in sorted(amounts.items(), key=lambda item: "/" not in item[0]):
+        if trial.room.catalog.class_behind(resource):
+            continue
+        found = sum(
+            max(state.node.allocatable.get(resource, 0) - state.used.get(resource, 0), 0)
+            for state in states
+        )
+        if found < needed:
+            return Shortfall(resource, needed, found)
+    return None

@@ -1,0 +1,56 @@
+"""What waits for room, and the answers that it can get."""
+
+from collections.abc import Hashable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from gangop.placement.request import Tie
+
+Key = frozenset[str]
+
+
+class Party(NamedTuple):
+    """Pods of one clique, by UID."""
+
+    role: str
+    pods: tuple[str, ...]
+    ties: tuple[Tie, ...] = ()
+
+
+class Demand(NamedTuple):
+    key: Key
+    """The UIDs of all its pods."""
+    parties: tuple[Party, ...]
+    owners: tuple[str, ...]
+    priority: int
+    seniority: tuple[Any, ...]
+    since: datetime
+    preempts: bool = True
+    surplus: bool = False
+    """Its pods may be placed one by one, and only after every minimum has had its turn."""
+    refill: bool = False
+    """It mends a gang that is out, so it need not stand back for one that has waited longer."""
+    after: tuple[Key, ...] = ()
+    """Demands that must be granted first."""
+    avoid: frozenset[str] = frozenset()
+    """Node names, and domains as `label=value`, to use only if nothing else fits."""
+
+    @property
+    def rank(self) -> tuple[Any, ...]:
+        return self.surplus, -self.priority, self.seniority
+
+
+class Grant(NamedTuple):
+    nodes: Mapping[str, str]
+    """By pod UID."""
+    domains: Mapping[Hashable, tuple[Hashable, str]]
+    """The family and the domain of each tie."""
+    modelled: bool
+    victims: frozenset[str] = frozenset()
+
+
+class Denial(NamedTuple):
+    shortage: str
+
+
+Verdict = Grant | Denial

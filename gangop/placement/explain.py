@@ -1,0 +1,110 @@
+"""Says in numbers why a request does not fit. It names nothing of any other namespace."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+
+from gangop.placement import bounds, fit
+from gangop.placement.bounds import Shortfall
+from gangop.placement.needs import CHANNEL, MILLI, Shape
+from gangop.placement.request import Leaf, Tie
+from gangop.placement.trial import Trial
+
+MOST_TIES_LOOKED_AT = 20
+
+
+def shortage(trial: Trial, leaves: Sequence[Leaf]) -> str:
+    carriers: dict[Hashable, tuple[Tie, list[Leaf]]] = {}
+    for leaf in leaves:
+        for tie in leaf.ties:
+            if tie.required:
+                carriers.setdefault(tie.id, (tie, []))[1].append(leaf)
+    for tie, carrying in list(carriers.values())[:MOST_TIES_LOOKED_AT]:
+        if words := _of_tie(trial, tie, bounds.tally(carrying)):
+            return words
+    everywhere = list(trial.room.nodes)
+    if short := bounds.shortfall(trial, bounds.tally(leaves), everywhere):
+        return _describe(trial, short, everywhere, "", "the cluster has")
+    levels = sorted({tie.level for tie, _ in carriers.values()})
+    rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
+    pods = sum(leaf.size for leaf in leaves)
+    return f"needs room for {pods} pods at once{rule}; each part fits alone, but not all together"
+
+
+def _of_tie(trial: Trial, tie: Tie, load: Counter[Shape]) -> str | None:
+    domains = dict(trial.room.domains(tie.label))
+    if tie.lenient and domains.keys() <= {None}:
+        return None
+    if not tie.lenient:
+        domains.pop(None, None)
+    if tie.value is not None:
+        candidates = [domains.get(tie.value, [])]
+        where, whose = f" in the {tie.level} domain {tie.value}, where its peers are", "it has"
+    else:
+        candidates = [nodes for value, nodes in domains.items() if value not in tie.taken]
+        where, whose = f" in one {tie.level} domain", "the best has"
+        where += " that no other replica has" if tie.family else ""
+    if not candidates:
+        cause = f"all {len(domains)} are taken" if domains else f"no node has the label {tie.label}"
+        return f"needs room{where}; {cause}"
+    shorts = []
+    for nodes in candidates:
+        if (short := bounds.shortfall(trial, load, nodes)) is None:
+            return None
+        shorts.append((short, nodes))
+    short, nodes = max(shorts, key=lambda each: (each[0].found / each[0].needed, len(each[1])))
+    return _describe(trial, short, nodes, where, whose)
+
+
+def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, whose: str) -> str:
+    if isinstance(short.of, str):
+        needed, found = _amount(short.of, short.needed), _amount(short.of, short.found)
+        return f"needs {needed} {short.of} in all{where}; {whose} {found} free"
+    shape, catalog = short.of, trial.room.catalog
+    states = [trial.state(name) for name in nodes]
+    when_empty = {s.node.name: fit.capacity(shape, s.without(s.occupants), catalog) for s in states}
+    causes = Counter(_causes(trial, shape, when_empty))
+    detail = ", ".join(f"{count} {cause}" for cause, count in sorted(causes.items()))
+    plural = "" if short.needed == 1 else "s"
+    if max(when_empty.values(), default=0) <= 1:
+        what, unit = f"{short.needed} node{plural}", ""
+    else:
+        what, unit = f"room for {short.needed} pod{plural}", "nodes: "
+        whose += " room for"
+    tail = f" ({unit}{detail})" if detail else ""
+    return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}"
+
+
+def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[str]:
+    capacities = trial.capacities(shape)
+    for name, most in when_empty.items():
+        state = trial.state(name)
+        if not most:
+            yield fit.exclusion(shape.wishes, state.node) or "too small"
+        elif capacities.get(name, 0) < most:
+            foreign = [u for u, o in state.occupants.items() if o.namespace != shape.namespace]
+            alone = fit.capacity(shape, state.without(foreign), trial.room.catalog)
+            if name in trial.barred and alone == most:
+                yield "kept for a gang that has waited longer"
+            else:
+                yield "held by another namespace" if alone == most else "held in this namespace"
+
+
+def _asks(shape: Shape) -> str:
+    footprint = shape.footprint
+    requests = [(name, amount) for name, amount in footprint.requests if name != "pods"]
+    requests.sort(key=lambda item: "/" not in item[0])
+    parts = [f"{_amount(name, amount)} {name}" for name, amount in requests]
+    if CHANNEL not in footprint.ports or len(footprint.devices) > 1:
+        parts += (f"{need.number} {need.device_class}" for need in footprint.devices)
+    parts += (f"host port {port.number}" for port in footprint.ports if port != CHANNEL)
+    if not parts and CHANNEL in footprint.ports:
+        parts.append("a ComputeDomain channel")
+    return f" with {', '.join(parts)}" if parts else ""
+
+
+def _amount(resource: str, thousandths: int) -> str:
+    value = thousandths / MILLI
+    if resource.startswith(("memory", "ephemeral-storage", "hugepages-")) and value >= 2**20:
+        unit, size = ("Gi", 2**30) if value >= 2**30 else ("Mi", 2**20)
+        return f"{round(value / size, 2):.10g}{unit}"
+    return f"{value:.10g}"

@@ -1,0 +1,110 @@
+"""How many pods of a shape one node can take: the scheduler's filters, as a count."""
+
+from collections.abc import Iterator, Sequence
+
+from gangop.placement import devices
+from gangop.placement.devices import DeviceId
+from gangop.placement.needs import MILLI, DeviceNeed, Footprint, Shape, Wishes
+from gangop.placement.nodes import CORDON, Catalog, Node, NodeState
+from gangop.placement.selectors import Taint, matches
+
+CORDONED = "cordoned"
+TAINTED = "tainted"
+UNSELECTED = "not selected"
+_MOST = 1 << 20
+
+
+def exclusion(wishes: Wishes, node: Node) -> str | None:
+    """Why the node is out of the question, however empty it is."""
+    if wishes.node_selector and not matches(wishes.node_selector, node.labels):
+        return UNSELECTED
+    if wishes.node_terms and not any(t.selects(node.name, node.labels) for t in wishes.node_terms):
+        return UNSELECTED
+    if not node.taints:
+        return None
+    barring = [t for t in _untolerated(wishes, node) if t.effect != "PreferNoSchedule"]
+    return CORDONED if CORDON in barring else TAINTED if barring else None
+
+
+def appeal(wishes: Wishes, node: Node) -> int:
+    """Follows preferred node affinity and PreferNoSchedule, which a pin would override."""
+    liked = (weight for weight, term in wishes.preferences if term.selects(node.name, node.labels))
+    return sum(liked) - 1000 * len(list(_untolerated(wishes, node)))
+
+
+def _untolerated(wishes: Wishes, node: Node) -> Iterator[Taint]:
+    return (t for t in node.taints if not any(each.tolerates(t) for each in wishes.tolerations))
+
+
+def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
+    if exclusion(shape.wishes, state.node):
+        return 0
+    footprint, allocatable, most = shape.footprint, state.node.allocatable, _MOST
+    for name, amount in footprint.requests:
+        offered = allocatable.get(name, 0)
+        if offered or not catalog.class_behind(name):
+            most = min(most, (offered - state.used.get(name, 0)) // amount)
+    if most > 0 and (footprint.ports or footprint.repels or state.particular):
+        most = min(most, _beside_neighbours(shape, state))
+    if most > 0 and footprint.is_accelerated:
+        most = _with_devices(footprint, state, catalog, most)
+    return max(most, 0)
+
+
+def _beside_neighbours(shape: Shape, state: NodeState) -> int:
+    own, labels = shape.footprint, dict(shape.labels)
+    for other in state.occupants.values():
+        if (
+            any(port.clashes(theirs) for port in own.ports for theirs in other.footprint.ports)
+            or any(term.selects(other.namespace, other.labels) for term in own.repels)
+            or any(term.selects(shape.namespace, labels) for term in other.footprint.repels)
+        ):
+            return 0
+    alone = own.ports or any(term.selects(shape.namespace, labels) for term in own.repels)
+    return 1 if alone else _MOST
+
+
+def _device_needs(footprint: Footprint, node: Node, catalog: Catalog) -> Iterator[DeviceNeed]:
+    yield from footprint.devices
+    for name, amount in footprint.requests:
+        if (
+            "/" in name
+            and not node.allocatable.get(name)
+            and (stand_in := catalog.class_behind(name))
+        ):
+            yield DeviceNeed(stand_in, (), amount // MILLI)
+
+
+def _with_devices(footprint: Footprint, state: NodeState, catalog: Catalog, most: int) -> int:
+    def wanted_by(asker: Footprint) -> list[Sequence[DeviceId]]:
+        entries: list[Sequence[DeviceId]] = []
+        for need in _device_needs(asker, state.node, catalog):
+            if (options := catalog.options(need, state)) is not None:
+                free = [device for device in options if not catalog.is_taken(device, state)]
+                entries += [free] * min(need.number, len(options) + 1)
+        return entries
+
+    wanted = wanted_by(footprint)
+    if not wanted and not state.devices:
+        return most
+    promised = [
+        options
+        for uid, occupant in state.occupants.items()
+        if uid not in catalog.served and occupant.footprint.is_accelerated
+        for options in wanted_by(occupant.footprint)
+    ]
+    if wanted:
+        most = devices.copies(promised, wanted, most)
+    for resource, driver in devices.TWINS.items():
+        by_plugin = state.node.allocatable.get(resource, 0) // MILLI
+        by_driver = [device.id for device in state.devices if device.id[0] == driver]
+        each = dict(footprint.requests).get(resource, 0) // MILLI + _from(driver, wanted)
+        if by_plugin and by_driver and each:
+            used = state.used.get(resource, 0) // MILLI + _from(driver, promised)
+            used += sum(catalog.is_taken(device, state) for device in by_driver)
+            most = min(most, (max(by_plugin, len(by_driver)) - used) // each)
+    return most
+
+
+def _from(driver: str, entries: Sequence[Sequence[DeviceId]]) -> int:
+    return sum(bool(options) and options[0][0] == driver for options in entries)

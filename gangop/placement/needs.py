@@ -1,0 +1,181 @@
+"""What a pod takes from a node, and what it asks of one.
+
+Both are read from a pod that the API server has stored, so LimitRange defaults, runtime overhead
+and whatever a webhook added are already in it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from gangop.api.schema import Json
+from gangop.api.units import parse_quantity
+from gangop.placement.selectors import (
+    NodeTerm,
+    PodTerm,
+    Selector,
+    Toleration,
+    equalities,
+    requirements,
+)
+
+HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+MILLI = 1000
+_ANY_ADDRESS = "0.0.0.0"
+_ANYWHERE_VOLUMES = frozenset(
+    ("name", "configMap", "downwardAPI", "emptyDir", "hostPath", "nfs", "projected", "secret")
+)
+
+
+class Port(NamedTuple):
+    protocol: str
+    number: int
+    address: str = _ANY_ADDRESS
+
+    def clashes(self, other: "Port") -> bool:
+        addresses = {self.address, other.address}
+        return self[:2] == other[:2] and (len(addresses) == 1 or _ANY_ADDRESS in addresses)
+
+
+# A node has one ComputeDomain channel, which excludes as a host port does.
+CHANNEL = Port("channel", 0)
+
+
+class DeviceNeed(NamedTuple):
+    device_class: str
+    selectors: tuple[str, ...]
+    number: int
+
+
+class Footprint(NamedTuple):
+    requests: tuple[tuple[str, int], ...] = ()
+    """In thousandths."""
+    ports: tuple[Port, ...] = ()
+    repels: tuple[PodTerm, ...] = ()
+    """Pods that may not share its node."""
+    repels_widely: tuple[PodTerm, ...] = ()
+    """Anti-affinity that the fit does not model."""
+    devices: tuple[DeviceNeed, ...] = ()
+
+    @property
+    def is_accelerated(self) -> bool:
+        return bool(self.devices) or any("/" in name for name, _ in self.requests)
+
+
+class Wishes(NamedTuple):
+    node_selector: Selector = ()
+    node_terms: tuple[NodeTerm, ...] | None = None
+    preferences: tuple[tuple[int, NodeTerm], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    unmodelled: bool = False
+    """Whether the scheduler weighs something that the fit does not."""
+
+
+def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:
+    return {k: math.ceil(parse_quantity(str(v)) * MILLI) for k, v in (raw or {}).items()}
+
+
+def _requested(holder: Json) -> Counter[str]:
+    resources = holder.get("resources") or {}
+    return Counter(amounts(resources.get("limits")) | amounts(resources.get("requests")))
+
+
+def requests(spec: Json) -> Counter[str]:
+    sidecars, peak = Counter[str](), Counter[str]()
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars += _requested(container)
+        else:
+            peak |= sidecars + _requested(container)
+    total = sum(map(_requested, spec["containers"]), sidecars) | peak
+    for name, amount in amounts((spec.get("resources") or {}).get("requests")).items():
+        total[name] = amount
+    return total + Counter(amounts(spec.get("overhead"))) + Counter(pods=MILLI)
+
+
+def _ports(spec: Json) -> Iterator[Port]:
+    sidecars = [c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always"]
+    for container in [*sidecars, *spec["containers"]]:
+        for port in container.get("ports") or ():
+            if number := port.get("hostPort"):
+                yield Port(port.get("protocol", "TCP"), number, port.get("hostIP") or _ANY_ADDRESS)
+
+
+def footprint(spec: Json, namespace: str) -> Footprint:
+    near, wide = list[PodTerm](), list[PodTerm]()
+    for term in ((spec.get("affinity") or {}).get("podAntiAffinity") or {}).get(REQUIRED) or ():
+        if (selector := term.get("labelSelector")) is None:
+            continue
+        by_label = term.get("namespaceSelector")
+        named = frozenset(term.get("namespaces") or [namespace])
+        modelled = term["topologyKey"] == HOSTNAME and not by_label
+        (near if modelled else wide).append(
+            PodTerm(
+                equalities(selector.get("matchLabels"))
+                + requirements(selector.get("matchExpressions")),
+                named if by_label is None else None,
+            )
+        )
+    return Footprint(
+        tuple(sorted(requests(spec).items())), tuple(_ports(spec)), tuple(near), tuple(wide)
+    )
+
+
+def wishes(spec: Json) -> Wishes:
+    affinity = spec.get("affinity") or {}
+    of_nodes = affinity.get("nodeAffinity") or {}
+    terms = (of_nodes.get(REQUIRED) or {}).get("nodeSelectorTerms")
+    unmodelled = (
+        any((affinity.get("podAffinity") or {}).values())
+        or (affinity.get("podAntiAffinity") or {}).get(PREFERRED)
+        or spec.get("topologySpreadConstraints")
+        or any(volume.keys() - _ANYWHERE_VOLUMES for volume in spec.get("volumes") or ())
+        or any(claim.get("resourceClaimName") for claim in spec.get("resourceClaims") or ())
+    )
+    return Wishes(
+        equalities(spec.get("nodeSelector")),
+        tuple(map(NodeTerm.read, terms)) if terms else None,
+        tuple(
+            (each["weight"], NodeTerm.read(each["preference"]))
+            for each in of_nodes.get(PREFERRED) or ()
+        ),
+        tuple(
+            Toleration(*(each.get(key, "") for key in Toleration._fields))
+            for each in spec.get("tolerations") or ()
+        ),
+        bool(unmodelled),
+    )
+
+
+def device_needs(claim_spec: Json) -> tuple[tuple[DeviceNeed, ...], bool]:
+    """The plain requests of a claim, and whether it has anything more."""
+    devices = claim_spec.get("devices") or {}
+    found, more = [], bool(devices.get("constraints"))
+    for request in devices.get("requests") or ():
+        exactly = request.get("exactly")
+        if not exactly or exactly.get("adminAccess"):
+            more = True
+            continue
+        more |= exactly.get("allocationMode") == "All" or "capacity" in exactly
+        selectors = cel_selectors(exactly)
+        found.append(DeviceNeed(exactly["deviceClassName"], selectors, exactly.get("count") or 1))
+    return tuple(found), more
+
+
+def cel_selectors(holder: Json) -> tuple[str, ...]:
+    return tuple(
+        each["cel"]["expression"] for each in holder.get("selectors") or () if "cel" in each
+    )
+
+
+class Shape(NamedTuple):
+    """Pods of one shape are interchangeable to the fit."""
+
+    footprint: Footprint
+    wishes: Wishes = Wishes()
+    namespace: str = ""
+    labels: tuple[tuple[str, str], ...] = ()
+    """Only those that some anti-affinity term reads."""

@@ -1,0 +1,143 @@
+"""One node with its occupants, and the catalog of devices that all nodes share."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
+
+from gangop.placement.devices import CLASS_RESOURCE, Device, DeviceClass, DeviceId, suits
+from gangop.placement.needs import DeviceNeed, Footprint
+from gangop.placement.selectors import Taint
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_EMPTY: Mapping[str, str] = MappingProxyType({})
+
+
+class Node(NamedTuple):
+    name: str
+    labels: Mapping[str, str] = _EMPTY
+    allocatable: Mapping[str, int] = MappingProxyType({})
+    taints: tuple[Taint, ...] = ()
+    """With CORDON among them if it is unschedulable."""
+
+
+class Occupant(NamedTuple):
+    footprint: Footprint
+    namespace: str = ""
+    labels: Mapping[str, str] = _EMPTY
+    priority: int = 0
+
+
+@dataclass(slots=True)
+class NodeState:
+    node: Node
+    devices: tuple[Device, ...] = ()
+    occupants: dict[str, Occupant] = field(default_factory=dict)
+    used: dict[str, int] = field(default_factory=dict)
+    particular: int = 0
+    """How many occupants have a host port or anti-affinity."""
+    evicted: frozenset[str] = frozenset()
+    """In a what-if, pods that are taken to be gone, along with their devices."""
+
+    def add(self, uid: str, occupant: Occupant) -> None:
+        self.occupants[uid] = occupant
+        self._account(occupant.footprint, 1)
+
+    def remove(self, uid: str) -> None:
+        self._account(self.occupants.pop(uid).footprint, -1)
+
+    def copy(self) -> "NodeState":
+        occupants, used = dict(self.occupants), dict(self.used)
+        return NodeState(self.node, self.devices, occupants, used, self.particular, self.evicted)
+
+    def without(self, uids: Iterable[str]) -> "NodeState":
+        state, gone = self.copy(), frozenset(uids)
+        state.evicted |= gone
+        for uid in gone:
+            state.remove(uid)
+        return state
+
+    def _account(self, footprint: Footprint, sign: int) -> None:
+        for name, amount in footprint.requests:
+            self.used[name] = self.used.get(name, 0) + sign * amount
+        self.particular += sign * bool(footprint.ports or footprint.repels)
+
+
+class Catalog:
+    """Device classes, and which devices claims have been allocated."""
+
+    def __init__(self) -> None:
+        self.classes: dict[str, DeviceClass] = {}
+        self.pooled: tuple[Device, ...] = ()
+        self.users: dict[DeviceId, dict[str, frozenset[str]]] = {}
+        """For each allocated device, its claims and the pods that they are reserved for."""
+        self.served = Counter[str]()
+        """Pods whose devices are allocated, so that their requests no longer count."""
+        self._claims: dict[str, tuple[tuple[DeviceId, ...], frozenset[str]]] = {}
+        self._matches: dict[str, dict[DeviceNeed, tuple[DeviceId, ...] | None]] = {}
+        self._doubts: dict[str, set[DeviceNeed]] = {}
+
+    def set_class(self, name: str, device_class: DeviceClass | None) -> None:
+        self.classes.pop(name, None)
+        if device_class is not None:
+            self.classes[name] = device_class
+        self._matches.clear()
+        self._doubts.clear()
+
+    def set_claim(
+        self, uid: str, devices: tuple[DeviceId, ...], users: frozenset[str]
+    ) -> tuple[set[DeviceId], set[str]]:
+        """Returns the devices and the pods that the change concerns."""
+        old_devices, old_users = self._claims.pop(uid, ((), frozenset[str]()))
+        for device in set(old_devices):
+            del self.users[device][uid]
+            if not self.users[device]:
+                del self.users[device]
+        for user in old_users:
+            self.served[user] -= 1
+            if not self.served[user]:
+                del self.served[user]
+        if devices:
+            self._claims[uid] = devices, users
+            self.served.update(users)
+            for device in devices:
+                self.users.setdefault(device, {})[uid] = users
+        return {*old_devices, *devices}, {*old_users, *users}
+
+    def forget_matches(self, node: str) -> None:
+        self._matches.pop(node, None)
+        self._doubts.pop(node, None)
+
+    def class_behind(self, resource: str) -> str | None:
+        """The DeviceClass that can stand in for an extended resource."""
+        if resource.startswith(CLASS_RESOURCE):
+            return resource.removeprefix(CLASS_RESOURCE)
+        return next((k for k, v in self.classes.items() if v.extended_resource == resource), None)
+
+    def options(self, need: DeviceNeed, state: NodeState) -> tuple[DeviceId, ...] | None:
+        """The node's devices that suit, taken or not. None if the fit cannot count them."""
+        pooled = self._options(need, "", self.pooled)
+        return self._options(need, state.node.name, state.devices) if pooled == () else None
+
+    def is_taken(self, device: DeviceId, state: NodeState) -> bool:
+        claims = self.users.get(device)
+        return bool(claims and any(not pods or pods - state.evicted for pods in claims.values()))
+
+    def is_certain(self, need: DeviceNeed) -> bool:
+        """Call it once the nodes have been looked at for this need."""
+        doubted = any(need in doubts for doubts in self._doubts.values())
+        return self._options(need, "", self.pooled) == () and not doubted
+
+    def _options(
+        self, need: DeviceNeed, node: str, devices: tuple[Device, ...]
+    ) -> tuple[DeviceId, ...] | None:
+        known = self._matches.setdefault(node, {})
+        if need not in known:
+            verdicts = [(device, suits(need, self.classes, device)) for device in devices]
+            suited = [device for device, verdict in verdicts if verdict is not False]
+            if any(verdict is None for _, verdict in verdicts) or not all(d.plain for d in suited):
+                self._doubts.setdefault(node, set()).add(need)
+            shared = any(device.shareable for device in suited)
+            known[need] = None if shared else tuple(device.id for device in suited)
+        return known[need]

@@ -1,0 +1,58 @@
+"""Chooses whom to evict so that a request fits, and evicts no one otherwise."""
+
+import bisect
+from collections.abc import Iterable, Sequence, Set
+
+from gangop.placement import search
+from gangop.placement.request import Leaf, Placement
+from gangop.placement.room import Room
+from gangop.placement.trial import Trial
+
+# Pods, by UID, that go together or not at all.
+Victim = frozenset[str]
+
+
+def make_room(
+    room: Room, leaves: Sequence[Leaf], victims: Sequence[Victim], barred: Set[str]
+) -> tuple[Placement, frozenset[str]] | None:
+    """`victims` come cheapest first. Returns the placement, and the pods that must go for it."""
+    found: dict[int, Placement | None] = {}
+
+    def fits(count: int) -> bool:
+        found[count] = search.place(Trial(room, _pods(victims[:count]), barred), leaves)
+        return found[count] is not None
+
+    if not victims or not fits(len(victims)):
+        return None
+    enough = bisect.bisect_left(range(len(victims)), True, lo=1, key=fits)
+    placement = found[enough]
+    assert placement
+    used = {node for nodes in placement.nodes for node in nodes}
+    in_the_way = [v for v in victims[:enough] if any(room.homes.get(uid) in used for uid in v)]
+    for victim in reversed(list(in_the_way)):  # Spare each that can be spared, dearest first.
+        others = [each for each in in_the_way if each is not victim]
+        if _holds(room, leaves, placement, _pods(others), {room.homes.get(u) for u in victim}):
+            in_the_way = others
+    return placement, _pods(in_the_way)
+
+
+def _pods(victims: Iterable[Victim]) -> frozenset[str]:
+    return frozenset[str]().union(*victims)
+
+
+def _holds(
+    room: Room,
+    leaves: Sequence[Leaf],
+    placement: Placement,
+    evicted: frozenset[str],
+    nodes: Set[str | None],
+) -> bool:
+    """Whether the placement still stands on these nodes."""
+    trial = Trial(room, (uid for uid in evicted if room.homes.get(uid) in nodes))
+    for leaf, homes in zip(leaves, placement.nodes, strict=True):
+        for node in homes:
+            if node in nodes:
+                if not trial.capacity(leaf.shape, node):
+                    return False
+                trial.place(leaf.shape, [node])
+    return True

@@ -1,0 +1,187 @@
+"""Asks for room for each unit that is ready for it, and carries the answers onto the PodGangs.
+
+A promise of room lives in the queue until it is stored on the PodGang, and there until the pod is
+bound. Gates lift, and victims go, only on what is stored.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from gangop.api.status import Reason
+from gangop.placement.demands import Demand, Denial, Grant, Key, Party
+from gangop.planning import gates, victims
+from gangop.planning.actions import Delete, Plan, Wait
+from gangop.planning.batches import Batch, Unit
+from gangop.planning.model import Clique, Gang
+from gangop.planning.records import Pod
+from gangop.planning.snapshot import Snapshot
+from gangop.planning.topology import Topology
+
+# After this many timeouts in a row, something that the fit cannot see is in the way.
+TIMEOUTS_BEFORE_LOOSE = 2
+SURPLUS_PER_DEMAND = 500
+
+
+class Admission:
+    def __init__(
+        self, cluster: Snapshot, topologies: Mapping[str, Topology], plan: Plan, now: datetime
+    ) -> None:
+        self._cluster, self._topologies, self._plan, self._now = cluster, topologies, plan, now
+        self._keys: dict[Unit, Key] = {}
+        self._minimums: dict[Gang, list[Unit]] = {}
+
+    def run(self, units: Sequence[Unit]) -> None:
+        for unit in units:
+            for batch in unit.batches:
+                if not batch.surplus:
+                    self._minimums.setdefault(batch.gang, []).append(unit)
+        # Base gangs first, as the others wait on what becomes of them.
+        for unit in sorted(
+            units, key=lambda unit: (all(b.gang.base for b in unit.batches), unit.quorum)
+        ):
+            unit.blocker = self._blocker(unit)
+            if not unit.blocker and gates.is_assembled(unit):
+                self._admit(unit)
+
+    def _blocker(self, unit: Unit) -> Wait | None:
+        for batch in unit.batches:
+            gang, setback = batch.gang, batch.gang.spec.setback
+            if wait := gang.obstacle or self._topologies[gang.owner.uid].obstacle(gang):
+                return wait
+            if setback and setback.not_before > self._now and (not batch.refill or setback.pods):
+                self._plan.wake_at(setback.not_before)
+                moment = f"{setback.not_before:%H:%M:%S} UTC"
+                return Wait(
+                    Reason(setback.reason), f"{setback.message} It tries again at {moment}."
+                )
+        if unit.queued:
+            return Wait(
+                Reason.WAITING_FOR_SCHEDULING_GATE,
+                "Kueue has yet to grant quota. `kubectl get workloads` says why.",
+            )
+        return None
+
+    def _admit(self, unit: Unit) -> None:
+        placed = [
+            (batch, opening.clique, opening.pod)
+            for batch in unit.batches
+            for opening in batch.openings
+            if opening.pod and batch.gang.is_fitted
+            if not any(gate in b.gates for b in batch.gang.backends for gate in opening.pod.gates)
+        ]
+        after = self._bases_pending(unit)
+        if after is None or not (unit.all_or_nothing or gates.is_due(unit.batches[0])):
+            return
+        gangs = list(dict.fromkeys(batch.gang for batch, _, _ in placed))
+        awaited = {gang: self._awaited(gang) for gang in gangs}
+        # Room that is kept for a scaled gang could be the very room that its base now lacks.
+        stands = not after and all(pods is not None for pods in awaited.values())
+        kept = {p.uid for b, _, p in placed if stands and p.uid in b.gang.stored_promises}
+        wanting = [(batch, clique, pod) for batch, clique, pod in placed if pod.uid not in kept]
+        if not unit.all_or_nothing:
+            del wanting[SURPLUS_PER_DEMAND:]
+        unit.stored = not wanting
+        verdict = self._ask(unit, wanting, after) if wanting else None
+        if isinstance(verdict, Denial):
+            unit.denial = _denied(unit, verdict)
+            if unit.all_or_nothing:
+                return
+        grant = verdict if isinstance(verdict, Grant) else None
+        for batch, _, pod in placed:
+            gang = batch.gang
+            if pod.uid in kept:
+                gang.promises[pod.uid] = gang.stored_promises[pod.uid]
+            elif grant and pod.uid in grant.nodes:
+                gang.promises[pod.uid] = grant.nodes[pod.uid]
+                gang.loose = not grant.modelled or _has_often_timed_out(unit)
+        for gang in gangs if kept else ():
+            gang.victims.update(pod.uid for pod in awaited[gang] or ())
+            self._plan.writes += self._evictions(gang, awaited[gang] or ())
+        if grant:
+            wanting[0][0].gang.victims |= grant.victims
+        unit.awaited = sum(len(gang.victims) for gang in gangs)
+        unit.cleared = not unit.awaited and (not wanting or bool(grant) or not unit.all_or_nothing)
+
+    def _bases_pending(self, unit: Unit) -> tuple[Key, ...] | None:
+        """The demands of base gangs that must be granted first. None if one has yet to ask."""
+        bases = {batch.gang.base for batch in unit.batches if batch.gang.base}
+        earlier = {each for base in bases for each in self._minimums.get(base, ())} - {unit}
+        pending = [each for each in earlier if not each.stored]
+        if not all(each in self._keys for each in pending):
+            return None
+        return tuple(sorted((self._keys[each] for each in pending), key=min))
+
+    def _awaited(self, gang: Gang) -> list[Pod] | None:
+        """The victims that are still there. None if one is stuck, so its room will not come."""
+        stored = gang.stored_placement.victims or ()
+        present = [p for uid in stored if (p := self._cluster.pod(uid)) and victims.takes_room(p)]
+        for pod in present:
+            if moment := victims.stuck_at(pod):
+                if moment <= self._now:
+                    return None
+                self._plan.wake_at(moment)
+        return present
+
+    def _evictions(self, gang: Gang, awaited: Sequence[Pod]) -> Iterator[Delete]:
+        """A set that gangop acts on gives up its own pods, so that its gangs can say why."""
+        for pod in awaited:
+            if not pod.deleting and not self._cluster.is_tended(pod):
+                yield Delete(gang.owner, "Pod", pod, preempted=True)
+
+    def _ask(
+        self, unit: Unit, wanting: Sequence[tuple[Batch, Clique, Pod]], after: tuple[Key, ...]
+    ) -> Grant | Denial | None:
+        cliques: dict[tuple[Gang, Clique], list[str]] = {}
+        for batch, clique, pod in wanting:
+            cliques.setdefault((batch.gang, clique), []).append(pod.uid)
+        parties = []
+        for (gang, clique), uids in cliques.items():
+            topology = self._topologies[gang.owner.uid]
+            parties.append(Party(topology.role(clique), tuple(uids), topology.ties(gang, clique)))
+        pods, first = [pod for _, _, pod in wanting], wanting[0][0].gang
+        setbacks = filter(None, (batch.gang.spec.setback for batch in unit.batches))
+        refill = all(batch.refill for batch in unit.batches)
+        index = first.cliques[0].spec.group_replica or 0
+        demand = Demand(
+            key=frozenset(pod.uid for pod in pods),
+            parties=tuple(parties),
+            owners=tuple(sorted({batch.gang.owner.uid for batch in unit.batches})),
+            priority=min(pod.occupant.priority for pod in pods),
+            seniority=(
+                first.owner.seniority,
+                first.base is not None,
+                not refill,
+                index if first.base else 0,
+                first.spec.set_replica,
+                pods[0].name,
+            ),
+            since=max(pod.created for pod in pods),
+            preempts=all(pod.preempts for pod in pods),
+            surplus=not unit.all_or_nothing,
+            refill=refill,
+            after=after,
+            avoid=frozenset(entry for setback in setbacks for entry in setback.avoid or ()),
+        )
+        self._keys[unit] = demand.key
+        self._plan.demands.append(demand)
+        return self._cluster.verdicts.get(demand.key)
+
+
+def _has_often_timed_out(unit: Unit) -> bool:
+    setbacks = filter(None, (batch.gang.spec.setback for batch in unit.batches))
+    return any(
+        setback.reason == Reason.SCHEDULING_TIMEOUT and setback.count >= TIMEOUTS_BEFORE_LOOSE
+        for setback in setbacks
+    )
+
+
+def _denied(unit: Unit, denial: Denial) -> Wait:
+    if unit.quorum:
+        who = "The ComputeDomain's quorum"
+    else:
+        who = "The gang" if unit.all_or_nothing else "The surplus"
+    message = f"{who} {denial.shortage}. Add or free nodes, or ask for less."
+    for batch in unit.batches:
+        if (setback := batch.gang.spec.setback) and (not batch.surplus or setback.pods):
+            return Wait(Reason(setback.reason), f"{setback.message} {message}")
+    return Wait(Reason.INSUFFICIENT_CAPACITY, message)

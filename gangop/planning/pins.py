@@ -1,0 +1,54 @@
+"""The node affinity that a pod gets as its gate lifts. The scheduler still has the last word."""
+
+import json
+from collections.abc import Sequence
+
+from gangop.api.schema import Json
+from gangop.placement.needs import PREFERRED, REQUIRED
+from gangop.placement.request import Tie
+from gangop.placement.selectors import NODE_NAME
+from gangop.planning.model import Gang
+from gangop.planning.records import Pod
+from gangop.planning.snapshot import Snapshot
+
+
+def _in(key: str, value: str, operator: str = "In") -> Json:
+    return {"key": key, "operator": operator, "values": [value]}
+
+
+def node_affinity(cluster: Snapshot, gang: Gang, pod: Pod, ties: Sequence[Tie]) -> Json | None:
+    """None if the pod's own is to stay as it is."""
+    node = gang.stored_promises.get(pod.uid)
+    if node and not gang.stored_placement.loose:
+        return _narrowed(pod, "matchFields", [_in(NODE_NAME, node)], [])
+    labels = (cluster.node_labels(node) if node else None) or {}
+    domains = [(tie, labels.get(tie.label, tie.value)) for tie in ties]
+    required = [_in(tie.label, value) for tie, value in domains if value and tie.required]
+    preferred = [
+        {"matchExpressions": [_in(tie.label, value)]}
+        for tie, value in domains
+        if value and not tie.required
+    ]
+    avoid = (gang.spec.setback.avoid if gang.spec.setback else None) or ()
+    if shunned := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
+        preferred.append({"matchFields": shunned})
+    return (
+        _narrowed(pod, "matchExpressions", required, preferred) if required or preferred else None
+    )
+
+
+def _narrowed(pod: Pod, kind: str, required: list[Json], preferred: list[Json]) -> Json:
+    """While a pod is gated, its terms may only be added to."""
+    affinity: Json = json.loads(pod.node_affinity or "{}")
+    if required:
+        terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms")
+        narrowed = [
+            # An empty term selects nothing, and must go on doing so.
+            term | {kind: [*term.get(kind, ()), *required]} if any(term.values()) else term
+            for term in terms or ()
+        ]
+        affinity[REQUIRED] = {"nodeSelectorTerms": narrowed or [{kind: required}]}
+    if preferred:
+        added = ({"weight": 100, "preference": term} for term in preferred)
+        affinity[PREFERRED] = [*affinity.get(PREFERRED, ()), *added]
+    return affinity

@@ -1,0 +1,187 @@
+"""Takes back a gang's pods when they do not bind in time, or when they are preempted.
+
+Each is only a change to the gang's spec. The next pass finds the pods left out, and deletes them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from gangop.api.podgang import Setback
+from gangop.api.status import Reason
+from gangop.api.units import parse_duration
+from gangop.planning import domains
+from gangop.planning.actions import Plan
+from gangop.planning.model import Gang, Workload
+from gangop.planning.records import Pod
+from gangop.planning.snapshot import Snapshot
+from gangop.planning.topology import Topology
+
+FIRST_BACKOFF = timedelta(seconds=5)
+LONGEST_BACKOFF = timedelta(minutes=5)
+MOST_AVOIDED = 200
+
+
+class Setbacks:
+    def __init__(
+        self, cluster: Snapshot, topologies: Mapping[str, Topology], plan: Plan, now: datetime
+    ) -> None:
+        self._cluster, self._topologies, self._plan, self._now = cluster, topologies, plan, now
+        self._short = {name for name in cluster.domains if domains.is_short(cluster, name)}
+        self._restarted: dict[Gang, tuple[Reason, str]] = {}
+
+    def run(self, workloads: Sequence[Workload]) -> None:
+        gangs = [g for w in workloads for r in w.replicas if not r.frozen for g in r.gangs]
+        # A gang whose spec is changing has its turn in the next pass.
+        gangs = [gang for gang in gangs if gang.stored and gang.stored.spec == gang.spec]
+        given_up: dict[str, str] = {}
+        for gang in gangs:
+            _forget_if_over(gang)
+            if not (self._preempt(gang) or self._leave_finished_group(gang)):
+                given_up |= self._time_out(gang)
+        for gang in gangs:
+            for template in self._short_quorums(gang):
+                if template in given_up:
+                    self._restart(gang, Reason.SCHEDULING_TIMEOUT, given_up[template])
+            if gang.base in self._restarted and gang.started:
+                assert gang.base
+                reason, _ = self._restarted[gang.base]
+                self._restart(gang, reason, f"It went with its base gang {gang.base.name}.")
+
+    def _preempt(self, gang: Gang) -> bool:
+        condemned = self._cluster.condemned
+        taken = [pod for pod in gang.pods if pod.uid in condemned] if condemned else []
+        if not taken:
+            return False
+        for clique in gang.cliques:
+            placed = [pod for pod in clique.pods.values() if gang.home(pod) or not pod.gated]
+            left = sum(pod.uid not in condemned for pod in placed)
+            if left < min(len(placed), clique.spec.minimum):
+                self._restart(gang, Reason.PREEMPTED, "A gang of higher priority took its nodes.")
+                return True
+        message = f"A gang of higher priority took the nodes of {len(taken)} surplus pods."
+        self._record(gang, Reason.PREEMPTED, message, taken)
+        return True
+
+    def _leave_finished_group(self, gang: Gang) -> bool:
+        """Kueue never admits a pod group again once all its pods have ended."""
+        queued = any(backend.gates for backend in gang.backends)
+        if queued and gang.milestones.pods_created and not any(gang.pods):
+            self._restart(gang, Reason.REPLACING_FAILED_POD, "All its pods have ended.")
+            return True
+        return False
+
+    def _short_quorums(self, gang: Gang) -> list[str]:
+        return [
+            template
+            for template in self._short.intersection(gang.claim_templates)
+            if domains.is_quorum(self._cluster.domains[template], gang.owner, self._cluster.policy)
+            if any(c.released and template in c.claim_templates for c in gang.cliques)
+        ]
+
+    def _time_out(self, gang: Gang) -> dict[str, str]:
+        """Returns the quorums that go with it, each with the message for their other gangs."""
+        quorums, overdue = self._short_quorums(gang), _overdue(gang)
+        gang.is_waiting = bool(quorums or overdue)
+        if overdue and not quorums:
+            self._unpin_from_closed_nodes(gang)
+        since = gang.stored_placement.waiting_since
+        if not (gang.is_waiting and since and gang.owner.blueprint):
+            return {}
+        limit = gang.owner.blueprint.spec.template.scheduling_timeout
+        if (deadline := since + parse_duration(limit)) > self._now:
+            self._plan.wake_at(deadline)
+            return {}
+        unbound = [pod for pod in gang.pods if not pod.gated and not pod.node]
+        words = next((f" ({pod.trouble.rstrip('. ')})" for pod in unbound if pod.trouble), "")
+        within = f"within the schedulingTimeout of {limit}"
+        peers = {
+            name: f"ComputeDomain {self._cluster.domains[name].name} was not filled {within}."
+            for name in quorums
+        }
+        message = f"{len(unbound)} of its pods were not scheduled {within}{words}."
+        message = message if unbound else peers[quorums[0]]
+        if quorums or not gang.assembled_waves:
+            self._restart(gang, Reason.SCHEDULING_TIMEOUT, message, unbound)
+        else:
+            self._record(gang, Reason.SCHEDULING_TIMEOUT, message, overdue, unbound)
+        return peers
+
+    def _unpin_from_closed_nodes(self, gang: Gang) -> None:
+        """A replacement is often promised its old node just before that is drained or removed."""
+        stuck = [
+            pod
+            for clique in gang.cliques
+            if clique.wave in gang.assembled_waves and not gang.loose
+            for pod in clique.pods.values()
+            if (node := gang.promises.get(pod.uid)) and not self._cluster.is_open(node)
+            if pod.trouble or self._cluster.node_labels(node) is None
+        ]
+        if stuck:
+            message = f"The nodes of {len(stuck)} pods were closed before these could bind."
+            self._record(gang, Reason.SCHEDULING_TIMEOUT, message, stuck)
+
+    def _restart(
+        self, gang: Gang, reason: Reason, message: str, refused: Sequence[Pod] = ()
+    ) -> None:
+        if gang not in self._restarted:
+            self._restarted[gang] = reason, message
+            self._record(gang, reason, message, (), refused)
+            attempt = {"attempt": gang.spec.attempt + 1, "attempt_started_at": self._now}
+            gang.spec = gang.spec.model_copy(update=attempt)
+
+    def _record(
+        self,
+        gang: Gang,
+        reason: Reason,
+        message: str,
+        pods: Sequence[Pod],
+        refused: Sequence[Pod] = (),
+    ) -> None:
+        before = gang.spec.setback
+        count = before.count + 1 if before and before.reason == reason else 1
+        backoff = min(FIRST_BACKOFF * 2 ** min(count - 1, 10), LONGEST_BACKOFF)
+        avoid = [*((before.avoid if before else None) or ()), *self._to_avoid(gang, refused)]
+        # Pods that were given up before stay so until they have gone.
+        given_up = [pod.uid for pod in (*pods, *gang.leavers)] if pods else None
+        setback = Setback(
+            reason=reason.value,
+            message=message,
+            count=count,
+            not_before=self._now if reason == Reason.PREEMPTED else self._now + backoff,
+            pods=given_up,
+            avoid=list(dict.fromkeys(avoid))[-MOST_AVOIDED:] or None,
+        )
+        gang.spec = gang.spec.model_copy(update={"setback": setback})
+
+    def _to_avoid(self, gang: Gang, refused: Sequence[Pod]) -> Iterable[str]:
+        """A pinned pod was refused by its node, and a loose one by all of its domain."""
+        uids = {pod.uid for pod in refused}
+        for clique in gang.cliques:
+            nodes = [gang.home(pod) for pod in clique.pods.values() if pod.uid in uids]
+            if not gang.stored_placement.loose:
+                yield from filter(None, nodes)
+            elif nodes:
+                ties = self._topologies[gang.owner.uid].ties(gang, clique)
+                pinned = [f"{tie.label}={tie.value}" for tie in ties if tie.required and tie.value]
+                yield from pinned[-1:]
+
+
+def _forget_if_over(gang: Gang) -> None:
+    if setback := gang.spec.setback:
+        full = all(clique.scheduled == clique.spec.replicas for clique in gang.cliques)
+        if full if setback.pods else gang.scheduled:
+            gang.spec = gang.spec.model_copy(update={"setback": None})
+
+
+def _overdue(gang: Gang) -> list[Pod]:
+    """The pods that a timeout would take back."""
+    pods: list[Pod] = []
+    for wave in {clique.wave for clique in gang.cliques}:
+        out = [p for c in gang.cliques if c.wave == wave for p in c.pods.values() if not p.gated]
+        # A pod with no pin does no harm by waiting, and an autoscaler may be acting on it.
+        pinned = [p for p in out if not p.node and not p.gates and p.uid in gang.stored_promises]
+        if wave in gang.assembled_waves:
+            pods += pinned
+        elif pinned or (any(pod.node for pod in out) and not all(pod.node for pod in out)):
+            pods += out
+    return pods
