@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format crds
+.PHONY: demo test lint format crds bench
 
 demo: .venv/.sandbox  ## Bring the NVL72 example up in a sandbox and print its traces
 	$(BIN)/gangop demo examples/nvl72.yaml
 
 test: .venv/.dev  ## Unit, property and end-to-end tests
 	$(BIN)/pytest
+
+bench: .venv/.dev  ## The cost of placement
+	$(BIN)/python -m tests.benchmark
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

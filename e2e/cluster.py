@@ -15,22 +15,28 @@ from tests.manifests import condition, is_gated, is_live, is_ready
 
 PATIENCE_SECONDS = 60
 _ADMISSION = "admissionregistration.k8s.io/v1"
-CLUSTER_WIDE = [
-    resources.NODES,
-    resources.NAMESPACES,
-    resources.CRDS,
-    Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
-    Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
-    Resource(_ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"),
-]
 RESOURCES = {
     resource.kind: resource
     for resource in [
-        *CLUSTER_WIDE,
         *(each for each in vars(resources).values() if isinstance(each, Resource)),
-        *(Resource("gangop.io/v1alpha1", kind.name, kind.plural) for kind in crds.KINDS),
+        *(Resource("gangop.io/v1alpha1", k.name, k.plural, k.namespaced) for k in crds.KINDS),
         Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
         Resource("v1", "LimitRange", "limitranges"),
+        Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+        *(
+            Resource(*names, namespaced=False)
+            for names in [
+                ("v1", "PersistentVolume", "persistentvolumes"),
+                ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
+                ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
+                (_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
+                (
+                    _ADMISSION,
+                    "ValidatingAdmissionPolicyBinding",
+                    "validatingadmissionpolicybindings",
+                ),
+            ]
+        ),
     ]
 }
 
@@ -109,13 +115,12 @@ class Cluster:
         return self.loop.run(self.client.request(method, path, body, **options))
 
     def path(self, kind, name="", subresource=""):
-        resource = RESOURCES[kind]
-        return resource.path("" if resource in CLUSTER_WIDE else self.namespace, name, subresource)
+        return RESOURCES[kind].path(self.namespace, name, subresource)
 
     def create(self, body, **query):
         query["fieldValidation"] = "Strict"
         created = self.request("POST", self.path(body["kind"]), body, query=query)
-        if RESOURCES[body["kind"]] in CLUSTER_WIDE and body["kind"] != resources.CRDS.kind:
+        if not RESOURCES[body["kind"]].namespaced and body["kind"] != resources.CRDS.kind:
             self._cluster_wide.append((body["kind"], body["metadata"]["name"]))
         return created
 
@@ -161,6 +166,16 @@ class Cluster:
     def add_rack(self, size, name="a", gpus=4):
         rack = nodes.rack(f"{self.namespace}-{name}", size, gpus)
         return [self.create(node)["metadata"]["name"] for node in rack]
+
+    def cordon(self, names, cordoned=True):
+        for name in names:
+            self.patch("Node", name, {"spec": {"unschedulable": cordoned}})
+
+    def add_priority(self, value, policy="PreemptLowerPriority"):
+        name = f"{self.namespace}-{value}"
+        head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+        self.create(head | {"metadata": {"name": name}, "value": value, "preemptionPolicy": policy})
+        return name
 
     def set_quota(self, body):
         (self.update if self.get("ResourceQuota", "limit") else self.create)(body)

@@ -20,6 +20,10 @@ from gangop.sandbox.processes import spawn, stopping
 
 ROOT = Path(__file__).parent.parent
 GANGOP = [sys.executable, "-m", "gangop"]
+UPSTREAM = ROOT.parent / "shared" / "upstream"
+needs_upstream = pytest.mark.skipif(
+    not UPSTREAM.is_dir(), reason="Other projects' schemas and samples are not beside this clone"
+)
 
 
 @pytest.fixture(scope="session", autouse=True)

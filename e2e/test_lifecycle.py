@@ -46,16 +46,7 @@ def test_peers_are_published_before_they_are_ready(cluster, operator):
 
 def test_the_priority_class_reaches_the_pods(cluster, operator):
     cluster.add_rack(1)
-    meta = {"name": cluster.namespace}
-    cluster.create(
-        {
-            "apiVersion": "scheduling.k8s.io/v1",
-            "kind": "PriorityClass",
-            "metadata": meta,
-            "value": 7,
-        }
-    )
-    cluster.create(clique_set("s", clique("a"), priorityClassName=cluster.namespace))
+    cluster.create(clique_set("s", clique("a"), priorityClassName=cluster.add_priority(7)))
     assert cluster.wait_ready("s", 1)[0]["spec"]["priority"] == 7
 
 

@@ -1,18 +1,15 @@
 """What the API server itself takes and refuses."""
 
+import re
+
 import pytest
 import yaml
 
 from e2e.cluster import until
-from e2e.conftest import ROOT
+from e2e.conftest import ROOT, UPSTREAM, needs_upstream
 from gangop.kube.client import ApiError
 from gangop.sandbox import nvidia_objects
 from tests.manifests import clique, clique_set, compute_domain, condition, group, uids
-
-UPSTREAM = ROOT.parent / "shared" / "upstream"
-needs_upstream = pytest.mark.skipif(
-    not UPSTREAM.is_dir(), reason="Other projects' schemas and samples are not beside this clone"
-)
 
 AT_APPLY = {
     "minAvailable is above replicas": clique_set("s", clique("a", 2, 3)),
@@ -67,11 +64,13 @@ def test_defaults_and_explain(cluster):
     del manifest["spec"]["replicas"]
     assert cluster.create(manifest)["spec"] == {
         "replicas": 0,
+        "admission": "Fit",
         "updateStrategy": {"type": "RollingRecreate"},
         "template": {
             "cliques": [{"name": "a", "spec": {"replicas": 1, "podSpec": {}}}],
             "cliqueStartupType": "CliqueStartupTypeAnyOrder",
             "headlessServiceConfig": {"publishNotReadyAddresses": True},
+            "schedulingTimeout": "5m",
             "terminationDelay": "4h",
         },
     }
@@ -102,7 +101,9 @@ def test_every_grove_sample_is_valid_and_gets_a_verdict(cluster, operator):
         document["metadata"].pop("namespace", None)
         name = cluster.create(document | {"apiVersion": "gangop.io/v1alpha1"})["metadata"]["name"]
         verdict = until(lambda n=name: condition(cluster.get("PodCliqueSet", n), "Accepted"))
-        assert verdict["status"] == "True" or "is not supported" in verdict["message"]
+        assert verdict["status"] == "True" or re.search(
+            "is not supported|lacks the CRD", verdict["message"]
+        )
 
 
 @needs_upstream

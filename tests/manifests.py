@@ -94,6 +94,16 @@ def is_gated(pod):
     return {"name": "gangop.io/gang"} in pod["spec"].get("schedulingGates", [])
 
 
+def pin(pod):
+    """The one node that the pod's affinity allows, if there is one."""
+    affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    fields = [
+        f for term in required.get("nodeSelectorTerms", ()) for f in term.get("matchFields", ())
+    ]
+    return next((field["values"][0] for field in fields if field["operator"] == "In"), None)
+
+
 def is_live(pod):
     finished = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     return not finished and "deletionTimestamp" not in pod["metadata"]
@@ -111,3 +121,59 @@ def environment(pod):
 def condition(owner, kind):
     conditions = owner.get("status", {}).get("conditions", [])
     return next((each for each in conditions if each["type"] == kind), {})
+
+
+def gang(name, pods, minimum=None, *, priority=0, pod=None, **fields):
+    """One clique of pods that each fill a node."""
+    spec = pod_spec(gpus=4, **({"priority": priority} if priority else {}), **(pod or {}))
+    return clique_set(name, clique("w", pods, minimum, pod=spec), **fields)
+
+
+def packed(required=None, preferred=None, *, key="pack", topology=None):
+    levels = {k: v for k, v in (("required", required), ("preferred", preferred)) if v}
+    return {"topologyConstraint": {key: levels} | ({"topologyName": topology} if topology else {})}
+
+
+def topology_binding(name, **levels):
+    return {
+        "apiVersion": "gangop.io/v1alpha1",
+        "kind": "ClusterTopologyBinding",
+        "metadata": {"name": name},
+        "spec": {"levels": [{"domain": domain, "key": key} for domain, key in levels.items()]},
+    }
+
+
+def _dra(kind, name, spec):
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def device_class(**fields):
+    selectors = [{"cel": {"expression": "device.driver == 'gpu.nvidia.com'"}}]
+    return _dra("DeviceClass", "gpu.nvidia.com", {"selectors": selectors, **fields})
+
+
+def gpu_slice(node, memories):
+    devices = [
+        {
+            "name": f"gpu-{index}",
+            "attributes": {"index": {"int": index}},
+            "capacity": {"memory": {"value": memory}},
+        }
+        for index, memory in enumerate(memories)
+    ]
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "gpu.nvidia.com", "nodeName": node, "pool": pool, "devices": devices}
+    return _dra("ResourceSlice", f"{node}-gpus", spec)
+
+
+def claim_template(name, count=1, selector=None):
+    """For `pod_spec(claims=[name])`."""
+    exactly = {"deviceClassName": "gpu.nvidia.com", "count": count}
+    exactly |= {"selectors": [{"cel": {"expression": selector}}]} if selector else {}
+    devices = {"requests": [{"name": "gpu", "exactly": exactly}]}
+    return _dra("ResourceClaimTemplate", f"{name}-channel", {"spec": {"devices": devices}})

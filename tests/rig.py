@@ -5,19 +5,21 @@ import dataclasses
 import itertools
 from datetime import UTC, datetime, timedelta
 
+from gangop.operator.admitter import Admitter
 from gangop.operator.cache import Cache
 from gangop.planning import actions
 from gangop.planning.plan import plan
 from gangop.planning.snapshot import Policy, Refusal
-from tests.manifests import is_gated, is_live
+from gangop.sandbox.nodes import rack
+from tests.manifests import is_gated, is_live, pin
 
 NAMESPACE = "team"
+GRACE = timedelta(seconds=30)
 
 
 class Rig:
-    def __init__(self, **policy):
-        self.cache = Cache(None, Policy(**policy))
-        self.cache.informers["ResourceClaimTemplate"].served = True
+    def __init__(self, nodes=60, **policy):
+        self._policy = Policy(**policy)
         self.now = datetime(2026, 1, 1, tzinfo=UTC)
         self.objects = {}
         self.refusals = {}
@@ -27,14 +29,49 @@ class Rig:
         """Returns the server's words to refuse a pod."""
         self.after_write = lambda: None
         self._versions = itertools.count(1)
+        self._anywhere = (f"rack-node-{number % 60}" for number in itertools.count())
+        self.refusing = set()
+        """Nodes on which the scheduler binds nothing."""
+        self.restart()
+        self.add_rack("rack", nodes)
 
-    def put(self, body):
+    def restart(self):
+        """Forgets all that is not in the objects."""
+        self.cache = Cache(None, self._policy)
+        self.cache.informers["ResourceClaimTemplate"].served = True
+        self.admitter = Admitter(self.cache, lambda: self.now)
+        self.refusals.clear()
+        for (kind, _), body in self.objects.items():
+            self.cache.informers[kind].store.listed(copy.deepcopy(body))
+
+    def add_rack(self, name, size):
+        for node in rack(name, size):
+            self.put(node)
+
+    def reap(self):
+        """Plays the kubelets, for pods that are terminating."""
+        for pod in self.all("Pod"):
+            if "deletionTimestamp" in pod["metadata"]:
+                self.remove("Pod", pod["metadata"]["name"])
+        self.settle()
+
+    def delete_set(self, name):
+        """With the garbage collector's part."""
+        self.remove("PodCliqueSet", name)
+        for key, body in list(self.objects.items()):
+            if body["metadata"].get("labels", {}).get("gangop.io/podcliqueset") == name:
+                self.remove(*key)
+
+    def put(self, body, kind=None):
         body = copy.deepcopy(body)
-        key = body["kind"], body["metadata"]["name"]
+        key = kind or body["kind"], body["metadata"]["name"]
         old, version = self.objects.get(key), next(self._versions)
         born = {"uid": f"uid-{version}", "creationTimestamp": self.now.isoformat(), "generation": 1}
         meta = body["metadata"] = (old["metadata"] if old else born) | body["metadata"]
-        meta |= {"namespace": NAMESPACE, "resourceVersion": str(version)}
+        meta["resourceVersion"] = str(version)
+        if self.cache.informers[key[0]].resource.namespaced:
+            meta.setdefault("namespace", NAMESPACE)
+        body.setdefault("spec", {})
         if old:
             meta["generation"] = old["metadata"]["generation"] + (old["spec"] != body["spec"])
             body = old | body
@@ -48,11 +85,13 @@ class Rig:
         body = self.objects.pop((kind, name))
         body["metadata"]["resourceVersion"] = str(next(self._versions))
         self.cache.informers[kind].store.watched("DELETED", body)
+        if kind == "PodCliqueSet":
+            self.admitter.publish([body["metadata"]["uid"]], [])
 
     def edit(self, kind, name, change):
         body = copy.deepcopy(self.objects[kind, name])
         change(body)
-        return self.put(body)
+        return self.put(body, kind)
 
     def scale(self, kind, name, replicas):
         self.edit(kind, name, lambda body: body["spec"].update(replicas=replicas))
@@ -79,8 +118,8 @@ class Rig:
 
     def set_pod(self, pod, *, ready=None, phase=None, terminating=False):
         def change(body):
-            if not body["spec"].get("schedulingGates"):
-                body["spec"].setdefault("nodeName", f"node-{body['metadata']['uid']}")
+            if not body["spec"].get("schedulingGates") and "nodeName" not in body["spec"]:
+                body["spec"]["nodeName"] = pin(body) or next(self._anywhere)
             status = body.setdefault("status", {})
             if ready is not None:
                 status["phase"] = "Running"
@@ -88,7 +127,7 @@ class Rig:
             if phase:
                 status["phase"] = phase
             if terminating:
-                body["metadata"]["deletionTimestamp"] = self.now.isoformat()
+                body["metadata"]["deletionTimestamp"] = (self.now + GRACE).isoformat()
 
         self.edit("Pod", pod["metadata"]["name"], change)
 
@@ -98,6 +137,7 @@ class Rig:
             pod
             for pod in self.pods(prefix)
             if not pod["spec"].get("schedulingGates") and "nodeName" not in pod["spec"]
+            if pin(pod) not in self.refusing
         ]
         for pod in waiting:
             self.set_pod(pod)
@@ -120,9 +160,15 @@ class Rig:
 
     def plan(self, name):
         cohort = self.cache.cohort(self.cache.sets.get(NAMESPACE, name))
-        snapshot = self.cache.snapshot(cohort, {})
+        snapshot = self.admitter.inform(self.cache.snapshot(cohort, {}))
         snapshot = dataclasses.replace(snapshot, refusals=self.refusals, checked=self.checked)
-        return plan(snapshot, self.now)
+        decided = plan(snapshot, self.now)
+        self.admitter.publish([owner.uid for owner in cohort], decided.demands)
+        return decided
+
+    def admit_round(self):
+        """Returns whether any verdict changed."""
+        return sum(changed for _, changed in self.admitter.queue.round(everyone=True, reword=True))
 
     def step(self, name, limit=None):
         """One pass, of which only `limit` actions may run. Returns whether any was planned."""
@@ -135,15 +181,15 @@ class Rig:
     def settle(self):
         for _ in range(100):
             names = [each["metadata"]["name"] for each in self.all("PodCliqueSet")]
-            if not [name for name in names if self.step(name)]:
+            if not any([*map(self.step, names), self.admit_round()]):
                 return
         raise AssertionError("The planner never comes to rest")
 
     def _apply(self, action):
         match action:
-            case actions.Create(body=body):
-                assert (body["kind"], body["metadata"]["name"]) not in self.objects
-                self.put(body)
+            case actions.Create(kind=kind, body=body):
+                assert (kind, body["metadata"]["name"]) not in self.objects
+                self.put(body, kind)
             case actions.Update(kind=kind, target=target, values=values):
                 self._replace(kind, target, values)
             case actions.WriteStatus(kind=kind, target=target, status=status, event=event):
@@ -151,7 +197,13 @@ class Rig:
                     self.events.append((target.name, *event))
             case actions.Release(target=pod):
                 gate = {"name": "gangop.io/gang"}
-                self.edit("Pod", pod.name, lambda b: b["spec"]["schedulingGates"].remove(gate))
+
+                def release(body):
+                    body["spec"]["schedulingGates"].remove(gate)
+                    if action.node_affinity:
+                        body["spec"]["affinity"] = {"nodeAffinity": action.node_affinity}
+
+                self.edit("Pod", pod.name, release)
             case actions.Delete(kind=kind, target=target):
                 body = self.objects[kind, target.name]
                 assert body["metadata"]["uid"] == target.uid
@@ -184,7 +236,7 @@ class Rig:
                 place = body
                 for part in parents:
                     place = place[part]
-                place[last] = value
+                place[last.replace("~1", "/")] = value
 
         current = self.objects[kind, target.name]["metadata"]["resourceVersion"] == target.version
         return current and self.edit(kind, target.name, change)

@@ -23,6 +23,17 @@ def templated(**fields):
 
 
 REFUSED = {
+    "set spec.admission to Fit": templated(
+        topologyConstraint=PACK, spec={"admission": "Optimistic"}
+    ),
+    "spread needs replicas": one(topologyConstraint={"spread": {"required": "zone"}}),
+    "packDomain contradicts": one(topologyConstraint=PACK | {"packDomain": "zone"}),
+    "topologyName differs": clique_set(
+        "s",
+        clique("a", topologyConstraint={"topologyName": "x"}),
+        topologyConstraint={"topologyName": "y"},
+    ),
+    "Fit takes at most 10,000": one(replicas=10_001),
     "cliqueNames has the unknown clique b": templated(groups=[group("g", ["b"])]),
     "already in the group g": templated(groups=[group("g", ["a"]), group("h", ["a"])]),
     "startsAfter makes a cycle, a after b after a": clique_set(
@@ -50,21 +61,18 @@ REFUSED = {
     "spec.template.future is unknown": templated(future=1),
     "template.terminationDelay is not supported": templated(terminationDelay="1m"),
     "cliqueStartupType is not supported": templated(cliqueStartupType="CliqueStartupTypeInOrder"),
-    "template.topologyConstraint is not supported": templated(topologyConstraint=PACK),
     "template.resourceSharing is not supported": templated(resourceSharing=SHARING),
     "resourceClaimTemplates is not supported": templated(
         resourceClaimTemplates=[{"name": "t", "templateSpec": {}}]
     ),
-    "cliques[0].topologyConstraint is not supported": one(topologyConstraint=PACK),
     "cliques[0].resourceSharing is not supported": one(resourceSharing=SHARING),
     "autoScalingConfig is not supported": one(spec={"autoScalingConfig": {"maxReplicas": 2}}),
-    "schedulerName volcano is not supported": one(pod=pod_spec(schedulerName="volcano")),
-    "queue-name] is not supported": one(labels={"kueue.x-k8s.io/queue-name": "q"}),
+    "lacks the CRD podgroups.scheduling.volcano.sh": one(pod=pod_spec(schedulerName="volcano")),
+    "lacks the CRD workloads.kueue.x-k8s.io": one(labels={"kueue.x-k8s.io/queue-name": "q"}),
     "cliques[0].annotations[gangop.io/mnnvl-group]": one(annotations=MNNVL),
     "metadata.annotations[gangop.io/mnnvl-group]": one()
     | {"metadata": {"name": "s", "annotations": MNNVL}},
     "Groups[0].scaleConfig is not supported": grouped(scaleConfig={"maxReplicas": 2}),
-    "Groups[0].topologyConstraint is not supported": grouped(topologyConstraint=PACK),
     "Groups[0].resourceSharing is not supported": grouped(resourceSharing=SHARING),
 }
 

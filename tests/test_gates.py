@@ -24,7 +24,7 @@ def test_nothing_is_released_until_the_whole_minimum_exists(rig):
 def test_admission_is_stored_before_a_gate_is_lifted(rig):
     rig.put(clique_set("s", clique("a", 2)))
     while not any(isinstance(write, Release) for write in rig.plan("s").writes):
-        assert rig.step("s")
+        assert rig.step("s") | rig.admit_round()
     assert rig.status("PodGang", "s-0")["phase"] == "Admitted"
 
 

@@ -14,6 +14,8 @@ from tests.manifests import (
     group,
     hostnames,
     is_gated,
+    is_live,
+    pin,
     pod_spec,
     uids,
 )
@@ -24,27 +26,34 @@ sizes = st.integers(1, 3).flatmap(lambda least: st.tuples(st.integers(least, 4),
 
 @st.composite
 def sets(draw, name):
+    priority = draw(st.integers(0, 1))
+
     def member(clique_name):
         claims = draw(st.sampled_from([(), ("rack",), ("rack",)]))
-        return clique(clique_name, *draw(sizes), pod=pod_spec(claims=claims))
+        return clique(clique_name, *draw(sizes), pod=pod_spec(2, claims, priority=priority))
 
     groups = [group("g", ["y", "z"], *draw(sizes))] if draw(st.booleans()) else []
     members = [member(each) for each in ("xyz" if groups else "xy")]
     return clique_set(name, *members, groups=groups, replicas=draw(st.integers(1, 2)))
 
 
-KINDS = ["pass"] * 6 + [
-    "bind",
-    "bind",
-    "ready",
-    "fail",
-    "evict",
-    "lose",
-    "scale",
-    "restart",
-    "wait",
-]
-steps = st.lists(st.tuples(st.sampled_from(KINDS), st.integers(0, 50)), min_size=15, max_size=60)
+KINDS = (
+    ["pass"] * 12
+    + ["admit"] * 3
+    + ["reap"]
+    + [
+        "bind",
+        "bind",
+        "ready",
+        "fail",
+        "evict",
+        "lose",
+        "scale",
+        "restart",
+        "wait",
+    ]
+)
+steps = st.lists(st.tuples(st.sampled_from(KINDS), st.integers(0, 50)), min_size=40, max_size=100)
 
 
 def disturb(rig, kind, number):
@@ -57,10 +66,16 @@ def disturb(rig, kind, number):
         rig.step(pick("ab"), limit=None if number % 3 else number // 3)
     elif kind == "bind":
         rig.bind()
+    elif kind == "admit":
+        rig.admit_round()
+    elif kind == "reap":
+        for pod in rig.all("Pod"):
+            if "deletionTimestamp" in pod["metadata"]:
+                rig.remove("Pod", pod["metadata"]["name"])
     elif kind == "restart":
-        rig.refusals.clear()
+        rig.restart()
     elif kind == "wait":
-        rig.advance(number)
+        rig.advance(number * 10)
     elif kind == "scale" and handles:
         handle = pick(handles)
         least = handle["spec"]["minAvailable"]
@@ -73,6 +88,10 @@ def disturb(rig, kind, number):
         rig.set_pod(pick(pods), terminating=True)
     elif kind == "lose" and pods:
         rig.remove("Pod", pick(pods)["metadata"]["name"])
+
+
+def takes_room(pod):
+    return is_live(pod) or ("nodeName" in pod["spec"] and pod["status"].get("phase") != "Failed")
 
 
 def claimers(pods):
@@ -103,6 +122,8 @@ class Observer:
     def __call__(self):
         rig, pods = self.rig, self.rig.pods()
         assert len(set(hostnames(pods))) == len(pods), "two live pods in a slot"
+        gpus = Counter(pin(pod) for pod in rig.all("Pod") if pin(pod) and takes_room(pod))
+        assert max(gpus.values(), default=0) <= 2, "a node is promised twice"
         before, self.released = self.released, rig.released()
         for pod in self.released:
             if pod["metadata"]["uid"] in uids(before):
@@ -119,9 +140,18 @@ class Observer:
 
 
 @settings(phases=[Phase.generate])  # Shrinking these takes minutes.
-@given(sets("a"), sets("b"), st.integers(0, 14), st.none() | st.integers(0, 30), steps)
-def test_the_invariants_hold_and_the_planner_comes_to_rest(first, second, quorum, quota, script):
-    rig = Rig()
+@given(
+    sets("a"),
+    sets("b"),
+    st.integers(0, 14),
+    st.none() | st.integers(0, 30),
+    st.integers(0, 24),
+    steps,
+)
+def test_the_invariants_hold_and_the_planner_comes_to_rest(
+    first, second, quorum, quota, nodes, script
+):
+    rig = Rig(nodes=nodes)
     rig.after_write = observer = Observer(rig, quorum)
     rig.put(compute_domain("rack", quorum))
     rig.put(first)
@@ -136,7 +166,11 @@ def test_the_invariants_hold_and_the_planner_comes_to_rest(first, second, quorum
         assert gang["status"].get("reason") or gang["status"]["phase"] == "Running", "silent wait"
 
     rig.admit = lambda pod: None
-    rig.advance(1000)
+    rig.add_rack("rack", 24 + 3 * len(rig.all("PodGang")) * 4)
+    for _ in range(2):
+        rig.reap()
+        rig.advance(301)
+        rig.schedule()
     rig.schedule()  # No pod becomes ready, so a gate that waited for that would stay.
     released = uids(rig.released())
     rig.run()
@@ -161,7 +195,7 @@ def test_the_invariants_hold_and_the_planner_comes_to_rest(first, second, quorum
             assert len({env["GANGOP_WORLD_SIZE"] for env in world}) == 1
 
     healthy = uids(rig.pods())
-    rig.refusals.clear()
+    rig.restart()
     rig.advance(100_000)
     assert not rig.step("a") and not rig.step("b"), "writes when done"
     assert uids(rig.pods()) == healthy

@@ -1,0 +1,114 @@
+"""`make bench`: the cost of placement, each figure beside a baseline from the same run."""
+
+import gc
+import statistics
+import time
+from datetime import UTC, datetime
+
+from gangop.placement import search
+from gangop.placement.demands import Demand, Party
+from gangop.placement.needs import Shape, footprint
+from gangop.placement.request import Leaf, Tie
+from gangop.placement.trial import Trial
+from gangop.sandbox import nodes
+from tests.manifests import plain_pod, pod_spec
+from tests.rig import Rig
+
+RUNS = 7
+ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+
+
+def cluster(size):
+    """Racks of 18, in two zones, with every seventh node partly taken."""
+    rig = Rig(nodes=0)
+    for index in range(size):
+        node = nodes.node(f"node-{index}", f"rack-{index // 18}")
+        node["metadata"]["labels"][ZONE] = f"zone-{index // 18 % 2}"
+        rig.put(node)
+        if index % 7 == 0:
+            rig.put(plain_pod(f"tenant-{index}", gpus=1, nodeName=f"node-{index}"))
+    return rig
+
+
+def medians(work, rigs, prepare=lambda rig: None):
+    """CPU seconds for each rig. They take turns, so that noise meets them alike."""
+    times = {rig: [] for rig in rigs}
+    for _ in range(RUNS):
+        for rig, own in times.items():
+            prepare(rig)
+            gc.collect()
+            started = time.process_time()
+            work(rig)
+            own.append(time.process_time() - started)
+    return map(statistics.median, times.values())
+
+
+def shape(gpus):
+    return Shape(footprint(pod_spec(gpus=gpus), "team"))
+
+
+def gangs():
+    zone = Tie("set", "zone", ZONE)
+    replicas = [(zone, Tie(index, "nvlink", nodes.NVLINK)) for index in range(25)]
+    return {
+        "no constraint": [Leaf(shape(1), 1000)],
+        "in one zone": [Leaf(shape(1), 800, (zone,)), Leaf(shape(0), 200, (zone,))],
+        "25 replicas, each in a rack": [
+            leaf
+            for ties in replicas
+            for leaf in (Leaf(shape(0), 8, ties), Leaf(shape(1), 32, ties))
+        ],
+    }
+
+
+def placement():
+    rigs = {size: cluster(size) for size in (500, 5000)}
+    print("A gang of 1,000 pods, with nothing cached   500 nodes   5,000 nodes   ratio")
+    for title, leaves in gangs().items():
+
+        def place(rig, leaves=leaves):
+            assert search.place(Trial(rig.admitter.queue.room), leaves)
+
+        small, large = medians(place, rigs.values(), Rig.restart)
+        print(f"  {title:<41}{small * 1e3:7.1f} ms{large * 1e3:11.1f} ms{large / small:8.1f}")
+
+
+def waiting(rig, count):
+    """Gangs of 19 to 68 whole nodes in one rack, which can never fit."""
+    now, tie = datetime.now(UTC), Tie("set", "nvlink", nodes.NVLINK)
+    gates = [{"name": "gangop.io/gang"}]
+    uids = [
+        rig.put(plain_pod(f"waiting-{index}", gpus=4, schedulingGates=gates))["metadata"]["uid"]
+        for index in range(68)
+    ]
+    for index in range(count):
+        party = Party("w", tuple(uids[: 19 + index % 50]), (tie._replace(id=index),))
+        name = str(index)
+        rig.admitter.publish(
+            [name], [Demand(frozenset([name]), (party,), (name,), 0, (index,), now)]
+        )
+    rig.admit_round()
+
+
+def events():
+    def churn(rig):
+        for index in range(1000):
+            rig.put(plain_pod("brief", gpus=1, nodeName=f"node-{index}"))
+            rig.remove("Pod", "brief")
+
+    def lap(rig):
+        list(rig.admitter.queue.round(everyone=True, reword=False))
+
+    rigs = {count: cluster(5000) for count in (0, 1000)}
+    for count, rig in rigs.items():
+        waiting(rig, count)
+    idle, busy = medians(churn, rigs.values())
+    (round_cost,) = medians(lap, [rigs[1000]])
+    print("\nOn 5,000 nodes                              none wait    1,000 wait   ratio")
+    print(f"  {'one pod event':<41}{idle * 500:7.1f} us{busy * 500:11.1f} us{busy / idle:8.2f}")
+    print(f"  {'one round of the queue':<51}{round_cost * 1e3:11.1f} ms")
+
+
+if __name__ == "__main__":
+    placement()
+    events()

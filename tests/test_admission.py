@@ -1,0 +1,276 @@
+from gangop.placement import search
+from gangop.planning.actions import Release
+from tests.manifests import (
+    clique,
+    clique_set,
+    compute_domain,
+    gang,
+    group,
+    hostnames,
+    pin,
+    plain_pod,
+    pod_spec,
+    twelve_plus_six,
+    uids,
+)
+from tests.rig import Rig
+
+WHOLE_NODE = pod_spec(gpus=4)
+
+
+def reason(rig, name):
+    return rig.status("PodGang", name).get("reason")
+
+
+def test_room_is_not_promised_twice_even_across_a_restart():
+    rig = Rig(nodes=15)
+    rig.put(gang("b", 10))
+    while not any(isinstance(write, Release) for write in rig.plan("b").writes):
+        rig.step("b")
+        rig.admit_round()
+    assert len(rig.status("PodGang", "b-0")["placement"]["promises"]) == 10
+    rig.restart()
+    rig.put(gang("a", 10))
+    rig.schedule()
+    assert (len(rig.released("a-")), len(rig.pods("a-")), len(rig.released("b-"))) == (0, 10, 10)
+    assert (
+        "needs 10 nodes with 4 nvidia.com/gpu; the cluster has 5 (10 held in this namespace)"
+        in (rig.status("PodCliqueSet", "a")["message"])
+    )
+
+
+def test_the_order_is_priority_and_then_age():
+    rig = Rig(nodes=0)
+    for name, priority in (("old", 0), ("young", 0), ("urgent", 5)):
+        rig.put(gang(name, 2, priority=priority))
+        rig.advance(1)
+    rig.settle()
+    started = []
+    for rack in "abc":
+        rig.add_rack(rack, 2)
+        rig.schedule()
+        started += {name.split("-")[0] for name in hostnames(rig.released())} - set(started)
+    assert started == ["urgent", "old", "young"]
+
+
+def test_every_minimum_goes_before_any_surplus():
+    rig = Rig(nodes=0)
+    members = clique("x", 3, 1, pod=WHOLE_NODE), clique("y", 2, 1, pod=WHOLE_NODE)
+    rig.put(clique_set("a", *members, groups=[group("g", ["y"], replicas=2)]))
+    rig.put(gang("b", 2))
+    rig.settle()
+    rig.add_rack("r", 5)
+    rig.schedule()
+    expected = ["a-0-g-0-y-0", "a-0-g-1-y-0", "a-0-x-0", "b-0-w-0", "b-0-w-1"]
+    assert hostnames(rig.released()) == expected
+    assert reason(rig, "a-0") == "WaitingForReadiness"
+    rig.run()
+    assert reason(rig, "a-0") == "InsufficientCapacity"
+
+
+def test_small_gangs_pass_a_large_one_but_cannot_starve_it():
+    rig = Rig(nodes=4)
+    running = ["first"]
+    rig.put(gang("first", 2))
+    rig.schedule()
+    rig.advance(1)
+    rig.put(gang("large", 4))
+    rig.schedule()
+    for turn in range(5):
+        rig.advance(1)
+        rig.put(gang(f"small{turn}", 2))
+        rig.schedule()
+        assert turn or rig.released("small0")
+        running.append(f"small{turn}")
+        rig.delete_set(running.pop(0))
+        rig.schedule()
+        if rig.released("large"):
+            return
+    raise AssertionError("The large gang starved")
+
+
+def test_a_gang_that_could_never_fit_keeps_no_nodes():
+    rig = Rig(nodes=4)
+    rig.put(gang("large", 5))
+    for name in "xy":
+        rig.schedule()
+        rig.advance(1)
+        rig.put(gang(name, 2))
+    rig.schedule()
+    assert len(rig.released()) == 4
+
+
+def test_a_quorum_is_admitted_whole_and_within_one_nvlink_domain():
+    rig = Rig(nodes=0)
+    rig.add_rack("a", 16)
+    rig.add_rack("b", 17)
+    rig.put(compute_domain("rack", 18))
+    rig.put(twelve_plus_six())
+    rig.schedule()
+    assert not rig.released()
+    message = rig.status("PodGang", "llm-0-prefill-3")["message"]
+    assert "needs 18 nodes with 4 nvidia.com/gpu in one nvlink domain; the best has 17" in message
+    rig.add_rack("b", 18)
+    rig.settle()
+    assert len(rig.released()) == 12
+    rig.schedule()
+    assert {pin(pod)[:2] for pod in rig.pods()} == {"b-"}
+
+
+def test_room_that_is_kept_for_a_scaled_gang_goes_back_to_its_base():
+    rig = Rig(nodes=2)
+    rig.put(clique_set("s", clique("a", pod=WHOLE_NODE), groups=[group("g", ["a"], replicas=2)]))
+    rig.settle()
+    base = rig.pod("s-0-g-0-a-0")
+    rig.remove("Node", pin(base))
+    rig.remove("Pod", base["metadata"]["name"])
+    rig.schedule()
+    assert hostnames(rig.released()) == ["s-0-g-0-a-0"]
+
+
+def test_fault_3_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_node():
+    rig = Rig(nodes=4)
+    rig.refusing = {"rack-node-1"}
+    rig.put(gang("s", 3))
+    rig.schedule()
+    first = uids(rig.pods())
+    rig.advance(299)
+    rig.settle()
+    assert uids(rig.pods()) == first
+    rig.now = rig.plan("s").deadline
+    rig.settle()
+    rig.reap()
+    assert (len(rig.pods()), rig.released(), first & uids(rig.pods())) == (3, [], set())
+    assert reason(rig, "s-0") == "SchedulingTimeout"
+    rig.now = rig.plan("s").deadline
+    rig.run()
+    assert rig.status("PodGang", "s-0")["phase"] == "Running"
+    assert "setback" not in rig.objects["PodGang", "s-0"]["spec"]
+
+
+def test_the_backoff_grows_and_the_pin_loosens():
+    rig = Rig(nodes=2)
+    rig.refusing = {"rack-node-0", "rack-node-1", None}
+    rig.put(gang("s", 1))
+    seen = []
+    for _ in range(3):
+        rig.schedule()
+        pinned = pin(rig.pod("s-0-w-0"))
+        rig.now = rig.plan("s").deadline
+        rig.settle()
+        seen.append((pinned, (rig.plan("s").deadline - rig.now).seconds))
+        rig.now = rig.plan("s").deadline
+    assert seen == [("rack-node-0", 5), ("rack-node-1", 10), (None, 20)]
+
+
+def test_a_replacement_that_times_out_goes_alone():
+    rig = Rig(nodes=3)
+    rig.put(gang("s", 2))
+    rig.run()
+    rig.refusing = {"rack-node-1"}
+    survivor = rig.pod("s-0-w-0")
+    rig.remove("Pod", rig.pod("s-0-w-1")["metadata"]["name"])
+    for _ in range(2):
+        rig.schedule()
+        rig.now = rig.plan("s").deadline
+    rig.schedule()
+    assert (rig.pod("s-0-w-0"), pin(rig.pod("s-0-w-1"))) == (survivor, "rack-node-2")
+
+
+def test_a_quorum_that_stays_short_is_rolled_back_whole():
+    rig = Rig(nodes=19)
+    rig.put(compute_domain("rack", 18))
+    rig.put(twelve_plus_six())
+    rig.settle()
+    rig.refusing = {next(iter(rig.status("PodGang", "llm-0-prefill-3")["placement"]["nodes"]))}
+    rig.schedule()
+    first = uids(rig.pods())
+    assert sum("nodeName" in pod["spec"] for pod in rig.pods()) == 17
+    rig.advance(300)
+    rig.settle()
+    rig.reap()
+    assert not first & uids(rig.pods())
+    rig.advance(5)
+    rig.schedule()
+    assert sum("nodeName" in pod["spec"] for pod in rig.pods()) == 18
+
+
+def test_optimistic_skips_the_fit_and_keeps_the_timeout():
+    rig = Rig(nodes=0)
+    rig.put(gang("s", 2, spec={"admission": "Optimistic"}))
+    rig.settle()
+    first = uids(rig.released())
+    rig.advance(1000)
+    rig.settle()
+    assert len(first) == 2 and uids(rig.released()) == first
+    rig.bind("s-0-w-0")
+    rig.settle()
+    rig.advance(300)
+    rig.settle()
+    assert reason(rig, "s-0") == "SchedulingTimeout"
+
+
+def test_what_the_fit_does_not_model_is_not_pinned():
+    rig = Rig(nodes=2)
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    rig.put(gang("s", 2, pod={"volumes": volumes}))
+    rig.put(gang("t", 1))
+    rig.settle()
+    assert [pin(pod) for pod in rig.released()] == [None, None]
+
+
+def test_pods_of_others_take_room_until_they_have_ended():
+    rig = Rig(nodes=1)
+    other = plain_pod("secret", gpus=1, nodeName="rack-node-0")
+    other["metadata"]["namespace"] = "hidden"
+    rig.put(other)
+    rig.put(gang("s", 1))
+    rig.settle()
+    message = rig.status("PodGang", "s-0")["message"]
+    assert "1 held by another namespace" in message
+    assert "secret" not in message and "hidden" not in message
+    rig.set_pod(other, phase="Succeeded")
+    rig.settle()
+    assert rig.released("s-")
+
+
+def test_nodes_that_are_about_to_be_free_go_to_the_head_of_the_queue():
+    rig = Rig(nodes=4)
+    for name, pods in (("done", 4), ("large", 4), ("small", 1)):
+        rig.put(gang(name, pods))
+        rig.schedule()
+        rig.advance(1)
+    rig.scale("PodCliqueSet", "done", 0)
+    rig.settle()
+    for pod in rig.all("Pod"):
+        if "deletionTimestamp" in pod["metadata"]:
+            rig.remove("Pod", pod["metadata"]["name"])
+            rig.schedule()
+    assert (len(rig.released("large")), rig.released("small")) == (4, [])
+
+
+def test_a_replacement_does_not_wait_out_the_timeout_for_a_node_that_has_gone():
+    rig = Rig(nodes=3)
+    rig.put(gang("s", 2))
+    rig.run()
+    rig.remove("Pod", rig.pod("s-0-w-1")["metadata"]["name"])
+    rig.settle()
+    rig.remove("Node", pin(rig.pod("s-0-w-1")))
+    rig.settle()
+    rig.advance(5)
+    rig.settle()
+    assert pin(rig.pod("s-0-w-1")) == "rack-node-2"
+
+
+def test_a_demand_that_breaks_the_search_hurts_only_itself(monkeypatch):
+    def place(trial, leaves):
+        assert leaves[0].size != 3
+        return real(trial, leaves)
+
+    real, rig = search.place, Rig(nodes=5)
+    monkeypatch.setattr(search, "place", place)
+    rig.put(gang("a", 3))
+    rig.put(gang("b", 2))
+    rig.settle()
+    assert len(rig.released("b-")) == 2
+    assert "gangop's log" in rig.status("PodGang", "a-0")["message"]

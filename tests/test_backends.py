@@ -1,0 +1,186 @@
+import pytest
+
+from gangop import backends
+from gangop.backends.kai import TOPOLOGY
+from gangop.sandbox.nodes import NVLINK
+from tests.manifests import (
+    clique,
+    clique_set,
+    compute_domain,
+    condition,
+    gang,
+    group,
+    hostnames,
+    packed,
+    pin,
+    pod_spec,
+    topology_binding,
+    uids,
+)
+
+KAI, COSCHEDULING = backends.KAI.api.name, backends.COSCHEDULING.api.name
+KUEUE_GATE = {"name": "kueue.x-k8s.io/admission"}
+COSCHEDULER = "scheduler-plugins-scheduler"
+
+
+@pytest.fixture(autouse=True)
+def installed(rig):
+    for name in (*rig.cache.group_objects, TOPOLOGY.name):
+        rig.cache.informers[name].served = True
+    rig.put({"kind": "CustomResourceDefinition", "metadata": {"name": backends.KUEUE.api.name}})
+
+
+def serving(scheduler, labels=None, of_group=None, **fields):
+    pod = pod_spec(schedulerName=scheduler, **fields.pop("pod", {}))
+    manifest = clique_set(
+        "s",
+        clique("front", 2, 1, pod=pod),
+        clique("work", 2, pod=pod),
+        groups=[group("g", ["work"], replicas=2, **(of_group or {}))],
+        **fields,
+    )
+    manifest["metadata"]["labels"] = labels or {}
+    return manifest
+
+
+def test_kai_gets_subgroups_and_topology_and_does_the_placing(rig):
+    rig.put(
+        serving("kai-scheduler", {"kai.scheduler/queue": "q"}, packed("host"), **packed("nvlink"))
+    )
+    rig.settle()
+    (topology,) = rig.all(TOPOLOGY.name)
+    name, host = topology["metadata"]["name"], "kubernetes.io/hostname"
+    assert topology["spec"]["levels"] == [{"nodeLabel": NVLINK}, {"nodeLabel": host}]
+    assert rig.objects[KAI, "s-0"]["spec"] == {
+        "minMember": 3,
+        "queue": "q",
+        "topologyConstraint": {"requiredTopologyLevel": NVLINK, "topology": name},
+        "subGroups": [
+            {
+                "name": "g-0",
+                "topologyConstraint": {"requiredTopologyLevel": host, "topology": name},
+            },
+            {"name": "front", "minMember": 1},
+            {"name": "g-0-work", "minMember": 2, "parent": "g-0"},
+        ],
+    }
+    assert hostnames(rig.released()) == ["s-0-front-0", "s-0-g-0-work-0", "s-0-g-0-work-1"]
+    assert not any("affinity" in pod["spec"] for pod in rig.released())
+    rig.schedule()
+    scaled = rig.pod("s-0-g-1-work-0")
+    assert scaled["metadata"]["annotations"]["pod-group-name"] == "s-0-g-1"
+    assert scaled["metadata"]["labels"]["kai.scheduler/subgroup-name"] == "g-1-work"
+    assert NVLINK in str(scaled["spec"]["affinity"]), "fault 32"
+
+
+@pytest.mark.parametrize(
+    ("manifest", "words"),
+    [
+        (serving("kai-scheduler"), "KAI needs a queue"),
+        (serving("volcano", **packed("zone")), "cannot be expressed to Volcano"),
+        (serving(COSCHEDULER, of_group=packed("zone")), "Groups[0].topologyConstraint cannot"),
+        (
+            serving("kai-scheduler", **packed("zone", key="spread")),
+            "topologyConstraint.spread cannot",
+        ),
+    ],
+)
+def test_what_a_backend_cannot_express_is_refused(rig, manifest, words):
+    rig.put(manifest)
+    rig.settle()
+    assert words in condition(rig.objects["PodCliqueSet", "s"], "Accepted")["message"]
+    assert not rig.pods()
+
+
+def test_fault_7_a_doomed_group_is_not_joined_and_is_made_again(rig):
+    rig.put(serving(COSCHEDULER))
+    rig.run()
+    rig.edit(COSCHEDULING, "s-0", lambda body: body["metadata"].update(deletionTimestamp="now"))
+    rig.remove("Pod", rig.pod("s-0-g-0-work-0")["metadata"]["name"])
+    rig.settle()
+    assert "s-0-g-0-work-0" not in hostnames(rig.pods())
+    assert "is being deleted" in rig.status("PodGang", "s-0")["message"]
+    rig.remove(COSCHEDULING, "s-0")
+    rig.run()
+    assert (COSCHEDULING, "s-0") in rig.objects and len(rig.released()) == 6
+
+
+def test_fault_8_growth_gets_new_groups_and_enlarges_none(rig):
+    def sizes():
+        return {
+            each["metadata"]["name"]: each["spec"]["minMember"] for each in rig.all(COSCHEDULING)
+        }
+
+    rig.put(serving(COSCHEDULER))
+    rig.run()
+    rig.scale("PodCliqueScalingGroup", "s-0-g", 0)
+    rig.run()
+    assert sizes() == {"s-0": 1}
+    rig.scale("PodCliqueScalingGroup", "s-0-g", 2)
+    rig.run()
+    woken = rig.pod("s-0-g-0-work-0")["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"]
+    assert sizes() == {"s-0": 1, woken: 2, "s-0-g-1": 2}
+
+
+def test_a_gang_may_queue_at_its_scheduler_but_a_short_quorum_times_out(rig):
+    rig.put(compute_domain("rack", 6))
+    rig.put(serving("volcano", pod={"claims": ["rack"]}))
+    rig.settle()
+    first = uids(rig.pods())
+    rig.advance(1000)
+    rig.settle()
+    assert uids(rig.pods()) == first
+    rig.bind()
+    rig.settle()
+    rig.advance(300)
+    rig.settle()
+    assert not first & uids(rig.pods())
+
+
+def test_kueue_grants_quota_before_gangop_looks_for_room(rig):
+    def grant(prefix):
+        for pod in rig.pods(prefix):
+            rig.edit("Pod", pod["metadata"]["name"], lambda b: b["spec"]["schedulingGates"].pop(0))
+        rig.schedule()
+
+    manifest = gang("s", 3, 2, pod={"schedulingGates": [KUEUE_GATE]})
+    manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "q"}
+    rig.put(manifest)
+    rig.schedule()
+    assert not rig.released() and not rig.admitter.queue.demands
+    assert "Kueue" in rig.status("PodGang", "s-0")["message"]
+    meta = rig.pod("s-0-w-0")["metadata"]
+    assert meta["annotations"]["kueue.x-k8s.io/pod-group-total-count"] == "2"
+    grant("s-0-w-")
+    assert all(map(pin, rig.released())) and len(rig.released()) == 2
+    assert "kueue.x-k8s.io/pod-group-name" not in rig.pod("s-0-w-2")["metadata"]["labels"]
+    for pod in rig.pods():
+        rig.set_pod(pod, phase="Failed")
+    rig.settle()
+    key = "kueue.x-k8s.io/pod-group-name"
+    assert rig.pod("s-0-w-0")["metadata"]["labels"][key] != meta["labels"][key]
+
+
+def test_fault_25_a_foreign_finalizer_blocks_no_slot_is_named_and_slows_the_churn(rig):
+    rig.put(gang("s", 1))
+    for _ in range(3):
+        rig.advance(2 * (not rig.pods()))
+        rig.run()
+        pod = rig.pod("s-0-w-0")
+        rig.edit("Pod", pod["metadata"]["name"], lambda b: b["metadata"].update(finalizers=["x/y"]))
+        rig.set_pod(pod, terminating=True)
+        rig.settle()
+    assert not rig.pods()
+    assert "kept by the finalizer x/y" in rig.status("PodGang", "s-0")["message"]
+
+
+def test_a_lost_level_is_not_taken_out_of_kais_group(rig):
+    rig.put(topology_binding("site", rack=NVLINK))
+    rig.put(
+        serving("kai-scheduler", {"kai.scheduler/queue": "q"}, **packed("rack", topology="site"))
+    )
+    rig.settle()
+    rig.remove("ClusterTopologyBinding", "site")
+    rig.settle()
+    assert "topologyConstraint" in rig.objects[KAI, "s-0"]["spec"]
+    assert rig.status("PodCliqueSet", "s")["reason"] == "TopologyUnavailable"
