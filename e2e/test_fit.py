@@ -1,7 +1,7 @@
 """Holds the fit against the real scheduler, on seeded random nodes and pods.
 
 Each case asks for more pods than there is room for. All that gangop releases must bind, and one
-more such pod, left to the scheduler alone, must not.
+more such pod, left to the scheduler alone, must not. Then that many must start as one gang.
 """
 
 import random
@@ -120,6 +120,11 @@ def is_refused_by_the_scheduler(cluster, labels, spec):
     return refused
 
 
+def clear(cluster, name):
+    cluster.delete("PodCliqueSet", name)
+    until(lambda: len(cluster.list("Pod")) == 4 and not cluster.list("ResourceClaim"))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_fit_agrees_with_the_scheduler(cluster, operator, seed):
     rng, placed = random.Random(seed), 0
@@ -137,7 +142,11 @@ def test_the_fit_agrees_with_the_scheduler(cluster, operator, seed):
         until(agreed, "the fit and the scheduler to agree")
         assert len(cluster.bound()) + len(cluster.gated()) == PODS
         assert all(pin(pod) for pod in cluster.bound())
-        placed += len(cluster.bound())
-        cluster.delete("PodCliqueSet", name)
-        until(lambda: len(cluster.list("Pod")) == 4 and not cluster.list("ResourceClaim"))
+        count = len(cluster.bound())
+        placed += count
+        clear(cluster, name)
+        if count:
+            cluster.create(clique_set(f"{name}-whole", clique("w", count, pod=spec, labels=labels)))
+            until(lambda count=count: len(cluster.bound()) == count, "them all as one gang")
+            clear(cluster, f"{name}-whole")
     assert placed

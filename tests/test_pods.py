@@ -87,7 +87,7 @@ def test_fault_4_a_failed_pod_is_no_member_and_is_replaced_in_its_slot(rig):
     failed, peer = rig.pod("s-0-a-0"), rig.pod("s-0-a-1")
     rig.set_pod(failed, phase="Failed")
     rig.settle()
-    assert hostnames(rig.all("Pod")) == ["s-0-a-0", "s-0-a-1"]
+    assert hostnames(rig.all("Pod")) == hostnames(rig.pods()) == ["s-0-a-0", "s-0-a-1"]
     assert uids(rig.pods()) & uids([failed, peer]) == uids([peer])
 
 

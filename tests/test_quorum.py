@@ -263,3 +263,13 @@ def test_a_dry_run_with_no_answer_holds_up_no_other_set(rig):
     rig.put(claimer("a", 1, priorityClassName="new"))
     rig.remove("Pod", rig.pod("b-0-a-0")["metadata"]["name"])
     assert rig.plan("b").creations
+
+
+def test_no_pod_is_released_while_one_lacks_its_claims(rig):
+    rig.put(compute_domain("rack", 2))
+    rig.put(claimer("s", 2))
+    while not rig.pods():
+        rig.step("s")
+    rig.edit("Pod", rig.pod("s-0-a-1")["metadata"]["name"], lambda pod: pod["status"].clear())
+    rig.schedule()
+    assert (rig.released(), rig.status("PodGang", "s-0")["reason"]) == ([], "WaitingForClaims")
