@@ -124,3 +124,16 @@ def test_preemption_takes_surplus_other_pods_and_whole_gangs(cluster, operator):
     cluster.wait_reason("low-0-g-1", "Preempted", kind="PodGang")
     cluster.delete("PodCliqueSet", "high")
     cluster.wait_ready("low", 4)
+
+
+def test_a_lost_pods_node_goes_to_its_replacement_and_not_to_a_waiting_gang(cluster, operator):
+    cluster.add_rack(4)
+    cluster.create(gang("running", 3))
+    cluster.wait_ready("running", 3)
+    cluster.create(gang("waiting", 2))
+    cluster.wait_reason("waiting", "InsufficientCapacity")
+    for grace in (0, 30):
+        victim = cluster.pod("running-0-w-0")
+        cluster.delete("Pod", victim["metadata"]["name"], gracePeriodSeconds=grace)
+        cluster.wait_ready("running", 3)
+    assert all(name.startswith("running") for name in hostnames(cluster.ever(is_bound)))

@@ -81,11 +81,10 @@ def test_a_deleted_set_gets_nothing_new_even_if_its_watch_lags(cluster, proxy, o
     requests = []
     proxy.fault = lambda request: requests.append((request.method, request.path))
     cluster.delete("PodCliqueSet", "s")
-    looked, created = ("GET", cluster.path("PodCliqueSet", "s")), ("POST", cluster.path("Pod"))
-    until(lambda: looked in requests or created in requests)
+    until(lambda: ("GET", cluster.path("PodCliqueSet", "s")) in requests)
     until(lambda: not cluster.list("Pod"))
     operator.stop()
-    assert created not in requests
+    assert [path for method, path in requests if method == "POST" and "events" not in path] == []
     assert uids(cluster.ever(is_live)) == before
 
 

@@ -84,7 +84,7 @@ def waiting(rig, count):
     for index in range(count):
         party = Party("w", tuple(uids[: 19 + index % 50]), (tie._replace(id=index),))
         name = str(index)
-        rig.admitter.publish(
+        rig.admitter.queue.publish(
             [name], [Demand(frozenset([name]), (party,), (name,), 0, (index,), now)]
         )
     rig.admit_round()

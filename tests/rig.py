@@ -86,7 +86,7 @@ class Rig:
         body["metadata"]["resourceVersion"] = str(next(self._versions))
         self.cache.informers[kind].store.watched("DELETED", body)
         if kind == "PodCliqueSet":
-            self.admitter.publish([body["metadata"]["uid"]], [])
+            self.admitter.publish([body["metadata"]["uid"]], actions.Plan())
 
     def edit(self, kind, name, change):
         body = copy.deepcopy(self.objects[kind, name])
@@ -163,7 +163,7 @@ class Rig:
         snapshot = self.admitter.inform(self.cache.snapshot(cohort, {}))
         snapshot = dataclasses.replace(snapshot, refusals=self.refusals, checked=self.checked)
         decided = plan(snapshot, self.now)
-        self.admitter.publish([owner.uid for owner in cohort], decided.demands)
+        self.admitter.publish([owner.uid for owner in cohort], decided)
         return decided
 
     def admit_round(self):

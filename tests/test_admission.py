@@ -274,3 +274,56 @@ def test_a_demand_that_breaks_the_search_hurts_only_itself(monkeypatch):
     rig.settle()
     assert len(rig.released("b-")) == 2
     assert "gangop's log" in rig.status("PodGang", "a-0")["message"]
+
+
+def test_a_waiting_gang_cannot_take_the_node_of_a_pod_that_is_being_replaced():
+    rig = Rig(nodes=4)
+    rig.put(gang("running", 3))
+    rig.run()
+    rig.put(gang("waiting", 2))
+    rig.settle()
+    rig.remove("Pod", rig.pod("running-0-w-0")["metadata"]["name"])
+    rig.admit_round()
+    rig.schedule()
+    assert (len(rig.released("running")), rig.released("waiting")) == (3, [])
+    rig.scale("PodCliqueSet", "running", 0)
+    rig.settle()
+    rig.reap()
+    assert len(rig.released("waiting")) == 2
+
+
+def test_replacements_do_not_count_as_passing_a_waiting_gang():
+    rig = Rig(nodes=4)
+    rig.put(gang("running", 3))
+    rig.run()
+    rig.advance(1)
+    rig.put(gang("large", 2))
+    rig.settle()
+    rig.advance(1)
+    rig.remove("Pod", rig.pod("running-0-w-0")["metadata"]["name"])
+    rig.run()
+    rig.put(gang("small", 1))
+    rig.settle()
+    assert rig.released("small")
+
+
+def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others():
+    rig = Rig(nodes=2)
+    rig.put(gang("pinned", 1))
+    rig.settle()
+    rig.put(gang("loose", 1, pod={"volumes": [{"name": "v", "ephemeral": {}}]}))
+    rig.settle()
+    affinity = rig.pod("loose-0-w-0")["spec"]["affinity"]["nodeAffinity"]
+    (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    taken = [pin(rig.pod("pinned-0-w-0"))]
+    assert term["matchExpressions"] == [
+        {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": taken}
+    ]
+
+
+def test_a_mere_preference_does_not_cost_the_pin():
+    rig = Rig(nodes=1)
+    soft = [{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}]
+    rig.put(gang("s", 1, pod={"topologySpreadConstraints": soft}))
+    rig.settle()
+    assert pin(rig.pod("s-0-w-0"))

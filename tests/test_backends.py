@@ -184,3 +184,18 @@ def test_a_lost_level_is_not_taken_out_of_kais_group(rig):
     rig.settle()
     assert "topologyConstraint" in rig.objects[KAI, "s-0"]["spec"]
     assert rig.status("PodCliqueSet", "s")["reason"] == "TopologyUnavailable"
+
+
+def test_a_quorum_does_not_keep_part_of_its_kueue_quota(rig):
+    rig.put(compute_domain("rack", 2))
+    pod = {"claims": ["rack"], "schedulingGates": [KUEUE_GATE]}
+    manifest = gang("s", 1, replicas=2, pod=pod)
+    manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "q"}
+    rig.put(manifest)
+    rig.settle()
+    granted = rig.pod("s-0-w-0")
+    rig.edit("Pod", granted["metadata"]["name"], lambda b: b["spec"]["schedulingGates"].pop(0))
+    rig.settle()
+    rig.advance(300)
+    rig.settle()
+    assert not uids([granted]) & uids(rig.pods())

@@ -8,6 +8,7 @@ from tests.manifests import (
     gang,
     group,
     hostnames,
+    pin,
     plain_pod,
     pod_spec,
     uids,
@@ -124,3 +125,60 @@ def test_a_set_that_is_not_accepted_can_still_be_preempted():
     rig.settle()
     rig.reap()
     assert hostnames(rig.released()) == ["high-0-w-0"]
+
+
+@pytest.mark.parametrize("spoiler", ["cordon", "pod"])
+def test_a_promise_that_no_longer_holds_is_made_again(spoiler):
+    rig = Rig(nodes=4)
+    rig.put(gang("low", 4))
+    rig.run()
+    rig.put(gang("high", 2, priority=9))
+    rig.settle()
+    node = rig.status("PodGang", "high-0")["placement"]["nodes"][0]
+    if spoiler == "cordon":
+        rig.edit("Node", node, lambda body: body["spec"].update(unschedulable=True))
+    else:
+        rig.put(plain_pod("other", gpus=1, nodeName=node, priority=9))
+    rig.reap()
+    homes = [pin(pod) for pod in rig.released("high")]
+    assert len(homes) == 2 and node not in homes
+
+
+def test_a_gang_is_spared_if_another_victim_frees_enough():
+    rig = Rig(nodes=0)
+    rig.add_rack("z", 4)
+    rig.put(gang("older", 4))
+    rig.run()
+    rig.advance(1)
+    rig.add_rack("z", 5)
+    rig.put(gang("younger", 1))
+    rig.run()
+    before = uids(rig.pods("younger"))
+    liked = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["z-node-4"]}]}
+    preferred = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": liked}]
+    }
+    rig.put(gang("high", 4, priority=9, pod={"affinity": {"nodeAffinity": preferred}}))
+    rig.settle()
+    assert uids(rig.pods("younger")) == before
+
+
+def test_a_gang_that_another_controller_holds_preempts_no_one():
+    rig = full_cluster()
+    before = uids(rig.pods())
+    rig.put(gang("high", 2, priority=9, pod={"schedulingGates": [{"name": "example.com/hold"}]}))
+    rig.schedule()
+    assert uids(rig.pods("low")) == before
+
+
+def test_a_gang_that_keeps_timing_out_stops_preempting():
+    rig = Rig(nodes=1)
+    rig.put(gang("low", 1))
+    rig.run()
+    rig.put(gang("high", 1, priority=9))
+    for _ in range(12):
+        rig.settle()
+        rig.reap()
+        rig.bind("low")
+        rig.advance(301)
+    assert rig.objects["PodGang", "low-0"]["spec"]["attempt"] == 3

@@ -64,7 +64,8 @@ def test_a_shortage_has_the_numbers():
     words = explain.shortage(Trial(room), [Leaf(gpus(4), 18, (RACK._replace(level="nvlink"),))])
     assert words == (
         "needs 18 nodes with 4 nvidia.com/gpu in one nvlink domain; "
-        "the best has 16 (1 cordoned, 1 held by another namespace)"
+        "the best has 16 (1 cordoned, 1 held by another namespace). "
+        "Add or free nodes, or ask for less"
     )
 
 

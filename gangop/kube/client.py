@@ -23,11 +23,11 @@ TRIES = 5
 FIRST_RETRY_SECONDS = 0.1
 LONGEST_RETRY_AFTER_SECONDS = 300.0
 PAGE_SIZE = 500
-WATCH_SECONDS = 300
+WATCH_SECONDS = 75
 # Longer than the server's own 60 s, so that a write is not still under way when we give up.
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
-# Bookmarks come every minute, so a watch that is silent for longer is dead.
-WATCH_TIMEOUT = aiohttp.ClientTimeout(total=WATCH_SECONDS + 30, sock_connect=10, sock_read=90)
+# The server ends each watch in time, so one that stays open and silent is dead.
+WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=WATCH_SECONDS + 15)
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
 

@@ -5,13 +5,14 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from datetime import datetime
 
 from gangop.operator.cache import Cache
 from gangop.operator.occupancy import Occupancy
-from gangop.placement.demands import Demand
 from gangop.placement.queue import Queue
+from gangop.planning.actions import Plan
+from gangop.planning.records import Slot
 from gangop.planning.snapshot import Snapshot
 
 SLICE_SECONDS = 0.02
@@ -29,23 +30,34 @@ class Admitter:
         self.occupancy.on_change = self._on_change
         self.queue = Queue(self.occupancy.room, self.occupancy)
         self._woken = asyncio.Event()
+        self._vacant: dict[str, Set[Slot]] = {}
         self._freed = False
         self._reword_at: float | None = None
         self._burst = -math.inf, -math.inf
         self._settled_at: float | None = None
 
     def inform(self, snapshot: Snapshot) -> Snapshot:
-        occupancy = self.occupancy
+        occupancy, owners = self.occupancy, [each.record.uid for each in snapshot.sets]
+        placements = [gang.placement for each in snapshot.sets for gang in each.gangs.values()]
+        loose = any(placement.loose and placement.promises for placement in placements)
+        for owner in owners:
+            self._vacant[owner] = occupancy.vacancies.slots(owner)
         return dataclasses.replace(
             snapshot,
-            verdicts=self.queue.verdicts_of(each.record.uid for each in snapshot.sets),
+            verdicts=self.queue.verdicts_of(owners),
             condemned=frozenset(occupancy.condemned),
+            broken={uid for each in placements for uid in occupancy.broken(each.promises or {})},
+            promised_nodes=occupancy.promised_nodes() if loose else frozenset(),
             pod=occupancy.pods.get,
             promised=occupancy.stored.get,
         )
 
-    def publish(self, owners: Sequence[str], demands: Sequence[Demand]) -> None:
-        if self.queue.publish(owners, demands):
+    def publish(self, owners: Sequence[str], decided: Plan) -> None:
+        for owner in owners:
+            # A pod that was lost after the snapshot has yet to be planned for.
+            seen = self._vacant.pop(owner, self.occupancy.vacancies.slots(owner))
+            self.occupancy.release(owner, (s for s in seen if (owner, s) not in decided.refills))
+        if self.queue.publish(owners, decided.demands):
             self._on_change(freed=True)  # Nodes may have been kept for the one that left.
         elif self.queue.undecided:
             self._woken.set()

@@ -167,7 +167,7 @@ class Cache:
             | {crd.name for crd in self.kueue},
             node_labels=self._node_labels,
             is_open=self._is_open,
-            is_tended=self._is_tended,
+            is_tended=self.is_tended,
         )
 
     def domain_templates(self, pod: Pod) -> list[str]:
@@ -201,7 +201,7 @@ class Cache:
         record = self.nodes.get("", name)
         return record is not None and CORDON not in record.node.taints
 
-    def _is_tended(self, pod: Pod) -> bool:
+    def is_tended(self, pod: Pod) -> bool:
         owner = self.set_by_uid(pod.owner)
         conditions = (owner.status.conditions if owner and not owner.deleting else None) or ()
         return any((each.type, each.status) == ("Accepted", "True") for each in conditions)

@@ -1,21 +1,24 @@
 """Keeps the room equal to the cache, and answers the queue's questions about pods."""
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 
+from gangop.api import names
 from gangop.api.podgang import Placement
 from gangop.operator.cache import Cache
 from gangop.operator.node_parsing import Claim, Class, NodeRecord, Slice
+from gangop.operator.vacancies import Vacancies
 from gangop.placement.demands import Demand
 from gangop.placement.needs import CHANNEL, DeviceNeed, Footprint, Shape
 from gangop.placement.nodes import Occupant
 from gangop.placement.preemption import Victim
 from gangop.placement.room import Room, repelled_keys
+from gangop.placement.trial import Trial
 from gangop.planning import victims
 from gangop.planning.domains import is_quorum
-from gangop.planning.records import ClaimTemplate, ComputeDomain, Pod, StoredGang
+from gangop.planning.records import ClaimTemplate, ComputeDomain, Pod, Slot, StoredGang
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +33,7 @@ class Occupancy:
 
     def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
         self.room = Room()
+        self.vacancies = Vacancies(self.room)
         self.pods: dict[str, Pod] = {}
         self.stored: dict[str, str] = {}
         """Nodes that PodGangs promise, by pod UID."""
@@ -53,6 +57,37 @@ class Occupancy:
         if node:
             self._granted[uid] = node
         self._sync(uid)
+        if node and (pod := self.pods.get(uid)) and pod.owner and pod.slot:
+            self.release(pod.owner, [pod.slot])
+
+    def release(self, owner: str, slots: Iterable[Slot]) -> None:
+        if self.vacancies.release(owner, slots):
+            self.on_change(True)
+
+    def stand_ins(self, demand: Demand) -> frozenset[str]:
+        pods = filter(None, map(self.pods.get, demand.key)) if demand.refill else ()
+        return frozenset(filter(None, map(self.vacancies.stand_in, pods)))
+
+    def promised_nodes(self) -> set[str]:
+        return {*self.stored.values(), *self._granted.values()}
+
+    def broken(self, promises: Mapping[str, str]) -> Iterator[str]:
+        """The gated pods whose promised node could no longer take them."""
+        by_node: dict[str, list[str]] = {}
+        for uid, node in promises.items():
+            if (pod := self.pods.get(uid)) and pod.gated and pod.live:
+                by_node.setdefault(node, []).append(uid)
+        for node, uids in by_node.items():
+            state = self.room.nodes.get(node)
+            gone = (u for u in state.occupants if u in uids or u in self.condemned) if state else ()
+            trial = Trial(self.room, gone)
+            for shape in self.shapes(uids) or ():
+                # A victim's devices are freed only some time after it has gone.
+                plain = shape._replace(footprint=shape.footprint._replace(devices=()))
+                if state is None or not trial.capacity(plain, node):
+                    yield from uids
+                    break
+                trial.place(plain, [node])
 
     def shapes(self, uids: Sequence[str]) -> list[Shape] | None:
         pods = [pod for uid in uids if (pod := self.pods.get(uid)) and pod.live and pod.wishes]
@@ -70,7 +105,7 @@ class Occupancy:
     def victims(self, demand: Demand) -> Sequence[Victim]:
         return victims.candidates(
             demand,
-            [self.pods[uid] for uid in self.room.homes],
+            self._placed(),
             lambda owner: self._cache.gangs.find("owner", owner),
             self._quorums,
             self.condemned.keys(),
@@ -78,20 +113,25 @@ class Occupancy:
         )
 
     def passers(self, demand: Demand) -> frozenset[str]:
-        def is_junior(pod: Pod) -> bool:
-            owner = self._cache.set_by_uid(pod.owner)
-            return owner is not None and owner.seniority > demand.seniority[0]
+        now = self._clock()
 
-        pods, now = [self.pods[uid] for uid in self.room.homes], self._clock()
-        leaving = (
-            p.uid
-            for p in pods
-            if victims.is_leaving(p, now) or (not p.deleting and self._cache.is_abandoned(p))
-        )
-        return victims.passers(demand, pods, is_junior).union(leaving)
+        def counts(pod: Pod) -> bool:
+            if pod.deleting or self._cache.is_abandoned(pod):
+                return not pod.deleting or victims.is_leaving(pod, now)
+            owner = self._cache.set_by_uid(pod.owner)
+            gang = self._cache.gangs.get(pod.namespace, pod.occupant.labels.get(names.GANG, ""))
+            return bool(owner and gang and victims.has_passed(demand, pod, owner, gang))
+
+        return frozenset(pod.uid for pod in self._placed() if counts(pod))
 
     def report(self, demand: Demand, error: Exception) -> None:
         logger.error("Cannot place the pods of %s", demand.parties[0].role, exc_info=error)
+
+    def _placed(self) -> list[Pod]:
+        return list(filter(None, map(self.pods.get, self.room.homes)))
+
+    def _may_be_replaced(self, pod: Pod) -> bool:
+        return self._cache.is_tended(pod) and pod.uid not in self.condemned
 
     def _quorums(self, pod: Pod) -> Iterator[Hashable]:
         for template in pod.claim_templates:
@@ -125,6 +165,9 @@ class Occupancy:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
             del self.pods[old.uid]
+            lost = new is None or new.uid != old.uid or new.finished
+            if lost and old.node and not old.finished and self._may_be_replaced(old):
+                self.vacancies.hold(old, self.room.occupant(old.uid))
         if new:
             self.pods[new.uid] = new
         for uid in {pod.uid for pod in (old, new) if pod}:

@@ -17,7 +17,6 @@ from gangop.operator.executor import Executor
 from gangop.operator.offload import offload
 from gangop.operator.quota_turns import QuotaTurns
 from gangop.operator.refusals import Refusals
-from gangop.placement.demands import Demand
 from gangop.planning import scale
 from gangop.planning.actions import Plan, Release
 from gangop.planning.plan import plan
@@ -227,17 +226,17 @@ class Reconciler:
         decided = await offload(compute) if _is_large(snapshot) else compute()
         for owner in cohort:
             self._refusals.keep_only(owner.uid, decided.keys)
-        self._publish([owner.uid for owner in cohort], decided.demands)
+        self._publish([owner.uid for owner in cohort], decided)
         return decided
 
-    def _publish(self, uids: Sequence[str], demands: Sequence[Demand]) -> None:
-        self._admitter.publish(uids, demands)
+    def _publish(self, uids: Sequence[str], decided: Plan) -> None:
+        self._admitter.publish(uids, decided)
         self._unheard.difference_update(uids)
         if not self._unheard:
             self._all_heard.set()
 
     def _forget(self, uid: str) -> None:
-        self._publish([uid], [])
+        self._publish([uid], Plan())
         self._refusals.keep_only(uid, set())
         self._failures.pop(uid, None)
         self._failed_passes.pop(uid, None)

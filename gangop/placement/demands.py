@@ -37,7 +37,7 @@ class Demand(NamedTuple):
 
     @property
     def rank(self) -> tuple[Any, ...]:
-        return self.surplus, -self.priority, self.seniority
+        return self.surplus, -self.priority, not self.refill, self.seniority
 
 
 class Grant(NamedTuple):

@@ -6,13 +6,16 @@ from collections.abc import Hashable, Iterator, Sequence
 from gangop.placement import bounds, fit
 from gangop.placement.bounds import Shortfall
 from gangop.placement.needs import CHANNEL, MILLI, Shape
+from gangop.placement.nodes import Node
 from gangop.placement.request import Leaf, Tie
 from gangop.placement.trial import Trial
 
 MOST_TIES_LOOKED_AT = 20
+_REMEDY = "Add or free nodes, or ask for less"
 
 
 def shortage(trial: Trial, leaves: Sequence[Leaf]) -> str:
+    """The numbers, and then the remedy."""
     carriers: dict[Hashable, tuple[Tie, list[Leaf]]] = {}
     for leaf in leaves:
         for tie in leaf.ties:
@@ -27,7 +30,9 @@ def shortage(trial: Trial, leaves: Sequence[Leaf]) -> str:
     levels = sorted({tie.level for tie, _ in carriers.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
     pods = sum(leaf.size for leaf in leaves)
-    return f"needs room for {pods} pods at once{rule}; each part fits alone, but not all together"
+    return (
+        f"needs room for {pods} pods at once{rule}; each part fits, but not all together. {_REMEDY}"
+    )
 
 
 def _of_tie(trial: Trial, tie: Tie, load: Counter[Shape]) -> str | None:
@@ -43,9 +48,13 @@ def _of_tie(trial: Trial, tie: Tie, load: Counter[Shape]) -> str | None:
         candidates = [nodes for value, nodes in domains.items() if value not in tie.taken]
         where, whose = f" in one {tie.level} domain", "the best has"
         where += " that no other replica has" if tie.family else ""
+    if not domains and not candidates:
+        return f"needs room{where}; no node has the label {tie.label}. Label the nodes, or add some"
     if not candidates:
-        cause = f"all {len(domains)} are taken" if domains else f"no node has the label {tie.label}"
-        return f"needs room{where}; {cause}"
+        return (
+            f"needs room{where}; all {len(domains)} are taken. Add nodes in another {tie.level} "
+            "domain, lower replicas, or use spread.preferred"
+        )
     shorts = []
     for nodes in candidates:
         if (short := bounds.shortfall(trial, load, nodes)) is None:
@@ -58,12 +67,12 @@ def _of_tie(trial: Trial, tie: Tie, load: Counter[Shape]) -> str | None:
 def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, whose: str) -> str:
     if isinstance(short.of, str):
         needed, found = _amount(short.of, short.needed), _amount(short.of, short.found)
-        return f"needs {needed} {short.of} in all{where}; {whose} {found} free"
+        return f"needs {needed} {short.of} in all{where}; {whose} {found} free. {_REMEDY}"
     shape, catalog = short.of, trial.room.catalog
     states = [trial.state(name) for name in nodes]
     when_empty = {s.node.name: fit.capacity(shape, s.without(s.occupants), catalog) for s in states}
     causes = Counter(_causes(trial, shape, when_empty))
-    detail = ", ".join(f"{count} {cause}" for cause, count in sorted(causes.items()))
+    detail = ", ".join(f"{count} {cause}" for cause, count in sorted(causes.most_common(6)))
     plural = "" if short.needed == 1 else "s"
     if max(when_empty.values(), default=0) <= 1:
         what, unit = f"{short.needed} node{plural}", ""
@@ -71,7 +80,7 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
         what, unit = f"room for {short.needed} pod{plural}", "nodes: "
         whose += " room for"
     tail = f" ({unit}{detail})" if detail else ""
-    return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}"
+    return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}. {_REMEDY}"
 
 
 def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[str]:
@@ -79,7 +88,7 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
     for name, most in when_empty.items():
         state = trial.state(name)
         if not most:
-            yield fit.exclusion(shape.wishes, state.node) or "too small"
+            yield fit.exclusion(shape.wishes, state.node) or _lack(shape, state.node)
         elif capacities.get(name, 0) < most:
             foreign = [u for u, o in state.occupants.items() if o.namespace != shape.namespace]
             alone = fit.capacity(shape, state.without(foreign), trial.room.catalog)
@@ -87,6 +96,13 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
                 yield "kept for a gang that has waited longer"
             else:
                 yield "held by another namespace" if alone == most else "held in this namespace"
+
+
+def _lack(shape: Shape, node: Node) -> str:
+    for name, amount in sorted(shape.footprint.requests, key=lambda item: "/" not in item[0]):
+        if (offered := node.allocatable.get(name, 0)) < amount:
+            return f"with only {_amount(name, offered)} {name}" if offered else f"without {name}"
+    return "without such devices"
 
 
 def _asks(shape: Shape) -> str:

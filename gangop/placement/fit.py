@@ -10,7 +10,7 @@ from gangop.placement.selectors import Taint, matches
 
 CORDONED = "cordoned"
 TAINTED = "tainted"
-UNSELECTED = "not selected"
+UNSELECTED = "outside its nodeSelector or node affinity"
 _MOST = 1 << 20
 
 

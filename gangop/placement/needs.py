@@ -71,7 +71,7 @@ class Wishes(NamedTuple):
     preferences: tuple[tuple[int, NodeTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     unmodelled: bool = False
-    """Whether the scheduler weighs something that the fit does not."""
+    """Whether the scheduler requires something that the fit does not."""
 
 
 def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:
@@ -128,10 +128,10 @@ def wishes(spec: Json) -> Wishes:
     affinity = spec.get("affinity") or {}
     of_nodes = affinity.get("nodeAffinity") or {}
     terms = (of_nodes.get(REQUIRED) or {}).get("nodeSelectorTerms")
+    spreads = spec.get("topologySpreadConstraints") or ()
     unmodelled = (
-        any((affinity.get("podAffinity") or {}).values())
-        or (affinity.get("podAntiAffinity") or {}).get(PREFERRED)
-        or spec.get("topologySpreadConstraints")
+        (affinity.get("podAffinity") or {}).get(REQUIRED)
+        or any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads)
         or any(volume.keys() - _ANYWHERE_VOLUMES for volume in spec.get("volumes") or ())
         or any(claim.get("resourceClaimName") for claim in spec.get("resourceClaims") or ())
     )

@@ -10,6 +10,7 @@ from gangop.placement.trial import Trial
 
 # Pods, by UID, that go together or not at all.
 Victim = frozenset[str]
+MOST_SECOND_LOOKS = 16
 
 
 def make_room(
@@ -33,6 +34,10 @@ def make_room(
         others = [each for each in in_the_way if each is not victim]
         if _holds(room, leaves, placement, _pods(others), {room.homes.get(u) for u in victim}):
             in_the_way = others
+    for victim in in_the_way[::-1][:MOST_SECOND_LOOKS]:  # The others may free enough elsewhere.
+        others = [each for each in in_the_way if each is not victim]
+        if elsewhere := search.place(Trial(room, _pods(others), barred), leaves):
+            placement, in_the_way = elsewhere, others
     return placement, _pods(in_the_way)
 
 

@@ -23,6 +23,9 @@ class Directory(Protocol):
     def passers(self, demand: Demand) -> frozenset[str]:
         """Pods that were let in while the demand was waiting, and pods that are leaving."""
 
+    def stand_ins(self, demand: Demand) -> frozenset[str]:
+        """Occupants that only keep room for this demand."""
+
     def promise(self, uid: str, node: str | None) -> None: ...
 
     def report(self, demand: Demand, error: Exception) -> None: ...
@@ -140,7 +143,9 @@ class _Round:
         if (request := self._request(demand)) is None:
             return None
         leaves, pods = request
+        own = self._directory.stand_ins(demand)
         likeness = (
+            own,
             _likeness(leaves),
             demand.priority,
             demand.preempts,
@@ -155,7 +160,7 @@ class _Round:
             return standing
         if (words := self._denials[likeness]) is None:
             barred = set() if demand.refill else self._kept
-            words = explain.shortage(Trial(self._room, barred=barred), leaves)
+            words = explain.shortage(Trial(self._room, own, barred), leaves)
             self._denials[likeness] = words
         return Denial(words)
 
@@ -181,9 +186,10 @@ class _Round:
     def _find(
         self, demand: Demand, leaves: list[Leaf], barred: Set[str]
     ) -> tuple[Placement, frozenset[str]] | None:
+        own = self._directory.stand_ins(demand)
         shunned = {node for entry in demand.avoid for node in self._named_by(entry)}
         for off_limits in [barred | shunned, barred] if shunned else [barred]:
-            trial = Trial(self._room, barred=off_limits)
+            trial = Trial(self._room, own, off_limits)
             if placement := (_as_many_as_fit if demand.surplus else search.place)(trial, leaves):
                 return placement, frozenset()
         lowest = min(self._room.priorities, default=demand.priority)

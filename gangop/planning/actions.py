@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gangop.api.schema import Json
 from gangop.api.status import Reason
 from gangop.placement.demands import Demand
-from gangop.planning.records import CliqueSet, Pod, Stored, Versioned
+from gangop.planning.records import CliqueSet, Pod, Slot, Stored, Versioned
 
 
 class Wait(NamedTuple):
@@ -98,6 +98,8 @@ class Plan:
     """In the order in which they should get quota."""
     demands: list[Demand] = field(default_factory=list)
     """Replaces all that its sets have in the admission queue."""
+    refills: set[tuple[str, Slot]] = field(default_factory=set)
+    """Slots, by set UID, for which the room of the last pod is to be kept."""
     keys: set[Hashable] = field(default_factory=set)
     """The refusals and dry runs that are still worth remembering."""
     deadline: datetime | None = None

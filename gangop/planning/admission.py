@@ -13,7 +13,7 @@ from gangop.planning import gates, victims
 from gangop.planning.actions import Delete, Plan, Wait
 from gangop.planning.batches import Batch, Unit
 from gangop.planning.model import Clique, Gang
-from gangop.planning.records import Pod
+from gangop.planning.records import Pod, Slot
 from gangop.planning.snapshot import Snapshot
 from gangop.planning.topology import Topology
 
@@ -42,6 +42,8 @@ class Admission:
             unit.blocker = self._blocker(unit)
             if not unit.blocker and gates.is_assembled(unit):
                 self._admit(unit)
+            if not (unit.blocker or unit.refusal):
+                self._plan.refills.update(_refills(unit))
 
     def _blocker(self, unit: Unit) -> Wait | None:
         for batch in unit.batches:
@@ -73,9 +75,11 @@ class Admission:
         if after is None or not (unit.all_or_nothing or gates.is_due(unit.batches[0])):
             return
         gangs = list(dict.fromkeys(batch.gang for batch, _, _ in placed))
-        awaited = {gang: self._awaited(gang) for gang in gangs}
+        nodes = {node for gang in gangs for node in gang.stored_promises.values()}
+        awaited = {gang: self._awaited(gang, nodes) for gang in gangs}
         # Room that is kept for a scaled gang could be the very room that its base now lacks.
         stands = not after and all(pods is not None for pods in awaited.values())
+        stands &= not any(pod.uid in self._cluster.broken for _, _, pod in placed)
         kept = {p.uid for b, _, p in placed if stands and p.uid in b.gang.stored_promises}
         wanting = [(batch, clique, pod) for batch, clique, pod in placed if pod.uid not in kept]
         if not unit.all_or_nothing:
@@ -111,10 +115,11 @@ class Admission:
             return None
         return tuple(sorted((self._keys[each] for each in pending), key=min))
 
-    def _awaited(self, gang: Gang) -> list[Pod] | None:
-        """The victims that are still there. None if one is stuck, so its room will not come."""
+    def _awaited(self, gang: Gang, nodes: set[str]) -> list[Pod] | None:
+        """The victims that are still in the way. None if one is stuck there."""
         stored = gang.stored_placement.victims or ()
         present = [p for uid in stored if (p := self._cluster.pod(uid)) and victims.takes_room(p)]
+        present = [pod for pod in present if pod.node in nodes or not pod.deleting]
         for pod in present:
             if moment := victims.stuck_at(pod):
                 if moment <= self._now:
@@ -140,7 +145,7 @@ class Admission:
             parties.append(Party(topology.role(clique), tuple(uids), topology.ties(gang, clique)))
         pods, first = [pod for _, _, pod in wanting], wanting[0][0].gang
         setbacks = filter(None, (batch.gang.spec.setback for batch in unit.batches))
-        refill = all(batch.refill for batch in unit.batches)
+        refill = all(map(_mends, unit.batches))
         index = first.cliques[0].spec.group_replica or 0
         demand = Demand(
             key=frozenset(pod.uid for pod in pods),
@@ -150,13 +155,14 @@ class Admission:
             seniority=(
                 first.owner.seniority,
                 first.base is not None,
-                not refill,
                 index if first.base else 0,
                 first.spec.set_replica,
                 pods[0].name,
             ),
             since=max(pod.created for pod in pods),
-            preempts=all(pod.preempts for pod in pods),
+            # Victims are not to fall for a gang that may not be able to use their room.
+            preempts=all(pod.preempts and len(pod.gates) == 1 for pod in pods)
+            and not _has_often_timed_out(unit),
             surplus=not unit.all_or_nothing,
             refill=refill,
             after=after,
@@ -165,6 +171,24 @@ class Admission:
         self._keys[unit] = demand.key
         self._plan.demands.append(demand)
         return self._cluster.verdicts.get(demand.key)
+
+
+def _mends(batch: Batch) -> bool:
+    """Whether it replaces pods of a minimum that was bound."""
+    known = batch.gang.milestones.scheduled is not None and not batch.gang.started
+    return not batch.surplus and (batch.refill or known)
+
+
+def _refills(unit: Unit) -> Iterator[tuple[str, Slot]]:
+    for batch in unit.batches:
+        gang = batch.gang
+        for clique, index in batch.openings if _mends(batch) and not batch.hold else ():
+            pod = clique.pods.get(index)
+            if pod is None or pod.uid not in gang.stored_promises:
+                slot = Slot(
+                    gang.spec.set_replica, clique.spec.group_replica, clique.spec.name, index
+                )
+                yield gang.owner.uid, slot
 
 
 def _has_often_timed_out(unit: Unit) -> bool:
@@ -180,7 +204,9 @@ def _denied(unit: Unit, denial: Denial) -> Wait:
         who = "The ComputeDomain's quorum"
     else:
         who = "The gang" if unit.all_or_nothing else "The surplus"
-    message = f"{who} {denial.shortage}. Add or free nodes, or ask for less."
+    message = f"{who} {denial.shortage}."
+    if _has_often_timed_out(unit):
+        message += " It preempts no one until it has been bound, or its template has changed."
     for batch in unit.batches:
         if (setback := batch.gang.spec.setback) and (not batch.surplus or setback.pods):
             return Wait(Reason(setback.reason), f"{setback.message} {message}")

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Sequence
+from itertools import islice
 
 from gangop.api.schema import Json
-from gangop.placement.needs import PREFERRED, REQUIRED
+from gangop.placement.needs import HOSTNAME, PREFERRED, REQUIRED
 from gangop.placement.request import Tie
 from gangop.placement.selectors import NODE_NAME
 from gangop.planning.model import Gang
 from gangop.planning.records import Pod
 from gangop.planning.snapshot import Snapshot
+
+MOST_BARRED = 500
 
 
 def _in(key: str, value: str, operator: str = "In") -> Json:
@@ -29,6 +32,12 @@ def node_affinity(cluster: Snapshot, gang: Gang, pod: Pod, ties: Sequence[Tie]) 
         for tie, value in domains
         if value and not tie.required
     ]
+    if node:
+        preferred.append({"matchFields": [_in(NODE_NAME, node)]})
+        others = cluster.promised_nodes - set(gang.stored_promises.values())
+        hosts = ((cluster.node_labels(name) or {}).get(HOSTNAME) for name in sorted(others))
+        if barred := list(islice(filter(None, hosts), MOST_BARRED)):
+            required.append({"key": HOSTNAME, "operator": "NotIn", "values": barred})
     avoid = (gang.spec.setback.avoid if gang.spec.setback else None) or ()
     if shunned := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
         preferred.append({"matchFields": shunned})

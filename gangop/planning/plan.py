@@ -56,9 +56,9 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     leaving = {pod.uid for workload in sets for gang in workload.gangs for pod in gang.leavers}
     leaving |= {pod.uid for workload in sets for pod in workload.strays} | snapshot.abandoned
     seating = quorum.seat(snapshot, batches.pending(sets), _quorums(snapshot, sets), leaving)
+    creation.create(snapshot, seating.units, result, now)
     Admission(snapshot, topologies, result, now).run(seating.units)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
-    creation.create(snapshot, seating.units, result, now)
 
     by_gang: dict[Gang, list[Batch]] = {}
     for batch in seating.batches:

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from gangop.api.podgang import Setback
 from gangop.api.status import Reason
 from gangop.api.units import parse_duration
+from gangop.backends import KUEUE
 from gangop.planning import domains
 from gangop.planning.actions import Plan
 from gangop.planning.model import Gang, Workload
@@ -27,6 +28,7 @@ class Setbacks:
     ) -> None:
         self._cluster, self._topologies, self._plan, self._now = cluster, topologies, plan, now
         self._short = {name for name in cluster.domains if domains.is_short(cluster, name)}
+        self._half_queued = {name for name in cluster.domains if _is_half_queued(cluster, name)}
         self._restarted: dict[Gang, tuple[Reason, str]] = {}
 
     def run(self, workloads: Sequence[Workload]) -> None:
@@ -71,11 +73,16 @@ class Setbacks:
         return False
 
     def _short_quorums(self, gang: Gang) -> list[str]:
+        """Those for which the gang holds nodes or quota in vain."""
         return [
-            template
-            for template in self._short.intersection(gang.claim_templates)
-            if domains.is_quorum(self._cluster.domains[template], gang.owner, self._cluster.policy)
-            if any(c.released and template in c.claim_templates for c in gang.cliques)
+            name
+            for name in (self._short | self._half_queued).intersection(gang.claim_templates)
+            if domains.is_quorum(self._cluster.domains[name], gang.owner, self._cluster.policy)
+            if any(
+                name in pod.claim_templates
+                and (not pod.gated or (name in self._half_queued and not _is_queued(pod)))
+                for pod in gang.pods
+            )
         ]
 
     def _time_out(self, gang: Gang) -> dict[str, str]:
@@ -99,6 +106,7 @@ class Setbacks:
             for name in quorums
         }
         message = f"{len(unbound)} of its pods were not scheduled {within}{words}."
+        message += " Remove the cause, or raise spec.template.schedulingTimeout."
         message = message if unbound else peers[quorums[0]]
         if quorums or not gang.assembled_waves:
             self._restart(gang, Reason.SCHEDULING_TIMEOUT, message, unbound)
@@ -155,7 +163,7 @@ class Setbacks:
 
     def _to_avoid(self, gang: Gang, refused: Sequence[Pod]) -> Iterable[str]:
         """A pinned pod was refused by its node, and a loose one by all of its domain."""
-        uids = {pod.uid for pod in refused}
+        uids = {pod.uid for pod in refused if not pod.gates}
         for clique in gang.cliques:
             nodes = [gang.home(pod) for pod in clique.pods.values() if pod.uid in uids]
             if not gang.stored_placement.loose:
@@ -164,6 +172,16 @@ class Setbacks:
                 ties = self._topologies[gang.owner.uid].ties(gang, clique)
                 pinned = [f"{tie.label}={tie.value}" for tie in ties if tie.required and tie.value]
                 yield from pinned[-1:]
+
+
+def _is_queued(pod: Pod) -> bool:
+    return any(gate in KUEUE.gates for gate in pod.gates)
+
+
+def _is_half_queued(cluster: Snapshot, template: str) -> bool:
+    """Whether Kueue has granted quota to some of a quorum that waits for the rest."""
+    pods = cluster.claimants[template]
+    return all(pod.gated for pod in pods) and len(set(map(_is_queued, pods))) == 2
 
 
 def _forget_if_over(gang: Gang) -> None:
@@ -179,7 +197,7 @@ def _overdue(gang: Gang) -> list[Pod]:
     for wave in {clique.wave for clique in gang.cliques}:
         out = [p for c in gang.cliques if c.wave == wave for p in c.pods.values() if not p.gated]
         # A pod with no pin does no harm by waiting, and an autoscaler may be acting on it.
-        pinned = [p for p in out if not p.node and not p.gates and p.uid in gang.stored_promises]
+        pinned = [p for p in out if not p.node and p.uid in gang.stored_promises]
         if wave in gang.assembled_waves:
             pods += pinned
         elif pinned or (any(pod.node for pod in out) and not all(pod.node for pod in out)):

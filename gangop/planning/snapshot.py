@@ -85,6 +85,10 @@ class Snapshot:
     """The admission queue's answers to the demands of earlier passes."""
     condemned: Set[str] = frozenset()
     """The victims that any PodGang names, by UID."""
+    broken: Set[str] = frozenset()
+    """Gated pods whose promised node could no longer take them."""
+    promised_nodes: Set[str] = frozenset()
+    """To anyone. Given only if a gang here is about to be pinned loosely."""
     pod: Callable[[str], Pod | None] = lambda uid: None
     """In any namespace."""
     promised: Callable[[str], str | None] = lambda uid: None

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from gangop.placement.demands import Demand
 from gangop.placement.preemption import Victim
 from gangop.planning.linking import linked
-from gangop.planning.records import Pod, StoredGang
+from gangop.planning.records import CliqueSet, Pod, StoredGang
 
 # Beyond its grace period, after which a terminating pod's room is no longer counted on.
 PATIENCE = timedelta(minutes=1)
@@ -77,16 +77,11 @@ def candidates(
     return leaving + [frozenset(pod.uid for pod in members) for _, members in allowed]
 
 
-def passers(
-    demand: Demand, pods: Iterable[Pod], is_junior: Callable[[Pod], bool]
-) -> frozenset[str]:
-    """Creation times are whole seconds, so within one the age of the set decides."""
-    return frozenset(
-        pod.uid
-        for pod in pods
-        if pod.slot and pod.occupant.priority <= demand.priority
-        if pod.created > demand.since or (pod.created == demand.since and is_junior(pod))
-    )
+def has_passed(demand: Demand, pod: Pod, owner: CliqueSet, gang: StoredGang) -> bool:
+    """Whether the pod's gang came after the demand in the queue, and was let in before it."""
+    admitted = gang.milestones_of(gang.spec.attempt).admitted
+    behind = (-pod.occupant.priority, owner.seniority) > (-demand.priority, demand.seniority[0])
+    return behind and (admitted is None or admitted >= demand.since)
 
 
 def _replica(pod: Pod) -> Hashable:
