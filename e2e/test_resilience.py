@@ -77,7 +77,8 @@ def test_a_deleted_set_gets_nothing_new_even_if_its_watch_lags(cluster, proxy, o
     cluster.add_rack(1)
     cluster.create(workload())
     before = uids(cluster.wait_ready("s", 7))
-    proxy.frozen.add("podcliquesets")
+    # The loss of its Service is then the first news of it.
+    proxy.frozen |= {"podcliquesets", "podcliques", "podcliquescalinggroups", "podgangs", "pods"}
     requests = []
     proxy.fault = lambda request: requests.append((request.method, request.path))
     cluster.delete("PodCliqueSet", "s")
