@@ -40,6 +40,14 @@ class Proxy:
             w for w in self.writes if w[0] == "POST" and w[1].endswith("/pods") and w[2] == status
         ]
 
+    def drop_connections(self):
+        async def drop():
+            for connection in self._runner.server.connections:
+                if connection.transport:
+                    connection.transport.abort()
+
+        self._loop.run(drop())
+
     def close(self):
         self._loop.run(self._runner.cleanup())
         self._loop.run(self._session.close())

@@ -115,6 +115,26 @@ def test_throttling_errors_and_a_rotated_token_only_slow_it_down(cluster, proxy,
     assert_one_live_pod_per_slot(cluster)
 
 
+def test_an_outage_that_outlasts_kopfs_own_retries_is_survived(cluster, proxy, operator):
+    tries = []
+
+    def down(request):
+        if "kopf" in request.headers["User-Agent"]:
+            tries.append(request)
+        return web.json_response({"message": "down"}, status=503)
+
+    cluster.add_rack(1)
+    cluster.create(workload("before"))
+    before = uids(cluster.wait_ready("before", 7))
+    proxy.fault = down
+    proxy.drop_connections()
+    cluster.create(workload("during"))
+    until(lambda: len(tries) > 10)
+    proxy.fault = lambda request: None
+    cluster.wait_ready("during", 7)
+    assert uids(cluster.pods("before")) == before
+
+
 def test_a_set_that_waits_on_a_quota_stops_writing(cluster, proxy, operator):
     cluster.set_quota(quota(2))
     cluster.create(clique_set("s", clique("a", 3)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import sys
 from datetime import UTC, datetime, timedelta
@@ -100,6 +101,8 @@ async def _host(
     options = kopf.OperatorSettings()
     options.posting.enabled = False
     options.scanning.disabled = True
+    # By default kopf gives up, and exits, about a minute into an outage of the API server.
+    options.networking.error_backoffs = itertools.repeat(2.0)
     options.watching.server_timeout = 300
     options.watching.client_timeout = 330
     options.watching.connect_timeout = 10
