@@ -29,8 +29,7 @@ $(BIN)/pip:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gangop needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra, so that the demo does not wait for the test tools or for bytecode.
+# One stamp for each extra, so that the demo does not wait for the test tools.
 .venv/.sandbox .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$*]'
-	$(if $(filter dev,$*),-$(BIN)/python -m compileall -qq -j0 .venv/lib)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@
