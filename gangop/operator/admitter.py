@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import dataclasses
-import math
 import time
 from collections.abc import Callable, Sequence, Set
 from datetime import datetime
 
+from gangop.operator.bursts import Burst
 from gangop.operator.cache import Cache
 from gangop.operator.occupancy import Occupancy
 from gangop.placement.queue import Queue
@@ -33,7 +33,7 @@ class Admitter:
         self._vacant: dict[str, Set[Slot]] = {}
         self._freed = False
         self._reword_at: float | None = None
-        self._burst = -math.inf, -math.inf
+        self._burst = Burst(SETTLE_SECONDS, LONGEST_SETTLE_SECONDS)
         self._settled_at: float | None = None
 
     def inform(self, snapshot: Snapshot) -> Snapshot:
@@ -66,9 +66,8 @@ class Admitter:
         if not self.queue.demands:
             return
         if freed:
-            now, (first, last) = time.monotonic(), self._burst
-            self._burst = first, _ = (first if now - last < SETTLE_SECONDS else now), now
-            self._settled_at = min(now + SETTLE_SECONDS, first + LONGEST_SETTLE_SECONDS)
+            self._burst.note(time.monotonic())
+            self._settled_at = self._burst.end
             self._freed = True
         if freed or self._reword_at is None:
             self._woken.set()

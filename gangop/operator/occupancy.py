@@ -6,7 +6,6 @@ from datetime import datetime
 from functools import lru_cache
 
 from gangop.api import names
-from gangop.api.podgang import Placement
 from gangop.operator.cache import Cache
 from gangop.operator.node_parsing import Claim, Class, NodeRecord, Slice
 from gangop.operator.vacancies import Vacancies
@@ -18,7 +17,14 @@ from gangop.placement.room import Room, repelled_keys
 from gangop.placement.trial import Trial
 from gangop.planning import victims
 from gangop.planning.domains import is_quorum
-from gangop.planning.records import ClaimTemplate, ComputeDomain, Pod, Slot, StoredGang
+from gangop.planning.records import (
+    NO_PLACEMENT,
+    ClaimTemplate,
+    ComputeDomain,
+    Pod,
+    Slot,
+    StoredGang,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -178,7 +184,7 @@ class Occupancy:
             self.on_change(True)
 
     def _on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
-        before, after = (gang.placement if gang else Placement() for gang in (old, new))
+        before, after = (gang.placement if gang else NO_PLACEMENT for gang in (old, new))
         earlier, later = before.promises or {}, after.promises or {}
         for uid, node in earlier.items() - later.items():
             if self.stored.get(uid) == node:

@@ -1,8 +1,9 @@
 """When a set may create pods in a namespace that has a ResourceQuota."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from gangop.operator.bursts import Burst
 from gangop.operator.cache import Cache
 from gangop.operator.parsing import Quota
 from gangop.operator.refusals import Refusals
@@ -10,8 +11,8 @@ from gangop.planning.records import CliqueSet, Pod
 
 # Whenever a pod goes, Kubernetes counts the quota again from a cache that lags. Pods that are
 # created just then can go uncounted, which would let two gangs into the room for one.
-RECOUNT = timedelta(seconds=0.5)
-LONGEST_RECOUNT_WAIT = timedelta(seconds=3)
+RECOUNT_SECONDS = 0.5
+LONGEST_RECOUNT_SECONDS = 3.0
 
 
 class QuotaTurns:
@@ -26,8 +27,7 @@ class QuotaTurns:
         self._refusals = refusals
         self._clock = clock
         self._mark = mark
-        # By namespace: when pods began to go, and when the last one did.
-        self._recounts: dict[str, tuple[datetime, datetime]] = {}
+        self._recounts: dict[str, Burst] = {}
         cache.pods.on_change(self._on_pod)
         cache.quotas.on_change(self._on_quota)
 
@@ -38,8 +38,7 @@ class QuotaTurns:
         """Seconds. In a namespace that never rests, the wait ends all the same."""
         if namespace not in self._recounts:
             return 0.0
-        first, last = self._recounts[namespace]
-        return (min(last + RECOUNT, first + LONGEST_RECOUNT_WAIT) - self._clock()).total_seconds()
+        return self._recounts[namespace].end - self._clock().timestamp()
 
     def elder(self, cohort: Sequence[CliqueSet]) -> CliqueSet | None:
         """An older set that was refused, and to which new room is offered first."""
@@ -54,9 +53,8 @@ class QuotaTurns:
             and (new is None or new.finished)
             and self.quotas(old.namespace)
         ):
-            now = self._clock()
-            first, last = self._recounts.get(old.namespace, (now, now))
-            self._recounts[old.namespace] = first if now - last < RECOUNT else now, now
+            fresh = Burst(RECOUNT_SECONDS, LONGEST_RECOUNT_SECONDS)
+            self._recounts.setdefault(old.namespace, fresh).note(self._clock().timestamp())
 
     def _on_quota(self, old: Quota | None, new: Quota | None) -> None:
         if quota := new or old:

@@ -144,7 +144,6 @@ class Admission:
             topology = self._topologies[gang.owner.uid]
             parties.append(Party(topology.role(clique), tuple(uids), topology.ties(gang, clique)))
         pods, first = [pod for _, _, pod in wanting], wanting[0][0].gang
-        setbacks = filter(None, (batch.gang.spec.setback for batch in unit.batches))
         refill = all(map(_mends, unit.batches))
         index = first.cliques[0].spec.group_replica or 0
         demand = Demand(
@@ -166,7 +165,7 @@ class Admission:
             surplus=not unit.all_or_nothing,
             refill=refill,
             after=after,
-            avoid=frozenset(entry for setback in setbacks for entry in setback.avoid or ()),
+            avoid=frozenset(entry for setback in unit.setbacks for entry in setback.avoid or ()),
         )
         self._keys[unit] = demand.key
         self._plan.demands.append(demand)
@@ -192,10 +191,9 @@ def _refills(unit: Unit) -> Iterator[tuple[str, Slot]]:
 
 
 def _has_often_timed_out(unit: Unit) -> bool:
-    setbacks = filter(None, (batch.gang.spec.setback for batch in unit.batches))
     return any(
         setback.reason == Reason.SCHEDULING_TIMEOUT and setback.count >= TIMEOUTS_BEFORE_LOOSE
-        for setback in setbacks
+        for setback in unit.setbacks
     )
 
 

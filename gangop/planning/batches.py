@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from gangop.api.podgang import Setback
 from gangop.planning.actions import Wait
 from gangop.planning.model import Clique, Gang, Workload
 from gangop.planning.records import Pod
@@ -73,6 +74,10 @@ class Unit:
     @property
     def all_or_nothing(self) -> bool:
         return self.quorum or not self.batches[0].surplus
+
+    @property
+    def setbacks(self) -> list[Setback]:
+        return [batch.gang.spec.setback for batch in self.batches if batch.gang.spec.setback]
 
     @cached_property
     def queued(self) -> bool:

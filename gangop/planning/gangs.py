@@ -90,9 +90,9 @@ class GangBuilder:
         by_key = {(c.group_replica, c.name): c for c in (stored.spec.cliques if stored else ())}
         previous = [by_key.get((clique.group_replica, clique.name)) for clique in shape]
         setback = stored.spec.setback if stored else None
-        alive = [pod for pods in found for _, pod in pods if pod.live]
+        gated = (pod for pods in found for _, pod in pods if pod.live and pod.gated)
         revisions = {each.revision for each in self.blueprint.cliques.values()}
-        if any(pod.gated and pod.revision not in revisions for pod in alive):
+        if any(pod.revision not in revisions for pod in gated):
             setback = None  # A changed template gets a fresh start.
         given_up = set((setback.pods if setback else None) or ())
         eligible = [[(k, pod) for k, pod in pods if pod.uid not in given_up] for pods in found]

@@ -58,8 +58,9 @@ def problems(cluster: Snapshot, owner: CliqueSet) -> Iterator[str]:
 def attach(cluster: Snapshot, workload: Workload) -> Iterator[tuple[str, Json]]:
     """Gives each gang its groups. Yields the kind and body of each shared object that they need."""
     owner = workload.record
-    if not (owner.blueprint and backends_of(cluster, owner)):
+    if not (owner.blueprint and (chosen := backends_of(cluster, owner))):
         return
+    settings = _settings(owner)
     template, levels = owner.blueprint.spec.template, levels_of(cluster, workload)
     named = {
         level
@@ -69,7 +70,7 @@ def attach(cluster: Snapshot, workload: Workload) -> Iterator[tuple[str, Json]]:
     labels = [label for level, label in levels.items() if level in named]
     binding = cluster.topologies.get(constraints.topology_name(template) or "")
     topology = binding.references.get("kai-scheduler") if binding else None
-    if labels and not topology and backends.KAI in backends_of(cluster, owner):
+    if labels and not topology and backends.KAI in chosen:
         # KAI's levels are immutable, so the object is named after them.
         topology = f"gangop-{digest(labels)}"
         meta = {"name": topology, "labels": {names.MANAGED_BY: names.MANAGER}}
@@ -78,14 +79,22 @@ def attach(cluster: Snapshot, workload: Workload) -> Iterator[tuple[str, Json]]:
     for replica in workload.replicas:
         for gang in () if replica.frozen else replica.gangs:
             waves = {clique.wave for clique in gang.cliques if clique.spec.wave}
-            gang.groups = {wave: _group(gang, wave, levels, topology) for wave in sorted(waves)}
+            gang.groups = {
+                wave: _group(gang, wave, levels, topology, settings) for wave in sorted(waves)
+            }
 
 
 def member_name(clique: str, group: str | None, group_replica: int | None) -> str:
     return names.join(group, group_replica, clique)
 
 
-def _group(gang: Gang, wave: int, levels: Mapping[str, str], topology: str | None) -> Group:
+def _group(
+    gang: Gang,
+    wave: int,
+    levels: Mapping[str, str],
+    topology: str | None,
+    settings: Mapping[str, str],
+) -> Group:
     """Cliques that wake get a group of their own, as a scheduler may lag behind a changed one."""
     owner = gang.owner
     assert owner.blueprint
@@ -122,7 +131,7 @@ def _group(gang: Gang, wave: int, levels: Mapping[str, str], topology: str | Non
         priority_class=template.priority_class_name or None,
         packing=packing(template.topology_constraint),
         topology=topology,
-        settings=_settings(owner),
+        settings=settings,
     )
 
 
