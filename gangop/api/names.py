@@ -69,4 +69,4 @@ MAX_FITTED_PODS = 10_000
 
 def join(*parts: str | int | None) -> str:
     """Builds a generated name, leaving out the parts that do not apply."""
-    return "-".join(str(part) for part in parts if part is not None)
+    return "-".join([str(part) for part in parts if part is not None])

@@ -21,6 +21,7 @@ _MULTIPLIERS = {
 }
 
 
+@lru_cache(maxsize=256)
 def parse_duration(text: str) -> timedelta:
     terms = re.findall(_TERM, text) if re.fullmatch(f"({_TERM})+", text) else []
     seconds = sum(float(number) * _SECONDS[unit] for number, _, unit in terms)

@@ -4,15 +4,16 @@ import asyncio
 import random
 import re
 import time
-from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import urlencode
 
 import aiohttp
 import orjson
 from kubernetes_asyncio.client.rest import RESTClientObject
+from yarl import URL
 
 from gangop.kube.credentials import Credentials
 from gangop.kube.resources import Json, Resource
@@ -29,6 +30,8 @@ WATCH_SECONDS = 75
 # Longer than the server's own 60 s, so that a write is not still under way when we give up.
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
 _GO_ESCAPES = [(each.encode(), b"\\u%04x" % ord(each)) for each in "<>&\u2028\u2029"]
+_POD, _POD_WITHIN = b'{"kind":"Pod","apiVersion":"v1","metadata":{', 80
+_MANAGED, _AFTER_MANAGED = b',"managedFields":[{', b'}]},"spec":{'
 _PREMATURE = re.compile(r'User ".*" cannot \w+ resource|not yet ready to handle request')
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
@@ -129,7 +132,7 @@ class Client:
                 async for chunk in response.content.iter_any():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     for line in filter(None, lines):
-                        event = orjson.loads(line)
+                        event = _decoded(line)
                         if event["type"] == "ERROR":
                             raise ApiError.from_status(event["object"])
                         yield event
@@ -174,7 +177,7 @@ class Client:
         content_type: str = "application/json",
     ) -> Json:
         """Every write that gangop makes has a fixed name or a precondition, so all may repeat."""
-        failures = Counter[bool]()
+        failures = {False: 0, True: 0}
         while True:
             try:
                 send = self._once if method == "GET" else self._write
@@ -209,8 +212,7 @@ class Client:
         try:
             response = await self._open(method, path, query, REQUEST_TIMEOUT, body, content_type)
             async with response:
-                answer: Json = orjson.loads(await response.read())
-                return answer
+                return _decoded(await response.read())
         except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
             raise ApiError.unanswered(error) from error
 
@@ -229,9 +231,9 @@ class Client:
         rest: Any = self._rest  # Its own `request` would encode the body in another way.
         response: aiohttp.ClientResponse = await rest.pool_manager.request(
             method,
-            self.host + path + (f"?{urlencode(query)}" if query else ""),
+            _url(self.host + path, tuple(query.items())),
             headers=headers,
-            data=None if body is None else _encoded(body),
+            data=None if body is None else aiohttp.BytesPayload(_encoded(body)),
             timeout=timeout,
             proxy=rest.proxy,
             proxy_headers=rest.proxy_headers,
@@ -245,6 +247,23 @@ class Client:
         if error.status == 401:
             self._credentials.expire()
         raise error
+
+
+@lru_cache(maxsize=256)
+def _url(address: str, query: tuple[tuple[str, str], ...]) -> URL:
+    return URL(address + (f"?{urlencode(query)}" if query else ""))
+
+
+def _decoded(text: bytes) -> Json:
+    """A pod comes without its managedFields, which are half of it.
+
+    Quotes within a string are escaped, so nothing that a user writes can pass for these marks.
+    """
+    if text.find(_POD, 0, _POD_WITHIN) >= 0 and (start := text.find(_MANAGED)) > 0:
+        end = text.find(_AFTER_MANAGED, start)
+        text = text[:start] + text[end + len(b"}]") :] if end > 0 else text
+    decoded: Json = orjson.loads(text)
+    return decoded
 
 
 def _plural(path: str) -> str:

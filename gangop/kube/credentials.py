@@ -41,6 +41,8 @@ class Credentials:
         return not self._kubeconfig and in_cluster()
 
     async def current(self) -> Configuration:
+        if self._current and time.monotonic() < self._expires and not self._lock.locked():
+            return self._current
         async with self._lock:
             if self._current is None:
                 self._current = await self._load()

@@ -56,6 +56,11 @@ class Store(Generic[T]):
     def find(self, index: str, value: Hashable) -> list[T]:
         return [self._entries[key].record for key in self._indexes[index].get(value, ())]
 
+    def first(self, index: str, value: Hashable) -> T | None:
+        for key in self._indexes[index].get(value, ()):
+            return self._entries[key].record
+        return None
+
     def values(self, index: str) -> list[Any]:
         return list(self._indexes[index])
 
@@ -127,12 +132,15 @@ class Store(Generic[T]):
         if old == new:
             return
         for name, indexer in self._indexers.items():
+            before, after = () if old is None else indexer(old), () if new is None else indexer(new)
+            if before == after:
+                continue
             index = self._indexes[name]
-            for value in set(indexer(old)) if old is not None else ():
+            for value in set(before):
                 index[value].discard(key)
                 if not index[value]:
                     del index[value]
-            for value in indexer(new) if new is not None else ():
+            for value in after:
                 index.setdefault(value, set()).add(key)
         for listener in self._listeners:
             listener(old, new)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ from gangop.operator import node_parsing, parsing
 from gangop.placement.nodes import CORDON
 from gangop.planning import sharing
 from gangop.planning.domains import is_quorum
-from gangop.planning.records import CliqueSet, Companion, ComputeDomain, Pod, Stored
+from gangop.planning.records import CliqueSet, Companion, ComputeDomain, Pod, Service, Stored
 from gangop.planning.snapshot import Policy, SetSnapshot, Snapshot, Window
 
 T = TypeVar("T", bound=Stored)
@@ -44,8 +45,17 @@ def _by_replica(record: Stored) -> Iterable[Hashable]:
 
 
 def _unbound(pod: Pod) -> Iterable[Hashable]:
+    """By gang, and all under None."""
     waits = pod.slot and pod.live and not (pod.node or pod.gates or pod.trouble)
-    return [(pod.owner, pod.occupant.labels.get(names.GANG))] if waits else ()
+    return [(pod.owner, pod.occupant.labels.get(names.GANG)), None] if waits else ()
+
+
+def _minute(moment: datetime) -> int:
+    return int(moment.timestamp()) // 60
+
+
+def _by_minute(service: Service) -> Iterable[Hashable]:
+    return [(service.namespace, _minute(service.created))] if service.replica is not None else ()
 
 
 def _by_namespace(record: Stored) -> Iterable[Hashable]:
@@ -103,7 +113,9 @@ class Cache:
         self.reservations = self._watch(
             resource_of(crds.RESERVATION), parsing.reservation, sharer=lambda each: each.sharers
         )
-        self.services = self._watch(resources.SERVICES, parsing.service, owner=_by_owner)
+        self.services = self._watch(
+            resources.SERVICES, parsing.service, owner=_by_owner, minute=_by_minute
+        )
         # Everyone's pods, as any of them can count towards a ComputeDomain.
         self.pods = self._watch(
             resources.PODS,
@@ -204,7 +216,7 @@ class Cache:
             await informer.synced.wait()
 
     def set_by_uid(self, uid: str | None) -> CliqueSet | None:
-        return next(iter(self.sets.find("uid", uid)), None)
+        return self.sets.first("uid", uid)
 
     def owner_of(self, record: Stored) -> CliqueSet | None:
         """Anyone can write any UID into an owner reference, but not into another namespace."""
@@ -259,6 +271,7 @@ class Cache:
         return Snapshot(
             sets=[self._owned(owner, failures.get(owner.uid), window) for owner in cohort],
             holder=partial(self._holder, namespace),
+            has_new_service=partial(self._has_new_service, namespace),
             domains=domains,
             claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
             claimants=claimants,
@@ -306,6 +319,9 @@ class Cache:
 
     async def refresh(self, kind: str, namespace: str, name: str) -> None:
         await self.informers[kind].refresh_one(namespace, name)
+
+    def _has_new_service(self, namespace: str, now: datetime) -> bool:
+        return any(self.services.count("minute", (namespace, _minute(now) - k)) for k in (0, 1))
 
     def _node_labels(self, name: str) -> Mapping[str, str] | None:
         record = self.nodes.get("", name)

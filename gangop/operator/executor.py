@@ -18,6 +18,7 @@ from gangop.operator.cache import Cache
 from gangop.operator.events import event
 from gangop.operator.parsing import Quota
 from gangop.operator.refusals import Refusals
+from gangop.operator.runway import Runway
 from gangop.planning import trace_context
 from gangop.planning.actions import (
     CheckPod,
@@ -66,6 +67,7 @@ class Executor:
         self._clock = clock
         # One pass never takes all the writes, so a set with a slow webhook cannot stop the rest.
         self._width = max(max_writes // 2, 1)
+        self._runway = Runway(max_writes)
         self._bereaved: set[str] = set()
         """Sets that have lost a child since they were last read live."""
         for informer in cache.informers.values():
@@ -100,7 +102,8 @@ class Executor:
             await self._create_in_turn(plan.creations, quotas, outcome)
         else:
             lanes = asyncio.Semaphore(self._width)
-            await self._each(plan.creations, lambda each: self._create(each, (), lanes, outcome))
+            async with self._runway.turn(sum(len(each.pods) for each in plan.creations)):
+                await self._each(plan.creations, lambda c: self._create(c, (), lanes, outcome))
         return outcome
 
     async def _each(self, items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
@@ -116,12 +119,14 @@ class Executor:
                 group.create_task(lane(item))
 
     def _exists(self, owner: CliqueSet) -> bool:
-        latest = self._cache.set_by_uid(owner.uid)
-        return latest is not None and not latest.deleting
+        return self._generation_now(owner) is not None
 
     def _is_current(self, owner: CliqueSet) -> bool:
+        return self._generation_now(owner) == owner.generation
+
+    def _generation_now(self, owner: CliqueSet) -> int | None:
         latest = self._cache.set_by_uid(owner.uid)
-        return latest is not None and not latest.deleting and latest.generation == owner.generation
+        return latest.generation if latest and not latest.deleting else None
 
     async def _attempt(self, write: Write, outcome: Outcome) -> None:
         # A release is never cut short, as that would leave part of a gang behind.
@@ -336,6 +341,8 @@ class Executor:
         await self._each(creation.pods[: not creation.checked], create)
         await self._each(creation.pods[not creation.checked :], create)
         owner = creation.owners[0]
+        if creation.then and begun:
+            await self._attempt(creation.then, outcome)
         if not errors:
             self._refusals.passed(owner, creation.key)
             return None

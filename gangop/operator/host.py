@@ -8,6 +8,7 @@ import logging
 import sys
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import kopf
@@ -16,7 +17,7 @@ from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.credentials import TOKEN_LIFETIME_SECONDS, Credentials
 from gangop.kube.lease import Lease, own_identity
-from gangop.operator import endpoints
+from gangop.operator import endpoints, naps
 from gangop.operator.assembly import Assembly
 from gangop.operator.home import find
 from gangop.operator.leadership import Leadership
@@ -52,12 +53,13 @@ async def run(settings: Settings) -> None:
             client.before_write = lease.wait_until_safe
         observers = Observers(client, home, f"{settings.lease_name}-traces", _now)
         stack.callback(observers.close)
-        policy = settings.policy(observers.tracer.samples)
+        policy = settings.policy(lru_cache(maxsize=256)(observers.tracer.samples))
         leadership = Leadership(
             lease if settings.leader_election else None,
             lambda: Assembly(client, policy, _now, settings.max_concurrent_writes),
             observers.jobs,
         )
+        naps.nap_while(lambda: leadership.parts.reconciler.load.is_high)
         if address := settings.health_address:
             silence, metrics = settings.watch_timeout.total_seconds(), observers.metrics.exposition
             await stack.enter_async_context(

@@ -1,7 +1,6 @@
 """Reduces nodes, topologies and DRA objects to records."""
 
 import sys
-from dataclasses import dataclass
 from datetime import datetime
 
 from gangop.api.names import VIRTUAL_DRIVER
@@ -11,18 +10,18 @@ from gangop.placement import devices, needs
 from gangop.placement.devices import Device, DeviceClass, DeviceId
 from gangop.placement.nodes import CORDON, OWN_NAME, Node
 from gangop.placement.selectors import Taint
-from gangop.planning.records import Allocated, Stored, TopologyBinding
+from gangop.planning.records import Allocated, Stored, TopologyBinding, record
 from gangop.planning.records import Claim as Claim
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class NodeRecord(Stored):
     node: Node
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Slice(Stored):
     node: str
     devices: tuple[Device, ...]
@@ -32,7 +31,7 @@ class Slice(Stored):
         return any(device.id[0] == VIRTUAL_DRIVER for device in self.devices[:1])
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Class(Stored):
     device_class: DeviceClass
 

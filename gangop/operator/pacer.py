@@ -1,7 +1,8 @@
 """Holds back the writes of status that may wait. Losing its memory only makes them later."""
 
-from collections.abc import Iterable
-from datetime import datetime
+import dataclasses
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gangop.api.schema import Json
@@ -12,6 +13,9 @@ from gangop.planning.actions import Plan, Write, WriteStatus
 class _Held(NamedTuple):
     since: datetime
     status: Json
+    replica: int | None
+    is_freed: bool = False
+    """Whether the load that it was held for has ended."""
 
 
 class Pacer:
@@ -23,26 +27,51 @@ class Pacer:
         due: list[Write] = []
         seen: set[str] = set()
         for write in decided.writes:
-            if isinstance(write, WriteStatus):
-                held = self._held.setdefault(write.owner.uid, {})
-                since, earlier = held.pop(write.target.uid, (now, {}))
-                _keep_times(earlier, write.status)
-                patience = urgency.UNDER_LOAD if busy and write.patience else write.patience
-                if (end := since + patience) > now:
-                    if write.target is write.owner:
-                        decided.status_at = min(end, decided.status_at or end)
-                    else:
-                        decided.wake_at(end)
-                    held[write.target.uid] = _Held(since, write.status)
-                    seen.add(write.target.uid)
-                    continue
-            due.append(write)
+            if not isinstance(write, WriteStatus):
+                due.append(write)
+                continue
+            held, fresh = self._held.setdefault(write.owner.uid, {}), _Held(now, {}, None)
+            since, earlier, _, is_freed = held.pop(write.target.uid, fresh)
+            if _forgets_assembly(earlier, write.status):
+                due.append(dataclasses.replace(write, status=earlier, event=None))
+                continue
+            _keep_times(earlier, write.status)
+            if (end := since + _patience(write, busy and not is_freed)) <= now:
+                due.append(write)
+                continue
+            if write.target is write.owner:
+                decided.status_at = min(end, decided.status_at or end)
+            else:
+                decided.wake_at(end)
+            held[write.target.uid] = _Held(since, write.status, write.target.replica, is_freed)
+            seen.add(write.target.uid)
         decided.writes = due
         for owner in whole:
             if kept := {
                 uid: each for uid, each in self._held.pop(owner, {}).items() if uid in seen
             }:
                 self._held[owner] = kept
+
+    def free(self) -> Iterator[tuple[str, int | None]]:
+        """The load has ended. Yields the set and the replica of each write that is held."""
+        for owner, held in self._held.items():
+            for uid, each in held.items():
+                held[uid] = each._replace(is_freed=True)
+                yield owner, each.replica
+
+
+def _patience(write: WriteStatus, busy: bool) -> timedelta:
+    if busy and write.patience:
+        return urgency.UNDER_LOAD
+    return urgency.NOW if write.patience == urgency.UNLESS_BUSY else write.patience
+
+
+def _forgets_assembly(earlier: Json, status: Json) -> bool:
+    """A gang that was bound and has lost a pod must not pass for one that never came together."""
+    before, after = (
+        set(s.get("placement", {}).get("assembledWaves", ())) for s in (earlier, status)
+    )
+    return bool(before - after) and earlier["attempt"] == status["attempt"]
 
 
 def _keep_times(earlier: Json, status: Json) -> None:

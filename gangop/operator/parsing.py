@@ -4,7 +4,6 @@ import dataclasses
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
 from functools import lru_cache
@@ -29,9 +28,10 @@ T = TypeVar("T")
 
 _DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 _NO_UIDS = frozenset[str]()
+_NODE_BOUND = frozenset({"DaemonSet", "Node"})
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@records.record
 class Quota(records.Stored):
     headroom: Mapping[str, Fraction]
     scope: object
@@ -39,13 +39,13 @@ class Quota(records.Stored):
 
 def stored_fields(raw: Json) -> Json:
     meta = raw["metadata"]
-    owners = (ref["uid"] for ref in meta.get("ownerReferences", ()) if ref.get("controller"))
-    owner, replica = next(owners, None), meta.get("labels", {}).get(names.SET_REPLICA, "")
+    owners = [ref["uid"] for ref in meta.get("ownerReferences", ()) if ref.get("controller")]
+    replica = meta.get("labels", {}).get(names.SET_REPLICA, "")
     return {
         "namespace": sys.intern(meta.get("namespace", "")),
         "name": meta["name"],
         "uid": meta["uid"],
-        "owner": owner and sys.intern(owner),
+        "owner": sys.intern(owners[0]) if owners else None,
         "deleting": "deletionTimestamp" in meta,
         "replica": int(replica) if replica.isdecimal() else None,
     }
@@ -113,6 +113,7 @@ def handle(raw: Json, _: object) -> records.StoredHandle:
 def service(raw: Json, _: object) -> records.Service:
     return records.Service(
         **versioned_fields(raw),
+        created=_created(raw),
         selector=raw["spec"].get("selector", {}),
         publishes_unready=raw["spec"].get("publishNotReadyAddresses", False),
     )
@@ -128,56 +129,52 @@ def _pin(spec: Json) -> str | None:
 
 
 def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
+    """It runs for every event of every pod, so what few pods have is read only for those."""
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
-    gates = tuple(sys.intern(gate["name"]) for gate in spec.get("schedulingGates", ()))
-    gated = names.GATE in gates
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") if gated else None
-    owners = {reference["kind"] for reference in meta.get("ownerReferences", ())}
     identity = annotations.get(names.IDENTITY, "").split("/")
     if len(identity) >= len(names.IDENTITY_LABELS):
         labels = dict(zip(names.IDENTITY_LABELS, identity, strict=False))
-    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
-    node = spec.get("nodeName")
-    ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
     slot, attempt = _identity(labels)
-    domains = annotations.get(names.COMPUTE_DOMAINS)
-    claims = spec.get("resourceClaims", ())
-    claimed = tuple(filter(None, (claim.get("resourceClaimTemplateName") for claim in claims)))
-    generated = status.get("resourceClaimStatuses", ())
-    restarts = sum(each.get("restartCount", 0) for each in pod_status.containers(status))
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    node, promised = spec.get("nodeName"), annotations.get(names.PROMISED) if slot else None
+    ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
+    restarts = sum([each.get("restartCount", 0) for each in pod_status.containers(status)])
     tenancy = _tenancy(raw, bool(slot))
 
-    extended = [status.get("extendedResourceClaimStatus") or {}] if tenancy else []
     fields = stored_fields(raw)
     fields["replica"] = slot.replica if slot else None
+    if "schedulingGates" in spec:
+        fields |= _gates(spec)
+    if slot and not (node or names.GATE in fields.get("gates", ())):
+        fields["pinned"] = promised or _pin(spec)
+    if tenancy or "resourceClaims" in spec or "resourceClaimStatuses" in status:
+        fields |= _claims(spec, status, tenancy)
+    if (slot or tenancy) and not ready:
+        fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
+    if tenancy:
+        fields["refused_since"] = pod_status.refused_since(raw, conditions)
+    if names.DEVICES_READY in annotations:
+        fields["awaits_devices"] = annotations[names.DEVICES_READY] == "false"
+        fields["preflight"] = pod_status.preflight(spec, status)
+    domains = annotations.get(names.COMPUTE_DOMAINS)
     return records.Pod(
         **fields,
         created=_created(raw),
         slot=slot,
         attempt=attempt,
         revision=sys.intern(labels.get(names.REVISION, "")),
-        gates=gates,
         node=sys.intern(node) if node else None,
         phase=sys.intern(status.get("phase", "Pending")),
         ready=ready,
-        claim_templates=claimed,
-        awaits_claims=len(generated) < len(claimed),
-        half_claimed=0 < len(generated) < len(claimed),
         domain_uids=frozenset(domains.split(",")) if domains else _NO_UIDS,
-        trouble=pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
-        if (slot or tenancy) and not ready
-        else "",
         occupant=_occupant(raw, previous),
-        wishes=_shared(needs.wishes(spec)) if gated else None,
-        node_affinity=sys.intern(json.dumps(affinity)) if affinity else None,
-        promised=sys.intern(pin) if slot and (pin := annotations.get(names.PROMISED)) else None,
-        pinned=(annotations.get(names.PROMISED) or _pin(spec))
-        if slot and not (gated or node)
-        else None,
+        promised=sys.intern(promised) if promised else None,
         nominated=status.get("nominatedNodeName"),
         preempts=spec.get("preemptionPolicy") != "Never",
-        evictable=not owners & {"DaemonSet", "Node"},
+        evictable=_NODE_BOUND.isdisjoint(
+            [each["kind"] for each in meta.get("ownerReferences", ())]
+        ),
         gone_by=datetime.fromisoformat(when) if (when := meta.get("deletionTimestamp")) else None,
         finalizers=tuple(meta.get("finalizers", ())),
         generation=meta.get("generation"),
@@ -189,22 +186,37 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         stamps=pod_status.stamps(conditions, bool(node), ready) if slot else (None, None),
         barred=annotations.get(names.RELEASED) == "false",
         disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
-        claims=tuple(
-            filter(
-                None, (claim.get("resourceClaimName") for claim in (*claims, *generated, *extended))
-            )
-        ),
-        awaits_devices=annotations.get(names.DEVICES_READY) == "false",
-        preflight=pod_status.preflight(spec, status)
-        if names.DEVICES_READY in annotations
-        else None,
         founding=sys.intern(annotations.get(names.FOUNDING, "")),
         begun=pod_status.has_begun(status),
-        holds_virtual_device=any(claim.get("name") == names.VIRTUAL_CLAIM for claim in claims),
         forced=meta.get("deletionGracePeriodSeconds") == 0,
         tenancy=tenancy,
-        refused_since=pod_status.refused_since(raw, conditions) if tenancy else None,
     )
+
+
+def _gates(spec: Json) -> Json:
+    gates = tuple(sys.intern(gate["name"]) for gate in spec["schedulingGates"])
+    if names.GATE not in gates:
+        return {"gates": gates}
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity")
+    return {
+        "gates": gates,
+        "wishes": _shared(needs.wishes(spec)),
+        "node_affinity": sys.intern(json.dumps(affinity)) if affinity else None,
+    }
+
+
+def _claims(spec: Json, status: Json, tenancy: records.Tenancy | None) -> Json:
+    claims, generated = spec.get("resourceClaims", ()), status.get("resourceClaimStatuses", ())
+    templates = tuple(filter(None, (claim.get("resourceClaimTemplateName") for claim in claims)))
+    extended = [status.get("extendedResourceClaimStatus") or {}] if tenancy else []
+    named = (claim.get("resourceClaimName") for claim in (*claims, *generated, *extended))
+    return {
+        "claim_templates": templates,
+        "awaits_claims": len(generated) < len(templates),
+        "half_claimed": 0 < len(generated) < len(templates),
+        "claims": tuple(filter(None, named)),
+        "holds_virtual_device": any(claim.get("name") == names.VIRTUAL_CLAIM for claim in claims),
+    }
 
 
 def foreign_pod(raw: Json, previous: records.Pod | None) -> records.Pod:
@@ -216,7 +228,8 @@ def _tenancy(raw: Json, has_slot: bool) -> records.Tenancy | None:
     """It goes by the spec, the owner and the finalizer, as people edit annotations."""
     meta, spec, mark = raw["metadata"], raw["spec"], None
     if has_slot:
-        if any(claim.get("name") == names.SHARE_CLAIM for claim in spec.get("resourceClaims", ())):
+        claims = spec.get("resourceClaims")
+        if claims and any(claim.get("name") == names.SHARE_CLAIM for claim in claims):
             variables = (each for c in spec["containers"] for each in c.get("env", ()))
             mark = next(
                 (v.get("value") for v in variables if v["name"] == names.RESERVATION_VARIABLE), None

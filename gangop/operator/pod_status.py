@@ -16,13 +16,15 @@ def trouble(status: Json, conditions: Json) -> str:
         return str(scheduling.get("message", ""))
     if status.get("reason"):
         return f"{status['reason']}: {status.get('message', '')}".rstrip(": ")
-    for container in containers(status):
+    if not (seen := containers(status)):
+        return ""
+    for container in seen:
         state = container.get("state", {})
         if (reason := state.get("waiting", {}).get("reason")) and reason not in _ORDINARY_WAITS:
             return f"container {container['name']}: {reason}"
         if words := _exit(container, state):
             return words
-    return next(filter(None, (_exit(c, c.get("lastState", {})) for c in containers(status))), "")
+    return next(filter(None, (_exit(c, c.get("lastState", {})) for c in seen)), "")
 
 
 def _exit(container: Json, state: Json) -> str:

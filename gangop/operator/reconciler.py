@@ -15,6 +15,7 @@ from gangop.operator.admitter import Admitter
 from gangop.operator.cache import Cache
 from gangop.operator.executor import Executor
 from gangop.operator.focus import Focus
+from gangop.operator.load import Load
 from gangop.operator.offload import offload
 from gangop.operator.pacer import Pacer
 from gangop.operator.quota_turns import QuotaTurns
@@ -34,7 +35,6 @@ LONGEST_RETRY_SECONDS = 30.0
 DRAIN_SECONDS = 5.0
 ROLL_CALL_SECONDS = 10.0
 LARGE_PODS = 2000
-CROWD_OF_SETS = 16
 
 
 class Reconciler:
@@ -56,6 +56,9 @@ class Reconciler:
         self._queue = WorkQueue[str]()
         self._turns = QuotaTurns(cache, refusals, clock, self._mark)
         self._pacer = Pacer()
+        self.load = Load(
+            lambda: len(self._queue) + len(self._held), partial(cache.pods.count, "unbound", None)
+        )
         self._focus: dict[str, Focus] = {}
         self._marks: dict[str, set[int | None]] = {}
         """For each set that is being planned, what has changed since. None stands for all."""
@@ -83,6 +86,7 @@ class Reconciler:
         async with asyncio.TaskGroup() as workers:
             for _ in range(WORKERS):
                 workers.create_task(self._work())
+            workers.create_task(self._write_held_status())
             # Room goes by rank, not to whichever set happens to be planned first after a restart.
             if self._unheard:
                 with contextlib.suppress(TimeoutError):
@@ -93,9 +97,11 @@ class Reconciler:
     def depth(self) -> int:
         return len(self._queue)
 
-    @property
-    def _is_crowded(self) -> bool:
-        return len(self._queue) + len(self._held) >= CROWD_OF_SETS
+    async def _write_held_status(self) -> None:
+        while True:
+            await self.load.until_passed(lambda: any(f.has_work for f in self._focus.values()))
+            for uid, replica in self._pacer.free():
+                self._mark_part(uid, replica)
 
     async def drain(self) -> None:
         """Lets the passes under way end, so that no gang is left half released."""
@@ -180,6 +186,7 @@ class Reconciler:
         uids = [owner.uid for owner in cohort]
         if not self._is_free(uid, uids):
             return
+        self._queue.cancel_deadline(uid)  # This pass sets its own.
         with self._holding(uids), contextlib.ExitStack() as turn:
             decided = await self._decide(uid, cohort, turn)
             if decided is None:
@@ -260,7 +267,7 @@ class Reconciler:
             window = focus.window(now)
             with contextlib.suppress(NeedsWholeSetError):
                 decided = await self._compute(cohort, now, window)
-                self._pacer.pace(decided, now, (), self._is_crowded or focus.has_work)
+                self._pacer.pace(decided, now, (), self.load.look(focus.has_work))
                 focus.adopt(window, decided)
                 self._publish(uids, decided)
                 return decided
@@ -271,7 +278,7 @@ class Reconciler:
             decided = await self._compute(cohort, now, None)
         finally:
             del self._marks[owner.uid]
-        self._pacer.pace(decided, now, uids, self._is_crowded)
+        self._pacer.pace(decided, now, uids, self.load.look())
         pods = sum(each.pods for each in decided.tallies.values())
         if len(decided.tallies) > 1 and pods > self._cache.policy.focus_above:
             focus = Focus(owner.generation, decided, now)

@@ -83,9 +83,11 @@ def connect(
             and bound
             and cache.pods.count("unbound", (new.owner, new.occupant.labels.get(names.GANG)))
         )
-        mark_replicas(old, new, delay=PEERS_SECONDS if early else 0.0)
-        for pod in filter(None, (old, new)):
-            mark_claimers(pod.namespace, cache.domain_templates(pod))
+        moved = old and not (new and (old.owner, old.replica) == (new.owner, new.replica))
+        mark_replicas(old if moved else None, new, delay=PEERS_SECONDS if early else 0.0)
+        for pod in old, new:
+            if pod and pod.claim_templates:
+                mark_claimers(pod.namespace, cache.domain_templates(pod))
 
     def on_domain(old: ComputeDomain | None, new: ComputeDomain | None) -> None:
         for domain in filter(None, (old, new)):

@@ -7,6 +7,7 @@ and whatever a webhook added are already in it.
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from gangop.api.names import SHARE_CLAIM, VIRTUAL_DRIVER
@@ -114,25 +115,45 @@ class Wishes(NamedTuple):
 
 
 def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:
-    return {k: math.ceil(parse_quantity(str(v)) * MILLI) for k, v in (raw or {}).items()}
+    return {name: _thousandths(str(quantity)) for name, quantity in raw.items()} if raw else {}
 
 
-def _requested(holder: Json) -> Counter[str]:
+@lru_cache(maxsize=4096)
+def _thousandths(quantity: str) -> int:
+    return math.ceil(parse_quantity(quantity) * MILLI)
+
+
+def _requested(holder: Json) -> dict[str, int]:
     resources = holder.get("resources") or {}
-    return Counter(amounts(resources.get("limits")) | amounts(resources.get("requests")))
+    return amounts(resources.get("limits")) | amounts(resources.get("requests"))
+
+
+def _sum(*parts: Mapping[str, int]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for part in parts:
+        for name, amount in part.items():
+            total[name] = total.get(name, 0) + amount
+    return total
+
+
+def _requests(spec: Json) -> dict[str, int]:
+    sidecars: dict[str, int] = {}
+    peaks: list[tuple[str, int]] = []
+    for container in spec.get("initContainers") or ():
+        if container.get("restartPolicy") == "Always":
+            sidecars = _sum(sidecars, _requested(container))
+        else:
+            peaks += _sum(sidecars, _requested(container)).items()
+    total = _sum(sidecars, *map(_requested, spec["containers"]))
+    for name, amount in peaks:
+        total[name] = max(total.get(name, 0), amount)
+    total |= amounts((spec.get("resources") or {}).get("requests"))
+    total = _sum(total, amounts(spec.get("overhead")), {"pods": MILLI})
+    return {name: amount for name, amount in total.items() if amount > 0}
 
 
 def requests(spec: Json) -> Counter[str]:
-    sidecars, peak = Counter[str](), Counter[str]()
-    for container in spec.get("initContainers") or ():
-        if container.get("restartPolicy") == "Always":
-            sidecars += _requested(container)
-        else:
-            peak |= sidecars + _requested(container)
-    total = sum(map(_requested, spec["containers"]), sidecars) | peak
-    for name, amount in amounts((spec.get("resources") or {}).get("requests")).items():
-        total[name] = amount
-    return total + Counter(amounts(spec.get("overhead"))) + Counter(pods=MILLI)
+    return Counter(_requests(spec))
 
 
 def _ports(spec: Json) -> Iterator[Port]:
@@ -159,7 +180,7 @@ def footprint(spec: Json, namespace: str) -> Footprint:
             )
         )
     return Footprint(
-        tuple(sorted(requests(spec).items())), tuple(_ports(spec)), tuple(near), tuple(wide)
+        tuple(sorted(_requests(spec).items())), tuple(_ports(spec)), tuple(near), tuple(wide)
     )
 
 

@@ -194,8 +194,9 @@ class Room:
     def _count(self, occupant: Occupant, step: int) -> None:
         footprint = occupant.footprint
         _tally(self.priorities, [occupant.priority], step)
-        _tally(self._wide_terms, footprint.repels_widely, step)
-        _tally(self._repelled_keys, repelled_keys(footprint), step)
+        if footprint.repels or footprint.repels_widely:
+            _tally(self._wide_terms, footprint.repels_widely, step)
+            _tally(self._repelled_keys, repelled_keys(footprint), step)
 
 
 def repelled_keys(footprint: Footprint) -> list[str]:

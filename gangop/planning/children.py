@@ -23,8 +23,12 @@ def record(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
         if replica.frozen:
             continue
         due = [write for handle in replica.handles for write in _handle(owner, replica, handle)]
-        service = list(_service(workload, replica))
-        yield from due + service
+        yield from due
+        for write in _service(workload, replica):
+            if isinstance(write, Create) and replica.gangs:
+                replica.gangs[0].service = write
+            else:
+                yield write
         if due:
             continue  # A lost handle takes its scale from the gangs, so they must not run ahead.
         for gang in replica.gangs:
@@ -33,7 +37,13 @@ def record(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
             if gang.stored and gang.stored.deleting:
                 gang.obstacle = companions.in_the_way(f"{GANG.name} {gang.name}", gang.stored)
             has_service = replica.name in workload.snapshot.services
+            gang.has_handles = True
             gang.settled = has_service and not writes and not gang.obstacle
+
+
+def services(workload: Workload) -> Iterator[Create]:
+    """Those that no direct launch has taken over."""
+    return (gang.service for gang in workload.gangs if gang.service)
 
 
 def leftovers(workload: Workload) -> Iterator[Delete]:
@@ -41,7 +51,7 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
         return
     owner, snapshot, replicas = workload.record, workload.snapshot, workload.replicas
     for gang in workload.gangs:
-        if gang.settled:
+        if gang.settled or _is_remnant(gang):
             yield from (Delete(owner, "Pod", pod) for pod in gang.leavers)
     yield from (Delete(owner, "Pod", pod) for pod in workload.strays)
     wanted = {(GANG.name, gang.name) for gang in workload.gangs}
@@ -61,6 +71,13 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
                 yield Delete(owner, kind, child)
 
 
+def _is_remnant(gang: Gang) -> bool:
+    """What is left of a direct launch that was taken back need not wait for the Service."""
+    if not (gang.service and gang.is_steady) or any(gang.pods):
+        return False
+    return len(gang.leavers) < gang.minimum and all(pod.promised for pod in gang.leavers)
+
+
 def _body(kind: str, meta: Json, spec: Json) -> Json:
     api_version = "v1" if kind == "Service" else names.API_VERSION
     return {"apiVersion": api_version, "kind": kind, "metadata": meta, "spec": spec}
@@ -70,12 +87,16 @@ def _service(workload: Workload, replica: Replica) -> Iterator[Write]:
     owner, stored = workload.record, workload.snapshot.services.get(replica.name)
     assert owner.blueprint
     publish = owner.blueprint.spec.template.headless_service_config.publish_not_ready_addresses
-    selector = replica_labels(owner, replica.index)
+    # Every label is tested on every pod of the namespace, each time that the endpoints change.
+    selector = {names.SET: owner.name, names.SET_REPLICA: str(replica.index)}
     spec = {"selector": selector, "publishNotReadyAddresses": publish}
     if stored is None:
         meta = metadata(owner, replica.index, replica.name)
         yield Create(owner, "Service", _body("Service", meta, spec | {"clusterIP": "None"}))
-    elif (stored.selector, stored.publishes_unready) != (selector, publish):
+    elif stored.publishes_unready != publish or stored.selector not in (
+        selector,
+        replica_labels(owner, replica.index),  # As earlier releases wrote it.
+    ):
         yield Update(owner, "Service", stored, {f"/spec/{key}": spec[key] for key in spec})
 
 

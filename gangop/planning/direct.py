@@ -23,26 +23,37 @@ from gangop.planning.records import Pod, planned_id
 from gangop.planning.snapshot import Snapshot
 from gangop.planning.topology import Topology
 
+# From this size on, a gang's Service follows its pods. At each new pod of a Service, Kubernetes'
+# two endpoint controllers look through the whole namespace.
+SERVICE_LAST_PODS = 8
+
 
 def launch(
-    cluster: Snapshot, units: Sequence[Unit], topologies: Mapping[str, Topology], plan: Plan
+    cluster: Snapshot,
+    units: Sequence[Unit],
+    topologies: Mapping[str, Topology],
+    plan: Plan,
+    now: datetime,
 ) -> set[Unit]:
     """Returns the units that it sees to."""
-    taken, budget = set[Unit](), creation.PODS_PER_PASS
+    taken, budget, trying = set[Unit](), creation.PODS_PER_PASS, False
     for unit in units if cluster.policy.direct_launch and not cluster.has_quota else ():
-        gang = unit.batches[0].gang
+        gang, openings = unit.batches[0].gang, unit.batches[0].openings
         topology = topologies[gang.owner.uid]
         if not _is_ordinary(unit) or topology.obstacle(gang):
             continue
-        if creation.key_of(unit) in cluster.refusals:
+        if (key := creation.key_of(unit)) in cluster.refusals:
             continue
-        cliques = dict.fromkeys(clique for clique, _ in unit.batches[0].openings)
+        cliques = dict.fromkeys(clique for clique, _ in openings)
         found = {clique: _sample(cluster, gang, clique, plan) for clique in cliques}
         samples = {clique: pod for clique, pod in found.items() if isinstance(pod, Pod)}
         if False in found.values():
             continue
-        if len(samples) == len(found) and gang.settled:
-            pods = {o: new_pod(cluster, gang, *o) for o in unit.batches[0].openings}
+        postponed = _may_postpone_service(cluster, gang, now)
+        # It asks while its PodGang is on its way, but keeps no room while its writes fail.
+        prepared = gang.settled or (gang.has_handles and not _is_failing(cluster, gang))
+        if len(samples) == len(found) and prepared:
+            pods = {opening: new_pod(cluster, gang, *opening) for opening in openings}
             ids = {o: planned_id(gang.owner.namespace, pod.name) for o, pod in pods.items()}
             parties = []
             for clique, sample in samples.items():
@@ -55,13 +66,32 @@ def launch(
                 continue
             if verdict and not (verdict.modelled and demand.key.isdisjoint(cluster.broken)):
                 continue
-            if verdict and budget > 0:
+            if verdict and budget > 0 and (gang.settled or (postponed and gang.is_steady)):
                 budget -= len(pods)
                 pinned = [_pinned(pod, verdict.nodes[ids[o]]) for o, pod in pods.items()]
-                plan.keys.add(key := creation.key_of(unit))
-                plan.creations.append(CreatePods((gang.owner,), key, pinned, None, checked=True))
+                plan.keys.add(key)
+                plan.creations.append(
+                    CreatePods((gang.owner,), key, pinned, None, checked=True, then=gang.service)
+                )
+        if postponed or (postponed is None and trying):
+            gang.service = None
+        trying |= postponed is None
         taken.add(unit)
     return taken
+
+
+def _is_failing(cluster: Snapshot, gang: Gang) -> bool:
+    return any(each.write_failure for each in cluster.sets if each.record.uid == gang.owner.uid)
+
+
+def _may_postpone_service(cluster: Snapshot, gang: Gang, now: datetime) -> bool | None:
+    """Only where a Service has just been accepted, so that no gang starts without its names.
+
+    None if there is none. Then the first gang's Service goes ahead, and the others wait for it.
+    """
+    if not gang.service or gang.minimum < SERVICE_LAST_PODS or _is_failing(cluster, gang):
+        return False
+    return cluster.has_new_service(now) or None
 
 
 def _is_ordinary(unit: Unit) -> bool:
@@ -125,16 +155,17 @@ def _pinned_body(pod: NewPod, node: str) -> Json:
     return body
 
 
-def _is_stuck(batch: Batch) -> bool:
+def _is_stuck(cluster: Snapshot, batch: Batch) -> bool:
     # An edit has put a part of the gang in a wave of its own, which would be released alone.
     split = len({clique.wave for clique in batch.gang.cliques}) > 1
     missing = any(not (each.pod or each.handover) for each in batch.openings)
-    return bool(batch.unit.refusal or batch.unit.denial or (split and missing))
+    nameless = batch.gang.service and _is_failing(cluster, batch.gang)
+    return bool(batch.unit.refusal or batch.unit.denial or ((split or nameless) and missing))
 
 
-def roll_back(units: Sequence[Unit], now: datetime) -> Iterator[Update]:
+def roll_back(cluster: Snapshot, units: Sequence[Unit], now: datetime) -> Iterator[Update]:
     """Takes back a launch that was cut short and cannot be completed. The next attempt is gated."""
-    for batch in (b for unit in units for b in unit.batches if b.refill and _is_stuck(b)):
+    for batch in (b for unit in units for b in unit.batches if b.refill and _is_stuck(cluster, b)):
         gang = batch.gang
         if gang.is_launching_directly and gang.stored and gang.is_steady:
             handovers.restart(gang, None, now)

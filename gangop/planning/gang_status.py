@@ -57,7 +57,7 @@ def observe(
         placement=_placement(gang, topology, now),
         alignment=alignment.achieved(explainer.cluster, gang),
         health=_health(gang, milestones, previous),
-        minimum_pods=sum(clique.minimum for clique in gang.spec.cliques),
+        minimum_pods=gang.minimum,
         pods=0 if gang.spec.halt else sum(c.spec.replicas - len(c.finished) for c in gang.cliques),
         gated_pods=sum(len(clique.pods) - clique.released for clique in gang.cliques),
         scheduled_pods=sum(clique.scheduled for clique in gang.cliques),

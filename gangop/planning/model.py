@@ -23,7 +23,7 @@ from gangop.api.podgang import (
 from gangop.api.reservation import Share
 from gangop.api.status import Reason
 from gangop.backends.base import Backend, Group
-from gangop.planning.actions import Wait
+from gangop.planning.actions import Create, Wait
 from gangop.planning.blueprint import CliqueBlueprint
 from gangop.planning.records import (
     NO_PLACEMENT,
@@ -146,6 +146,10 @@ class Gang:
     leavers: list[Pod] = field(default_factory=list)
     """Pods to delete once the spec that leaves them out is stored."""
     base: "Gang | None" = None
+    has_handles: bool = False
+    """Whether its replica's handles are stored, so that its spec is stored or about to be."""
+    service: Create | None = None
+    """Of a base gang whose replica has no Service yet. A direct launch may take that over."""
     settled: bool = False
     """Whether the spec, the Service and the handles are stored, so that pods may follow."""
     obstacle: Wait | None = None
@@ -196,6 +200,10 @@ class Gang:
         """Only for a set that is accepted."""
         assert self.owner.blueprint
         return self.owner.blueprint.spec
+
+    @property
+    def minimum(self) -> int:
+        return sum(clique.minimum for clique in self.spec.cliques)
 
     @property
     def is_steady(self) -> bool:

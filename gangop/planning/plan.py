@@ -93,11 +93,15 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     for workload in sets:
         fractions.claim_slots(workload, result)
     fractions.seat(snapshot, sets, seating.units, result)
-    launched = direct.launch(snapshot, seating.units, topologies, result)
+    launched = direct.launch(snapshot, seating.units, topologies, result, now)
+    result.writes += _some(write for workload in sets for write in children.services(workload))
     creation.create(snapshot, seating.units, launched, result, now)
     Admission(snapshot, topologies, result, now).run(seating.units)
-    result.writes += direct.roll_back(seating.units, now)
+    result.writes += direct.roll_back(snapshot, seating.units, now)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
+
+    if len(launched) == len(seating.units) and _has_nothing_to_say(snapshot, sets, result):
+        return result
 
     by_gang: dict[Gang, list[Batch]] = {}
     for batch in seating.batches:
@@ -123,6 +127,17 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     if snapshot.sets[0].window and not result.is_divisible:
         raise divisibility.NeedsWholeSetError
     return result
+
+
+def _has_nothing_to_say(snapshot: Snapshot, sets: Sequence[Workload], result: Plan) -> bool:
+    """Whether a small, new set is on its way to its first pods. Its status would only be held."""
+    if len(sets) != 1 or not result.is_busy:
+        return False
+    workload, own = sets[0], sets[0].snapshot
+    amiss = workload.problem or workload.notices or own.write_failure
+    if amiss or own.window or own.pods or own.record.status.conditions:
+        return False
+    return 0 < sum(gang.minimum for gang in workload.gangs) <= snapshot.policy.focus_above
 
 
 def _keep_children(

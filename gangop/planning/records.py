@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, dataclass_transform
 
 from gangop.api import names
 from gangop.api.handles import HandleSpec
@@ -20,8 +20,16 @@ from gangop.planning.blueprint import Blueprint, CliqueBlueprint
 NO_PLACEMENT = Placement()
 PLANNED = "planned/"
 
+T = TypeVar("T")
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def record(cls: type[T]) -> type[T]:
+    """Frozen to the type checker alone, as a frozen dataclass is several times slower to build."""
+    return dataclass(slots=True, kw_only=True, unsafe_hash=True)(cls)
+
+
+@record
 class Stored:
     namespace: str
     name: str
@@ -33,7 +41,7 @@ class Stored:
     """Of its set, for a child that belongs to one."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Versioned(Stored):
     """An object that gangop updates, and only ever from the version that it decided on."""
 
@@ -41,7 +49,7 @@ class Versioned(Stored):
     generation: int = 1
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class CliqueSet(Versioned):
     created: datetime
     blueprint: Blueprint | None
@@ -56,7 +64,7 @@ class CliqueSet(Versioned):
         return self.created, self.namespace, self.name
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class StoredGang(Versioned):
     spec: PodGangSpec
     status: PodGangStatus | None
@@ -75,15 +83,16 @@ class StoredGang(Versioned):
         return status.milestones if status and status.attempt == attempt else Milestones()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class StoredHandle(Versioned):
     spec: HandleSpec
     status: Json
     annotations: Mapping[str, str]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Service(Versioned):
+    created: datetime
     selector: Mapping[str, str]
     publishes_unready: bool
 
@@ -100,7 +109,7 @@ class Slot(NamedTuple):
     pod_index: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Reservation(Versioned):
     created: datetime
     spec: GPUReservationSpec
@@ -120,7 +129,7 @@ class Tenancy(NamedTuple):
     grace: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Pod(Stored):
     created: datetime
     slot: Slot | None = None
@@ -206,7 +215,7 @@ class Pod(Stored):
         return names.GATE in self.gates
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class ComputeDomain(Versioned):
     claim_template: str
     num_nodes: int
@@ -215,7 +224,7 @@ class ComputeDomain(Versioned):
     owners: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class ClaimTemplate(Stored):
     domain_uid: str | None = None
     """The ComputeDomain that NVIDIA's driver generated it for."""
@@ -240,7 +249,7 @@ class Allocated(NamedTuple):
     share: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Claim(Versioned):
     devices: tuple[DeviceId, ...]
     """Those that no other claim can have."""
@@ -259,7 +268,7 @@ class Claim(Versioned):
         return any(gang in each.conditions and gang not in each.met for each in self.results)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class TopologyBinding(Stored):
     levels: Mapping[str, str]
     """Node labels by level, broadest first."""
@@ -267,7 +276,7 @@ class TopologyBinding(Stored):
     """Other schedulers' own topology objects."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Companion(Versioned):
     """Another API's object that gangop keeps for a set, such as a PodGroup or an autoscaler."""
 
@@ -280,7 +289,7 @@ class Companion(Versioned):
 GroupObject = Companion
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@record
 class Revision(Versioned):
     """A ControllerRevision."""
 

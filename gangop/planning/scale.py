@@ -144,7 +144,7 @@ def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[s
 
 def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[str]:
     for gang in gangs:
-        minimum = sum(clique.minimum for clique in gang.spec.cliques)
+        minimum = gang.minimum
         if gang.is_fitted and minimum > names.MAX_FITTED_PODS:
             yield (
                 f"The gang {gang.name} has a minimum of {minimum:,} pods, but Fit takes at most "

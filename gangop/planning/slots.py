@@ -4,6 +4,7 @@ import base64
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from gangop.api import names
 from gangop.api.podgang import GangClique
@@ -17,8 +18,12 @@ def clique_name(owner: CliqueSet, replica: int, clique: GangClique) -> str:
 
 
 def pod_name(owner: CliqueSet, hostname: str, attempt: int, replacement: int) -> str:
-    digest = hashlib.sha256(f"{owner.uid}/{hostname}/{attempt}/{replacement}".encode()).digest()
-    return f"{hostname}-{base64.b32encode(digest[:5])[:5].decode().lower()}"
+    return f"{hostname}-{_suffix(f'{owner.uid}/{hostname}/{attempt}/{replacement}')}"
+
+
+@lru_cache(maxsize=4096)
+def _suffix(seed: str) -> str:
+    return base64.b32encode(hashlib.sha256(seed.encode()).digest()[:5])[:5].decode().lower()
 
 
 def usefulness(pod: Pod | None, revision: str) -> tuple[int, ...]:

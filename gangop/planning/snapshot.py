@@ -94,6 +94,8 @@ class Snapshot:
     """One set, or all the sets that blocking ComputeDomains tie together, oldest first."""
     holder: Callable[[str, str], Stored | None]
     """The object of a kind and name in the namespace, whoever owns it."""
+    has_new_service: Callable[[datetime], bool] = lambda now: False
+    """Whether the namespace has a set's Service from this minute or the last."""
     domains: Mapping[str, ComputeDomain] = field(default_factory=dict)
     """By the name of their claim template."""
     claim_templates: Mapping[str, ClaimTemplate] | None = None

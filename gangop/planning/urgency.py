@@ -14,11 +14,14 @@ from gangop.planning.records import NO_PLACEMENT
 NOW, SOON, AT_LEISURE = timedelta(), timedelta(seconds=1), timedelta(seconds=3)
 UNDER_LOAD = timedelta(seconds=15)
 """For every write that may wait at all, while the API server has pods to create."""
+UNLESS_BUSY = timedelta(microseconds=1)
+"""For a write that waits only then."""
 PASSING = (*FLEETING, Reason.WAITING_FOR_SCHEDULER, Reason.WAITING_FOR_CLAIMS)
 
 
 def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> timedelta:
-    passing = status.reason in PASSING and not any(pod.trouble for pod in gang.pods)
+    untroubled = not any(pod.trouble for pod in gang.pods)
+    passing = status.reason in PASSING and untroubled
     old, new = ((each and each.placement) or NO_PLACEMENT for each in (before, status))
     awaited = {pod.uid for pod in gang.pods if pod.gated}.intersection(new.promises or ())
     if (
@@ -30,7 +33,10 @@ def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> 
     if before is None:
         releasing = awaited or (status.gated_pods and status.milestones.admitted)
         shown = any(each.members or each.proven_pods for each in (status.health or {}).values())
-        return AT_LEISURE if passing and not (releasing or shown) else NOW
+        if releasing or shown:
+            return NOW
+        starting = status.reason == Reason.WAITING_FOR_READINESS and untroubled
+        return AT_LEISURE if passing else UNLESS_BUSY if starting else NOW
     unmoved = (before.attempt, before.phase, old) == (status.attempt, Phase.PENDING, new)
     if unmoved and status.reason == Reason.WAITING_FOR_ADMISSION:
         return SOON  # The verdict is due in a moment, and its write must not queue behind this.
@@ -60,7 +66,7 @@ def of_set(before: PodCliqueSetStatus, status: PodCliqueSetStatus, gangs: timede
     if status.reason is None or status.rollout or status.started_at != before.started_at:
         return NOW
     if not before.conditions:
-        return gangs if status.reason in PASSING else NOW
+        return gangs if status.reason in (*PASSING, Reason.WAITING_FOR_READINESS) else NOW
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]
