@@ -17,7 +17,7 @@ def serving(name, version, **update):
 
 
 async def write():
-    world = World()
+    world = World(direct_launch=True)
     world.api._uids = itertools.count(1_000_000)  # Apart from those of the run that reads them.
     for number in range(2):
         world.add_node(f"n{number}", plugin=8)

@@ -218,3 +218,91 @@ async def test_what_a_gang_has_shown_is_stored_at_once_during_a_large_launch():
         await world.until(
             lambda: world.api.get("podgangs", "team", "s-0")["spec"]["attempt"] == 2, 60
         )
+
+
+def noting_services(world):
+    """By name, how many pods had been created before each Service."""
+    pods_before = {}
+
+    def note(plural, old, new):
+        if plural == "services" and old is None:
+            name = new["metadata"]["name"]
+            pods_before[name] = sum(pod["spec"]["subdomain"] == name for pod in world.born)
+
+    world.observe(note)
+    return pods_before
+
+
+async def after_another_set(world):
+    world.apply(clique_set("first", clique("a")))
+    await world.until(world.is_converged)
+    world.born.clear()
+
+
+@simulated
+async def test_a_service_follows_its_pods_once_another_has_been_accepted():
+    async with watched(1).running() as world:
+        pods_before = noting_services(world)
+        world.apply(clique_set("s", clique("a", 8), replicas=3))
+        await world.until(world.is_converged)
+        await asyncio.sleep(180)
+        world.apply(clique_set("later", clique("a", 8)))
+        await world.until(world.is_converged)
+        assert pods_before == {"s-0": 0, "s-1": 8, "s-2": 8, "later-0": 0}
+
+
+@simulated
+async def test_no_pod_starts_where_services_are_refused():
+    def refuse(plural, body):
+        if plural == "services":
+            raise ApiError(403, "Forbidden", "no Services here")
+
+    async with watched(1).running() as world:
+        world.api.admit = refuse
+        world.apply(clique_set("s", clique("a", 8), replicas=3))
+        await asyncio.sleep(60)
+        assert (world.status("s")["reason"], world.born) == ("WriteFailed", [])
+
+
+@simulated
+async def test_a_bad_edit_does_not_leave_a_launch_without_its_service():
+    async with watched(1).running() as world:
+        await after_another_set(world)
+        pods_before = noting_services(world)
+        slow_down(world, 0.05)
+        world.apply(clique_set("s", clique("a", 40)))
+        while not world.born:
+            await asyncio.sleep(0.001)
+        world.apply(clique_set("s", clique("a", 40, 41)))
+        await asyncio.sleep(10)
+        assert (world.status("s")["reason"], pods_before) == ("InvalidSpec", {"s-0": 40})
+
+
+@simulated
+async def test_a_launch_is_taken_back_even_if_its_service_is_refused_too():
+    def break_halfway(plural, body):
+        if plural in ("pods", "services") and len(world.born) >= 4:
+            raise ApiError(403, "Forbidden", "a new policy")
+
+    async with watched(1).running() as world:
+        await after_another_set(world)
+        allow, world.api.admit = world.api.admit, break_halfway
+        world.apply(clique_set("s", clique("a", 8)))
+        await asyncio.sleep(5)
+        assert (len(world.born), world.pods("s-")) == (4, [])
+        assert world.status("s")["reason"] == "WriteFailed"
+        world.api.admit = allow
+        await world.until(world.is_converged)
+        assert len(world.ready("s-")) == 8
+
+
+@simulated
+async def test_a_new_set_says_what_it_does_behind_a_slow_webhook():
+    async def webhook(method, path, body):
+        await asyncio.sleep(10 if method == "POST" and path.endswith("/pods") else 0)
+
+    async with watched(1).running() as world:
+        world.taps.append(webhook)
+        world.apply(clique_set("s", clique("a", 40)))
+        await asyncio.sleep(11)
+        assert world.status("s").get("reason") == "CreatingPods"

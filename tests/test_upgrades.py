@@ -64,11 +64,12 @@ async def test_a_reservation_and_a_paused_rollout_carry_on_after_an_upgrade(rele
         api.tables.setdefault(plural, {})[key(body)] = body
         api.version = max(api.version, int(body["metadata"]["resourceVersion"]))
     pods, (reservation,) = api.all("pods"), api.all("gpureservations")
+    services = api.all("services")
     assert {version_of(pod) for pod in world.pods("paused")} >= {"1", "2"}
     await asyncio.sleep(30 * 86_400)
     async with world.running():
         await asyncio.sleep(86_400)
-        assert api.all("pods") == pods
+        assert (api.all("pods"), api.all("services")) == (pods, services)
         assert [each["spec"] for each in api.all("gpureservations")] == [reservation["spec"]]
         kept = uids(pod for pod in pods if version_of(pod) != "1") | uids(world.pods("serving"))
         handle = api.get("podcliques", NAMESPACE, "shared-0-a")

@@ -177,7 +177,7 @@ def _duration(_context: object, _option: object, value: str) -> object:
 @_setting(
     "--max-concurrent-writes",
     type=click.IntRange(min=1),
-    default=32,
+    default=64,
     help="The most writes to have under way at once.",
 )
 @_setting(

@@ -321,7 +321,8 @@ class Cache:
         await self.informers[kind].refresh_one(namespace, name)
 
     def _has_new_service(self, namespace: str, now: datetime) -> bool:
-        return any(self.services.count("minute", (namespace, _minute(now) - k)) for k in (0, 1))
+        minutes = range(_minute(now) - 1, _minute(now) + 2)  # The server's clock may be ahead.
+        return any(self.services.count("minute", (namespace, each)) for each in minutes)
 
     def _node_labels(self, name: str) -> Mapping[str, str] | None:
         record = self.nodes.get("", name)

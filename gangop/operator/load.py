@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Callable
 
+from gangop.operator.cache import Cache
+
 CROWD_OF_SETS = 16
-CROWD_OF_PODS = 100
 CALM_SECONDS = 0.5
 
 
 class Load:
-    def __init__(self, sets: Callable[[], int], pods: Callable[[], int]) -> None:
-        """`sets` are those that are being planned or wait to be, and `pods` wait to be bound."""
-        self._sets, self._pods = sets, pods
+    def __init__(self, cache: Cache, sets: Callable[[], int]) -> None:
+        """`sets` counts those that are being planned, or wait to be."""
+        self._cache, self._sets = cache, sets
         self._high = asyncio.Event()
         self._renewed = False
 
@@ -21,7 +22,8 @@ class Load:
 
     def look(self, backlog: bool = False) -> bool:
         """`backlog` says that a large set has replicas waiting for their pass."""
-        if backlog or self._sets() >= CROWD_OF_SETS or self._pods() >= CROWD_OF_PODS:
+        binding = self._cache.pods.count("unbound", None) >= self._cache.policy.crowd_of_pods
+        if backlog or binding or self._sets() >= CROWD_OF_SETS:
             self._renewed = True
             self._high.set()
         return self.is_high

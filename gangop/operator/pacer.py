@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gangop.api.schema import Json
 from gangop.planning import urgency
-from gangop.planning.actions import Plan, Write, WriteStatus
+from gangop.planning.actions import Plan, Update, Write, WriteStatus
 
 
 class _Held(NamedTuple):
@@ -29,6 +29,8 @@ class Pacer:
         for write in decided.writes:
             if not isinstance(write, WriteStatus):
                 due.append(write)
+                if isinstance(write, Update):  # Its status has a turn again in the next pass.
+                    seen.add(write.target.uid)
                 continue
             held, fresh = self._held.setdefault(write.owner.uid, {}), _Held(now, {}, None)
             since, earlier, _, is_freed = held.pop(write.target.uid, fresh)

@@ -56,9 +56,7 @@ class Reconciler:
         self._queue = WorkQueue[str]()
         self._turns = QuotaTurns(cache, refusals, clock, self._mark)
         self._pacer = Pacer()
-        self.load = Load(
-            lambda: len(self._queue) + len(self._held), partial(cache.pods.count, "unbound", None)
-        )
+        self.load = Load(cache, lambda: len(self._queue) + len(self._held))
         self._focus: dict[str, Focus] = {}
         self._marks: dict[str, set[int | None]] = {}
         """For each set that is being planned, what has changed since. None stands for all."""

@@ -23,10 +23,6 @@ from gangop.planning.records import Pod, planned_id
 from gangop.planning.snapshot import Snapshot
 from gangop.planning.topology import Topology
 
-# From this size on, a gang's Service follows its pods. At each new pod of a Service, Kubernetes'
-# two endpoint controllers look through the whole namespace.
-SERVICE_LAST_PODS = 8
-
 
 def launch(
     cluster: Snapshot,
@@ -85,11 +81,13 @@ def _is_failing(cluster: Snapshot, gang: Gang) -> bool:
 
 
 def _may_postpone_service(cluster: Snapshot, gang: Gang, now: datetime) -> bool | None:
-    """Only where a Service has just been accepted, so that no gang starts without its names.
+    """At each new pod of a Service, Kubernetes' endpoint controllers search the whole namespace.
 
-    None if there is none. Then the first gang's Service goes ahead, and the others wait for it.
+    So it follows the pods, but only where one has just been accepted, lest they start without
+    their names. If none has, the answer is None: the first goes ahead, and the others wait for it.
     """
-    if not gang.service or gang.minimum < SERVICE_LAST_PODS or _is_failing(cluster, gang):
+    small = gang.minimum < cluster.policy.service_last_from
+    if not gang.service or small or _is_failing(cluster, gang):
         return False
     return cluster.has_new_service(now) or None
 

@@ -34,6 +34,7 @@ from gangop.planning import (
     start_order,
     stuck_claims,
     tallies,
+    urgency,
     workloads,
 )
 from gangop.planning.actions import Create, Plan, Wait, Write
@@ -100,7 +101,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     result.writes += direct.roll_back(snapshot, seating.units, now)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
 
-    if len(launched) == len(seating.units) and _has_nothing_to_say(snapshot, sets, result):
+    if 0 < len(launched) == len(seating.units) and _has_nothing_to_say(snapshot, sets, result, now):
         return result
 
     by_gang: dict[Gang, list[Batch]] = {}
@@ -129,15 +130,17 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     return result
 
 
-def _has_nothing_to_say(snapshot: Snapshot, sets: Sequence[Workload], result: Plan) -> bool:
+def _has_nothing_to_say(
+    snapshot: Snapshot, sets: Sequence[Workload], result: Plan, now: datetime
+) -> bool:
     """Whether a small, new set is on its way to its first pods. Its status would only be held."""
     if len(sets) != 1 or not result.is_busy:
         return False
     workload, own = sets[0], sets[0].snapshot
     amiss = workload.problem or workload.notices or own.write_failure
-    if amiss or own.window or own.pods or own.record.status.conditions:
+    if amiss or own.window or own.pods or not urgency.is_newborn(own.record, now):
         return False
-    return 0 < sum(gang.minimum for gang in workload.gangs) <= snapshot.policy.focus_above
+    return sum(gang.minimum for gang in workload.gangs) <= snapshot.policy.focus_above
 
 
 def _keep_children(

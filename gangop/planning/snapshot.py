@@ -41,6 +41,10 @@ class Policy:
     direct_launch: bool = False
     focus_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
+    service_last_from: int = 8
+    """A gang of this many pods that is launched directly gets its Service after them."""
+    crowd_of_pods: int = 100
+    """While this many pods wait to be bound, status gives way."""
     holders: HolderSettings = field(default_factory=HolderSettings)
     samples: Callable[[str], bool] = lambda trace_id: True
 

@@ -3,13 +3,13 @@
 A write that a gate, a victim or a clock depends on never waits, and nor does a final state.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import Phase, PodGangStatus
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.model import Gang
-from gangop.planning.records import NO_PLACEMENT
+from gangop.planning.records import NO_PLACEMENT, CliqueSet
 
 NOW, SOON, AT_LEISURE = timedelta(), timedelta(seconds=1), timedelta(seconds=3)
 UNDER_LOAD = timedelta(seconds=15)
@@ -61,12 +61,22 @@ def _gated_promises(gang: Gang) -> int:
     return sum(pod.gated and pod.uid in gang.stored_promises for pod in gang.pods)
 
 
-def of_set(before: PodCliqueSetStatus, status: PodCliqueSetStatus, gangs: timedelta) -> timedelta:
+def is_newborn(owner: CliqueSet, now: datetime) -> bool:
+    """Whether it may still be without a status."""
+    return not owner.status.conditions and now - owner.created < AT_LEISURE
+
+
+def of_set(
+    owner: CliqueSet, status: PodCliqueSetStatus, gangs: timedelta, now: datetime
+) -> timedelta:
     """`gangs` is the least that the writes for its gangs in this pass may wait."""
+    before = owner.status
     if status.reason is None or status.rollout or status.started_at != before.started_at:
         return NOW
     if not before.conditions:
-        return gangs if status.reason in (*PASSING, Reason.WAITING_FOR_READINESS) else NOW
+        if status.reason not in (*PASSING, Reason.WAITING_FOR_READINESS):
+            return NOW
+        return gangs if is_newborn(owner, now) else min(gangs, UNLESS_BUSY)
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]

@@ -75,8 +75,10 @@ class _Builder:
         _require(history.problems(snapshot, written.blueprint))
         self._history = History(snapshot, written.blueprint)
         # From here on the set is as it would be with the target revision for its template.
-        self._owner = dataclasses.replace(written, blueprint=self._history.target)
-        self._snapshot = dataclasses.replace(snapshot, record=self._owner)
+        self._owner, self._snapshot = written, snapshot
+        if self._history.target is not written.blueprint:
+            self._owner = dataclasses.replace(written, blueprint=self._history.target)
+            self._snapshot = dataclasses.replace(snapshot, record=self._owner)
         self._cluster, self._pods, self._recorded, self._now = cluster, pods, recorded, now
         self._extents = scale.extents(pods)
 
