@@ -5,7 +5,6 @@ own namespace, are then listed to a new operator, in a process of its own.
 """
 
 import asyncio
-import gc
 import multiprocessing
 import re
 import resource
@@ -16,6 +15,7 @@ from datetime import UTC, datetime
 import orjson
 
 from gangop.kube.client import Client
+from gangop.operator import host
 from gangop.operator.assembly import Assembly
 from gangop.planning import trace_context, urgency
 from gangop.planning.snapshot import Policy
@@ -101,8 +101,7 @@ async def start(objects, now, count):
 
 
 def measure(*arguments):
-    gc.freeze()
-    gc.set_threshold(20_000)
+    host.tune_collector()
     return asyncio.run(start(*arguments))
 
 

@@ -31,13 +31,17 @@ def _now() -> datetime:
     return datetime.now(UTC)
 
 
+def tune_collector() -> None:
+    """No collection needs to visit the code, and most garbage goes by its reference count."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 async def run(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. Raises if the cluster refuses us, or a task dies."""
     # While a large set is planned in a thread, the loop waits this long after each system call.
     sys.setswitchinterval(0.0002)
-    # No collection needs to visit the code, and most garbage goes by its reference count.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    tune_collector()
     credentials = Credentials(settings.kubeconfig, settings.context)
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(

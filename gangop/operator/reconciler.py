@@ -151,7 +151,7 @@ class Reconciler:
         self._queue.add_after(uid, min(delay, LONGEST_RETRY_SECONDS))
 
     def _is_free(self, uid: str, keys: Sequence[str]) -> bool:
-        """If not, the set comes round again later. A worker never sits waiting for another."""
+        """If not, the set comes round again later. A worker never sits waiting for these."""
         for key in keys:
             if key in self._held:
                 if uid not in self._held[key]:
