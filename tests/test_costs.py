@@ -128,3 +128,16 @@ async def test_a_refusal_that_is_over_does_not_come_back_in_a_large_set():
         await lose("s-0-a-2", 60)
         assert reasons
         assert "PodCreationFailed" not in reasons
+
+
+@simulated
+async def test_counts_that_are_written_cause_no_pass_but_a_strangers_do(planned):
+    async with counting(1).running() as world:
+        world.controllers.starts = lambda pod: False
+        world.apply(clique_set("s", clique("a", 2)))
+        await asyncio.sleep(60)
+        handle = world.api.all("podcliques")[0]
+        planned.clear()
+        world.api.change("podcliques", handle, {"status": None})
+        await asyncio.sleep(60)
+        assert (len(planned), world.api.all("podcliques")[0]["status"]) == (1, handle["status"])

@@ -18,6 +18,7 @@ from tests.manifests import (
     plain_pod,
     pod_spec,
     quota,
+    versioned,
 )
 from tests.simulator.world import World, simulated
 
@@ -306,3 +307,26 @@ async def test_a_new_set_says_what_it_does_behind_a_slow_webhook():
         world.apply(clique_set("s", clique("a", 40)))
         await asyncio.sleep(11)
         assert world.status("s").get("reason") == "CreatingPods"
+
+
+@pytest.mark.parametrize("end", ["a timeout", "suspension", "a rollout"])
+@simulated
+async def test_a_whole_gang_whose_service_is_refused_can_be_taken_back_but_not_rolled(end):
+    def refuse(plural, body):
+        if plural == "services":
+            raise ApiError(403, "Forbidden", "a new policy")
+
+    def eight(version, **spec):
+        return clique_set("s", clique("a", 8, pod=versioned(version)), spec=spec)
+
+    async with watched(8).running() as world:
+        await after_another_set(world)
+        world.api.admit = refuse
+        if end == "a timeout":
+            world.controllers.refusing.add("n0")
+        world.apply(eight("1"))
+        await asyncio.sleep(30)
+        assert (len(world.pods("s-")), world.status("s")["reason"]) == (8, "WriteFailed")
+        world.apply(eight("2" if end == "a rollout" else "1", suspend=end == "suspension"))
+        await asyncio.sleep(600)
+        assert len(world.pods("s-")) == (8 if end == "a rollout" else 0)

@@ -1,6 +1,8 @@
 """Many launches at once: gangs come whole one after another, and status gives way to them."""
 
 import asyncio
+import contextlib
+import itertools
 import socket
 import time
 from collections import Counter
@@ -53,39 +55,80 @@ async def test_slow_sets_do_not_keep_their_turns():
         assert len(world.pods("slow")) < 360
 
 
-async def under_load(world):
-    """A pod that no scheduler binds keeps the load high, beside a gang that is bound."""
-    world.controllers.starts = lambda pod: False
-    world.controllers.stalled.add("absent")
-    world.apply(clique_set("stuck", clique("a", pod=pod_spec(schedulerName="absent"))))
-    await asyncio.sleep(1)
-    world.apply(clique_set("s", clique("a", 10, pod=pod_spec(gpus=4))))
-    await asyncio.sleep(5)
-    assert all(pod["spec"].get("nodeName") for pod in world.pods("s-"))
-    assert not world.status("s")
+def bound(world):
+    return [pod for pod in world.pods("s-") if pod["spec"].get("nodeName")]
+
+
+def unbindable(name, pods):
+    return clique_set(name, clique("a", pods, pod=pod_spec(schedulerName="absent")))
+
+
+@contextlib.asynccontextmanager
+async def under_load():
+    """Pods keep coming that wait to be bound, beside a gang that is bound and has yet to start."""
+
+    async def feed():
+        for number in itertools.count():
+            world.apply(unbindable(f"other{number}", 1))
+            await asyncio.sleep(0.3)
+
+    async with roomy(crowd_of_pods=1).running() as world:
+        world.controllers.starts = lambda pod: False
+        world.controllers.stalled.add("absent")
+        feeding = asyncio.create_task(feed())
+        world.apply(clique_set("s", clique("a", 10, pod=pod_spec(gpus=4))))
+        await asyncio.sleep(5)
+        assert (len(bound(world)), world.status("s")) == (10, {})
+        yield world, feeding.cancel
+        feeding.cancel()
 
 
 @simulated
 async def test_status_that_gave_way_is_written_when_the_load_ends():
-    async with roomy(crowd_of_pods=1).running() as world:
-        await under_load(world)
-        world.delete("podcliquesets", "stuck")
+    async with under_load() as (world, end_load):
+        end_load()
+        await asyncio.sleep(2)
+        assert world.status("s")["reason"] == "WaitingForReadiness"
+
+
+@simulated
+async def test_that_a_gang_was_bound_is_stored_at_once_even_under_load():
+    async with under_load() as (world, end_load):
+        end_load()
+        world.link.crashed.set()
+        lost, *rest = world.pods("s-")
+        node = world.api.get("nodes", "", lost["spec"]["nodeName"])
+        world.api.change("nodes", node, {"spec": {"unschedulable": True}})
+        world.delete("pods", lost["metadata"]["name"], grace=0)
+        await asyncio.sleep(60)
+        assert (world.status("s")["reason"], bound(world)) == ("InsufficientCapacity", rest)
+
+
+@simulated
+async def test_pods_that_nothing_binds_are_no_load():
+    async with roomy().running() as world:
+        world.controllers.starts = lambda pod: False
+        world.controllers.stalled.add("absent")
+        world.apply(unbindable("stuck", 100))
+        await asyncio.sleep(20)
+        world.apply(clique_set("s", clique("a", 10)))
         await asyncio.sleep(3)
         assert world.status("s")["reason"] == "WaitingForReadiness"
 
 
-@pytest.mark.parametrize("grace", [0, 30])
 @simulated
-async def test_a_bound_gang_whose_status_is_held_does_not_pass_for_half_launched(grace):
-    async with roomy(crowd_of_pods=1).running() as world:
-        await under_load(world)
-        lost, *rest = world.pods("s-")
-        node = world.api.get("nodes", "", lost["spec"]["nodeName"])
-        world.api.change("nodes", node, {"spec": {"unschedulable": True}})
-        world.delete("pods", lost["metadata"]["name"], grace=grace)
-        await asyncio.sleep(60)
-        assert world.status("s")["reason"] == "InsufficientCapacity"
-        assert [pod for pod in world.pods("s-") if pod["spec"].get("nodeName")] == rest
+async def test_an_operator_that_is_stopping_begins_no_gang():
+    async def slow(method, path, body):
+        await asyncio.sleep(method == "POST" and path.endswith("/pods"))
+
+    async with roomy().running() as world:
+        world.taps.append(slow)
+        for number in range(30):
+            world.apply(clique_set(f"s{number}", clique("a", 20)))
+        while not world.pods():
+            await asyncio.sleep(0.05)
+        await world.parts.reconciler.drain()
+        assert set(Counter(label(pod, "podgang") for pod in world.pods()).values()) == {20}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from gangop.api.status import Reason
 from gangop.cli import page, screen
-from gangop.reports import explanation, racks, reasons, revisions, startup, tree
+from gangop.reports import explanation, liveness, racks, reasons, revisions, startup, tree
 from gangop.reports.scene import BOUND_PODS, Scene
 from tests.manifests import (
     NAMING,
@@ -387,3 +387,12 @@ def test_a_set_with_no_status_still_has_reports(rig):
     assert "No pod has a node" in page.render(scene_of(rig, without=["Node"]))
     assert "No gang" in list(screen.timeline(startup.of(scene)))[-1]
     assert tree.of(scene).state == "Unknown"
+
+
+@pytest.mark.parametrize(
+    ("lease_age", "age", "hopeful"), [(1, 5, True), (1, 60, False), (None, 5, False)]
+)
+def test_a_new_set_without_a_status_is_not_taken_for_a_forgotten_one(rig, lease_age, age, hopeful):
+    rig.put(gang("s", 2))
+    rig.advance(age)
+    assert ("One is running" in liveness.warning(scene_of(rig, lease_age=lease_age))) == hopeful

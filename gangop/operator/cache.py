@@ -85,6 +85,8 @@ class Cache:
         self._client = client
         self.policy = policy
         self.informers: dict[str, Informer[Any]] = {}
+        self.reports: dict[str, Json] = {}
+        """By UID, each quiet status that is being written. Its echo is no news."""
         self.sets = self._watch(
             resource_of(crds.SET),
             parsing.clique_set,

@@ -67,6 +67,8 @@ class Executor:
         self._clock = clock
         # One pass never takes all the writes, so a set with a slow webhook cannot stop the rest.
         self._width = max(max_writes // 2, 1)
+        self.is_stopping = False
+        """If so, no gang is begun that there may be no time to finish."""
         self._runway = Runway(max_writes)
         self._bereaved: set[str] = set()
         """Sets that have lost a child since they were last read live."""
@@ -169,10 +171,8 @@ class Executor:
                 await self._make(kind, body)
             case Update(kind=kind, target=target, values=values):
                 await self._replace(kind, target, values)
-            case WriteStatus(kind=kind, target=target, status=status):
-                await self._replace(kind, target, {"/status": status}, "status")
-                if write.event:
-                    await self._announce(kind, target, *write.event)
+            case WriteStatus():
+                await self._write_status(write)
             case Release(target=pod):
                 await self._lift_gate(pod, write.node_affinity)
             case OpenBarrier(target=pod, annotation=annotation):
@@ -209,6 +209,16 @@ class Executor:
                 await self._cache.refresh(*steps.subject(step))
             if error.status != 409 and (error.status != 404 or isinstance(step, steps.Make)):
                 raise
+
+    async def _write_status(self, write: WriteStatus) -> None:
+        if write.is_quiet:
+            self._cache.reports[write.target.uid] = write.status
+        try:
+            await self._replace(write.kind, write.target, {"/status": write.status}, "status")
+        finally:
+            self._cache.reports.pop(write.target.uid, None)
+        if write.event:
+            await self._announce(write.kind, write.target, *write.event)
 
     async def _make(self, kind: str, body: Json) -> None:
         informer = self._cache.informers[kind]
@@ -332,6 +342,8 @@ class Executor:
                 # Like a release, a direct launch that has begun is not cut short by an edit.
                 goes_on = self._exists if begun and creation.checked else self._is_current
                 if errors or not all(map(goes_on, creation.owners)):
+                    return
+                if self.is_stopping and not begun:
                     return
                 begun = True
                 try:

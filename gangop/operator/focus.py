@@ -86,7 +86,7 @@ class Focus:
             self._deadlines.pop(index, None)
             if decided.deadline:
                 self._deadlines[index] = decided.deadline
-        if decided.is_busy:
+        if decided.needs_another_pass:
             for index in reversed(window.replicas):  # What is begun is finished first.
                 self._dirty[index] = None
                 self._dirty.move_to_end(index, last=False)

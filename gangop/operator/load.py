@@ -14,7 +14,7 @@ class Load:
         """`sets` counts those that are being planned, or wait to be."""
         self._cache, self._sets = cache, sets
         self._high = asyncio.Event()
-        self._renewed = False
+        self._renewed, self._unbound = False, 0
 
     @property
     def is_high(self) -> bool:
@@ -22,7 +22,9 @@ class Load:
 
     def look(self, backlog: bool = False) -> bool:
         """`backlog` says that a large set has replicas waiting for their pass."""
-        binding = self._cache.pods.count("unbound", None) >= self._cache.policy.crowd_of_pods
+        before, self._unbound = self._unbound, self._cache.pods.count("unbound", None)
+        # Pods that no scheduler is binding are no load.
+        binding = self._unbound >= self._cache.policy.crowd_of_pods and self._unbound != before
         if backlog or binding or self._sets() >= CROWD_OF_SETS:
             self._renewed = True
             self._high.set()

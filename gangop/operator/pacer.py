@@ -1,13 +1,12 @@
 """Holds back the writes of status that may wait. Losing its memory only makes them later."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gangop.api.schema import Json
 from gangop.planning import urgency
-from gangop.planning.actions import Plan, Update, Write, WriteStatus
+from gangop.planning.actions import Plan, Write, WriteStatus
 
 
 class _Held(NamedTuple):
@@ -29,14 +28,9 @@ class Pacer:
         for write in decided.writes:
             if not isinstance(write, WriteStatus):
                 due.append(write)
-                if isinstance(write, Update):  # Its status has a turn again in the next pass.
-                    seen.add(write.target.uid)
                 continue
             held, fresh = self._held.setdefault(write.owner.uid, {}), _Held(now, {}, None)
             since, earlier, _, is_freed = held.pop(write.target.uid, fresh)
-            if _forgets_assembly(earlier, write.status):
-                due.append(dataclasses.replace(write, status=earlier, event=None))
-                continue
             _keep_times(earlier, write.status)
             if (end := since + _patience(write, busy and not is_freed)) <= now:
                 due.append(write)
@@ -66,14 +60,6 @@ def _patience(write: WriteStatus, busy: bool) -> timedelta:
     if busy and write.patience:
         return urgency.UNDER_LOAD
     return urgency.NOW if write.patience == urgency.UNLESS_BUSY else write.patience
-
-
-def _forgets_assembly(earlier: Json, status: Json) -> bool:
-    """A gang that was bound and has lost a pod must not pass for one that never came together."""
-    before, after = (
-        set(s.get("placement", {}).get("assembledWaves", ())) for s in (earlier, status)
-    )
-    return bool(before - after) and earlier["attempt"] == status["attempt"]
 
 
 def _keep_times(earlier: Json, status: Json) -> None:

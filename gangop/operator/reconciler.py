@@ -67,7 +67,6 @@ class Reconciler:
         self._held: dict[str, list[str]] = {}
         self._unheard: set[str] = set()
         self._all_heard = asyncio.Event()
-        self._stopping = False
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -103,7 +102,7 @@ class Reconciler:
 
     async def drain(self) -> None:
         """Lets the passes under way end, so that no gang is left half released."""
-        self._stopping = True
+        self._executor.is_stopping = True
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._idle.wait(), DRAIN_SECONDS)
 
@@ -125,7 +124,7 @@ class Reconciler:
     async def _work(self) -> None:
         while True:
             uid = await self._queue.get()
-            if self._stopping:
+            if self._executor.is_stopping:
                 return
             try:
                 await self._reconcile(uid)
@@ -201,7 +200,7 @@ class Reconciler:
         else:
             self._failed_passes.pop(uid, None)
         focus = self._focus.get(uid)
-        more = news or decided.is_busy or (focus and focus.has_work)
+        more = news or decided.needs_another_pass or (focus and focus.has_work)
         if self._failed_passes.get(uid, 0) <= 1 and more:
             self._queue.add(uid)
         for deadline in filter(

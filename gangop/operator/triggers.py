@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from gangop.api import names
 from gangop.backends.kai import TOPOLOGY
@@ -22,6 +23,8 @@ from gangop.planning.records import (
 
 PEERS_SECONDS = 1.0
 
+Reporting = TypeVar("Reporting", CliqueSet, StoredHandle)
+
 
 def _cordon_changed(new: NodeRecord, old: NodeRecord) -> bool:
     return (CORDON in new.node.taints) != (CORDON in old.node.taints)
@@ -29,6 +32,10 @@ def _cordon_changed(new: NodeRecord, old: NodeRecord) -> bool:
 
 def _is_same(old: Versioned, new: Versioned) -> bool:
     return dataclasses.replace(old, version=new.version) == new
+
+
+def _differ_in_status_alone(old: Reporting, new: Reporting) -> bool:
+    return dataclasses.replace(old, version=new.version, status=new.status) == new
 
 
 def connect(
@@ -57,8 +64,9 @@ def connect(
                 mark(owner.uid)
 
     def on_set(old: CliqueSet | None, new: CliqueSet | None) -> None:
-        if old and new and dataclasses.replace(old, version=new.version, status=new.status) == new:
-            mark_part(new.uid, None, 0.0)
+        if old and new and _differ_in_status_alone(old, new):
+            if cache.reports.get(new.uid) != new.status.to_json():
+                mark_part(new.uid, None, 0.0)
             return
         for owner in filter(None, (old, new)):
             mark(owner.uid)
@@ -74,6 +82,11 @@ def connect(
             for owner in cache.sets.find("namespace", old.namespace):
                 if old.name.startswith(f"{owner.name}-"):
                     mark(owner.uid)
+
+    def on_handle(old: StoredHandle | None, new: StoredHandle | None) -> None:
+        reported = new and cache.reports.get(new.uid) == new.status
+        if not (old and new and reported and _differ_in_status_alone(old, new)):
+            on_child(old, new)
 
     def on_pod(old: Pod | None, new: Pod | None) -> None:
         bound = old and new and new.node and new.live and not old.node
@@ -147,7 +160,9 @@ def connect(
     cache.nodes.on_change(on_node)
     cache.quotas.on_change(on_quota)
     cache.sets.on_change(on_set)
-    for children in (cache.gangs, cache.cliques, cache.groups, cache.services, cache.revisions):
+    cache.cliques.on_change(on_handle)
+    cache.groups.on_change(on_handle)
+    for children in (cache.gangs, cache.services, cache.revisions):
         children.on_change(on_child)
     for companions in cache.companions.values():
         companions.on_change(on_companion)

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from gangop.api.crds import GANG
 from gangop.api.schema import Json
 from gangop.api.status import Reason
 from gangop.placement.demands import Demand
 from gangop.planning.records import Claim, CliqueSet, Pod, Slot, Stored, Versioned
 from gangop.planning.reservations.records import Interest
+
+# Of each sort. What is left over is planned again in the next pass.
+WRITES_PER_PASS = 500
 
 
 class Wait(NamedTuple):
@@ -82,6 +86,11 @@ class WriteStatus:
     """The reason and message of an Event, to follow once the status is stored."""
     patience: timedelta = timedelta()
     """For how long it may be put off."""
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether it is only a report, from which no further decision follows."""
+        return bool(self.patience) and self.kind != GANG.name
 
 
 @dataclass(frozen=True)
@@ -170,6 +179,11 @@ class Plan:
     @property
     def is_busy(self) -> bool:
         return bool(self.writes or self.creations)
+
+    @property
+    def needs_another_pass(self) -> bool:
+        quiet = sum(isinstance(write, WriteStatus) and write.is_quiet for write in self.writes)
+        return bool(self.creations) or quiet < len(self.writes) or quiet >= WRITES_PER_PASS
 
     def wake_at(self, moment: datetime) -> None:
         self.deadline = min(self.deadline or moment, moment)

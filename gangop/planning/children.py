@@ -51,7 +51,7 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
         return
     owner, snapshot, replicas = workload.record, workload.snapshot, workload.replicas
     for gang in workload.gangs:
-        if gang.settled or _is_remnant(gang):
+        if gang.settled or _is_only_nameless(gang):
             yield from (Delete(owner, "Pod", pod) for pod in gang.leavers)
     yield from (Delete(owner, "Pod", pod) for pod in workload.strays)
     wanted = {(GANG.name, gang.name) for gang in workload.gangs}
@@ -71,11 +71,15 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
                 yield Delete(owner, kind, child)
 
 
-def _is_remnant(gang: Gang) -> bool:
-    """What is left of a direct launch that was taken back need not wait for the Service."""
-    if not (gang.service and gang.is_steady) or any(gang.pods):
+def _is_only_nameless(gang: Gang) -> bool:
+    """Pods that were launched ahead of their Service need not wait for it to be taken back.
+
+    A rollout does wait, as it could not replace what it deletes.
+    """
+    if not (gang.service and gang.has_handles and gang.is_steady) or gang.obstacle:
         return False
-    return len(gang.leavers) < gang.minimum and all(pod.promised for pod in gang.leavers)
+    rolling = any(clique.is_handed_over for clique in gang.cliques)
+    return not rolling and all(pod.promised for pod in gang.leavers)
 
 
 def _body(kind: str, meta: Json, spec: Json) -> Json:

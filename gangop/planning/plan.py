@@ -37,7 +37,7 @@ from gangop.planning import (
     urgency,
     workloads,
 )
-from gangop.planning.actions import Create, Plan, Wait, Write
+from gangop.planning.actions import WRITES_PER_PASS, Create, Plan, Wait, Write
 from gangop.planning.admission import Admission
 from gangop.planning.batches import Batch
 from gangop.planning.model import Clique, Gang, Workload
@@ -48,9 +48,6 @@ from gangop.planning.topology import Topology
 from gangop.planning.waits import Explainer
 
 W = TypeVar("W", bound=Write)
-
-# Of each sort. What is left over is planned again in the next pass.
-WRITES_PER_PASS = 500
 
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:

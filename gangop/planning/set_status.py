@@ -61,5 +61,5 @@ def write(
             event = wait.reason.value, wait.message
         unborn = not of_gangs and (workload.snapshot.window or not all(g.stored for g in waits))
         least = min((w.patience for w in of_gangs), default=urgency.SOON if unborn else urgency.NOW)
-        patience = urgency.of_set(owner, status, least, now)
+        patience = urgency.of_set(workload.snapshot, status, least, now)
         yield WriteStatus(owner, SET.name, owner, status.to_json(), event, patience)

@@ -10,6 +10,7 @@ from gangop.api.podgang import Phase, PodGangStatus
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.model import Gang
 from gangop.planning.records import NO_PLACEMENT, CliqueSet
+from gangop.planning.snapshot import SetSnapshot
 
 NOW, SOON, AT_LEISURE = timedelta(), timedelta(seconds=1), timedelta(seconds=3)
 UNDER_LOAD = timedelta(seconds=15)
@@ -20,8 +21,7 @@ PASSING = (*FLEETING, Reason.WAITING_FOR_SCHEDULER, Reason.WAITING_FOR_CLAIMS)
 
 
 def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> timedelta:
-    untroubled = not any(pod.trouble for pod in gang.pods)
-    passing = status.reason in PASSING and untroubled
+    passing = status.reason in PASSING and not any(pod.trouble for pod in gang.pods)
     old, new = ((each and each.placement) or NO_PLACEMENT for each in (before, status))
     awaited = {pod.uid for pod in gang.pods if pod.gated}.intersection(new.promises or ())
     if (
@@ -33,10 +33,7 @@ def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> 
     if before is None:
         releasing = awaited or (status.gated_pods and status.milestones.admitted)
         shown = any(each.members or each.proven_pods for each in (status.health or {}).values())
-        if releasing or shown:
-            return NOW
-        starting = status.reason == Reason.WAITING_FOR_READINESS and untroubled
-        return AT_LEISURE if passing else UNLESS_BUSY if starting else NOW
+        return AT_LEISURE if passing and not (releasing or shown or new.assembled_waves) else NOW
     unmoved = (before.attempt, before.phase, old) == (status.attempt, Phase.PENDING, new)
     if unmoved and status.reason == Reason.WAITING_FOR_ADMISSION:
         return SOON  # The verdict is due in a moment, and its write must not queue behind this.
@@ -67,16 +64,18 @@ def is_newborn(owner: CliqueSet, now: datetime) -> bool:
 
 
 def of_set(
-    owner: CliqueSet, status: PodCliqueSetStatus, gangs: timedelta, now: datetime
+    own: SetSnapshot, status: PodCliqueSetStatus, gangs: timedelta, now: datetime
 ) -> timedelta:
     """`gangs` is the least that the writes for its gangs in this pass may wait."""
-    before = owner.status
+    before = own.record.status
     if status.reason is None or status.rollout or status.started_at != before.started_at:
         return NOW
     if not before.conditions:
-        if status.reason not in (*PASSING, Reason.WAITING_FOR_READINESS):
+        if status.reason == Reason.WAITING_FOR_READINESS:
+            return NOW if any(pod.trouble for pod in own.pods) else UNLESS_BUSY
+        if status.reason not in PASSING:
             return NOW
-        return gangs if is_newborn(owner, now) else min(gangs, UNLESS_BUSY)
+        return gangs if is_newborn(own.record, now) else min(gangs, UNLESS_BUSY)
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]

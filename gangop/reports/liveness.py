@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from gangop.planning import urgency
 from gangop.reports.findings import Case, Findings, fix, look
 from gangop.reports.scene import LEASE, Scene
 from gangop.reports.words import lasting
@@ -27,7 +28,11 @@ def staleness(scene: Scene) -> str | None:
     if scene.is_current:
         return None
     if (seen := scene.status.observed_generation) is None:
-        return "No operator has written a status for this set."
+        words = "No operator has written a status for this set."
+        age = scene.now - datetime.fromisoformat(scene.owner["metadata"]["creationTimestamp"])
+        if is_led(scene) and age < 2 * urgency.UNDER_LOAD:
+            return f"{words} One is running, and in a large launch it creates the pods first."
+        return words
     return (
         f"The status describes generation {seen}, and the spec is at "
         f"{scene.owner['metadata']['generation']}."

@@ -51,7 +51,7 @@ class World:
         while True:
             self.link = link = Link(self.api, self.weather, self.taps)
             self.starts += 1
-            parts = Assembly(link, self.policy, clock.now, 32)
+            self.parts = parts = Assembly(link, self.policy, clock.now, 32)
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(job()) for job in (*parts.watches, *parts.writers)]
                 await link.crashed.wait()
