@@ -67,10 +67,10 @@ def as_operator(kubeconfig, directory):
     return directory / "operator-kubeconfig"
 
 
-def install(kubeconfig):
+def install(kubeconfig, command=GANGOP):
     """The CRDs and the roles, with no operator running."""
     flags = "--apply", "--image=unused", "--replicas=0", "--kubeconfig", kubeconfig
-    subprocess.run([*GANGOP, "install", *flags], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*command, "install", *flags], check=True, stdout=subprocess.DEVNULL)
 
 
 @pytest.fixture(scope="session")

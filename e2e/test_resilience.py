@@ -16,7 +16,7 @@ def assert_one_live_pod_per_slot(cluster):
     cluster.ever(is_live)
     live = {}
     for pod in cluster.history:
-        slot = live.setdefault(pod["spec"]["hostname"], set())
+        slot = live.setdefault(pod["spec"].get("hostname", pod["metadata"]["name"]), set())
         (slot.add if is_live(pod) and not pod["gone"] else slot.discard)(pod["metadata"]["uid"])
         assert len(slot) <= 1
 

@@ -122,7 +122,10 @@ def test_an_upgrade_restarts_no_pod(earlier, kubeconfig, cluster, idle_operator,
     cluster.add_rack(1, "dra", gpus=0, gpu_roots="0")
     old = Operator(kubeconfig, tmp_path / "earlier.log")
     # In that folder, its package comes before the one that is installed.
-    old.start(command=["env", "-C", earlier, sys.executable, "-m", "gangop"])
+    command = ["env", "-C", earlier, sys.executable, "-m", "gangop"]
+    if (earlier / "gangop" / "install").exists():  # Its Lease is then where the new one looks.
+        install(kubeconfig, command)
+    old.start(command=command)
     try:
         steady = start_workloads(cluster, has)
         outdated = cluster.pods("rolling") if has("rollouts.py") else []
