@@ -128,6 +128,9 @@ def test_an_upgrade_restarts_no_pod(earlier, kubeconfig, cluster, idle_operator,
     old.start(command=command)
     try:
         steady = start_workloads(cluster, has)
+        # Each fraction has been made twice, the first time with no claim.
+        drafts = cluster.ever(lambda pod: pod["gone"])
+        assert len(drafts) == steady.get("shared", 0)
         outdated = cluster.pods("rolling") if has("rollouts.py") else []
         if outdated:
             cluster.update(rolling("2"))
@@ -162,7 +165,7 @@ def test_an_upgrade_restarts_no_pod(earlier, kubeconfig, cluster, idle_operator,
     idle_operator.stop()
     after = cluster.pods()
     assert before - uids(outdated) <= uids(after)
-    assert_no_harm(cluster, len(after) + len(outdated), outdated)
+    assert_no_harm(cluster, len(after) + len(outdated) + len(drafts), outdated + drafts)
     assert_every_object_reads(cluster)
     assert "Cannot read" not in idle_operator.log.read_text()
     print(f"Upgrade: {len(before)} pods, of which {len(before & uids(outdated))} were outdated")
