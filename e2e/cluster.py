@@ -57,8 +57,8 @@ class Loop:
         return self.start(coroutine).result()
 
 
-def until(holds, what=""):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def until(holds, what="", longer=0):
+    deadline = time.monotonic() + PATIENCE_SECONDS + longer
     while not (result := holds()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what or holds}"
         time.sleep(0.05)

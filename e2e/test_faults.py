@@ -201,6 +201,8 @@ class TestInASandboxOfTheirOwn:
         lifecycle.restart_api(sandbox)
         until(lambda: "Cannot watch pods" in operator.log.read_text(), "the server to die")
         until(lambda: cluster.kubectl("get", "--raw=/readyz").stdout == "ok", "the next server")
+        # It may know of no CRD for 30 s, by when the operator's backoff is as long again.
+        until(lambda: len(cluster.pods("s")) == 70, "all the pods", longer=60)
         cluster.wait_ready("s", 70)
         assert_no_harm(cluster, 77)
 

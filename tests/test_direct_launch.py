@@ -330,3 +330,19 @@ async def test_a_whole_gang_whose_service_is_refused_can_be_taken_back_but_not_r
         world.apply(eight("2" if end == "a rollout" else "1", suspend=end == "suspension"))
         await asyncio.sleep(600)
         assert len(world.pods("s-")) == (8 if end == "a rollout" else 0)
+
+
+@simulated
+async def test_a_server_that_has_yet_to_find_the_crds_takes_no_launch_back():
+    def just_restarted(plural, body):
+        if plural == "pods" and world.born:
+            words = "cannot set blockOwnerDeletion in this case because cannot find RESTMapping for"
+            raise ApiError(403, "Forbidden", f"{words} APIVersion gangop.io/v1alpha1")
+
+    async with watched(1).running() as world:
+        allow, world.api.admit = world.api.admit, just_restarted
+        world.apply(clique_set("s", clique("a", 4)))
+        await asyncio.sleep(30)
+        world.api.admit = allow
+        await world.until(world.is_converged)
+        assert len(world.born) == 4

@@ -53,7 +53,9 @@ class ApiError(Exception):
     @property
     def unjudged(self) -> bool:
         """Whether the server never came to judge the request. A broken webhook gives 500."""
-        return self.status in (0, 401, 429, 502, 503)
+        # For half a minute after a start, the check of owner references knows of no CRD.
+        unready = self.status == 403 and "cannot find RESTMapping" in self.message
+        return unready or self.status in (0, 401, 429, 502, 503)
 
     @property
     def may_be_premature(self) -> bool:
