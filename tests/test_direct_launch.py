@@ -172,15 +172,19 @@ def slow_down(world, seconds):
     world.taps.append(tap)
 
 
+async def spoil_in_mid_launch(world):
+    slow_down(world, 0.05)
+    world.apply(clique_set("s", clique("a", 40)))
+    while not world.born:
+        await asyncio.sleep(0.001)
+    world.apply(clique_set("s", clique("a", 40, 41)))
+    await asyncio.sleep(10)
+
+
 @simulated
 async def test_a_bad_edit_does_not_cut_a_launch_short():
     async with watched(1).running() as world:
-        slow_down(world, 0.05)
-        world.apply(clique_set("s", clique("a", 40)))
-        while not world.born:
-            await asyncio.sleep(0.001)
-        world.apply(clique_set("s", clique("a", 40, 41)))
-        await asyncio.sleep(10)
+        await spoil_in_mid_launch(world)
         assert (world.status("s")["reason"], len(world.ready())) == ("InvalidSpec", 40)
 
 
@@ -270,12 +274,7 @@ async def test_a_bad_edit_does_not_leave_a_launch_without_its_service():
     async with watched(1).running() as world:
         await after_another_set(world)
         pods_before = noting_services(world)
-        slow_down(world, 0.05)
-        world.apply(clique_set("s", clique("a", 40)))
-        while not world.born:
-            await asyncio.sleep(0.001)
-        world.apply(clique_set("s", clique("a", 40, 41)))
-        await asyncio.sleep(10)
+        await spoil_in_mid_launch(world)
         assert (world.status("s")["reason"], pods_before) == ("InvalidSpec", {"s-0": 40})
 
 
