@@ -244,56 +244,31 @@ async def after_another_set(world):
     world.born.clear()
 
 
+def refuse_services(plural, body):
+    if plural == "services":
+        raise ApiError(403, "Forbidden", "no Services here")
+
+
 @simulated
-async def test_a_service_follows_its_pods_once_another_has_been_accepted():
+async def test_a_service_comes_before_its_pods():
     async with watched(1).running() as world:
         pods_before = noting_services(world)
         world.apply(clique_set("s", clique("a", 8), replicas=3))
         await world.until(world.is_converged)
-        await asyncio.sleep(180)
-        world.apply(clique_set("later", clique("a", 8)))
-        await world.until(world.is_converged)
-        assert pods_before == {"s-0": 0, "s-1": 8, "s-2": 8, "later-0": 0}
+        assert pods_before == {"s-0": 0, "s-1": 0, "s-2": 0}
 
 
 @simulated
-async def test_no_pod_starts_where_services_are_refused():
-    def refuse(plural, body):
-        if plural == "services":
-            raise ApiError(403, "Forbidden", "no Services here")
-
+async def test_no_pod_is_created_while_its_service_is_refused():
     async with watched(1).running() as world:
-        world.api.admit = refuse
+        await after_another_set(world)
+        allow, world.api.admit = world.api.admit, refuse_services
         world.apply(clique_set("s", clique("a", 8), replicas=3))
         await asyncio.sleep(60)
         assert (world.status("s")["reason"], world.born) == ("WriteFailed", [])
-
-
-@simulated
-async def test_a_bad_edit_does_not_leave_a_launch_without_its_service():
-    async with watched(1).running() as world:
-        await after_another_set(world)
-        pods_before = noting_services(world)
-        await spoil_in_mid_launch(world)
-        assert (world.status("s")["reason"], pods_before) == ("InvalidSpec", {"s-0": 40})
-
-
-@simulated
-async def test_a_launch_is_taken_back_even_if_its_service_is_refused_too():
-    def break_halfway(plural, body):
-        if plural in ("pods", "services") and len(world.born) >= 4:
-            raise ApiError(403, "Forbidden", "a new policy")
-
-    async with watched(1).running() as world:
-        await after_another_set(world)
-        allow, world.api.admit = world.api.admit, break_halfway
-        world.apply(clique_set("s", clique("a", 8)))
-        await asyncio.sleep(5)
-        assert (len(world.born), world.pods("s-")) == (4, [])
-        assert world.status("s")["reason"] == "WriteFailed"
         world.api.admit = allow
         await world.until(world.is_converged)
-        assert len(world.ready("s-")) == 8
+        assert len(world.ready("s-")) == 24
 
 
 @simulated
@@ -308,22 +283,22 @@ async def test_a_new_set_says_what_it_does_behind_a_slow_webhook():
         assert world.status("s").get("reason") == "CreatingPods"
 
 
+@pytest.mark.parametrize("direct_launch", [True, False])
 @pytest.mark.parametrize("end", ["a timeout", "suspension", "a rollout"])
 @simulated
-async def test_a_whole_gang_whose_service_is_refused_can_be_taken_back_but_not_rolled(end):
-    def refuse(plural, body):
-        if plural == "services":
-            raise ApiError(403, "Forbidden", "a new policy")
-
+async def test_a_gang_that_has_lost_its_service_can_be_taken_back_but_not_rolled(
+    end, direct_launch
+):
     def eight(version, **spec):
         return clique_set("s", clique("a", 8, pod=versioned(version)), spec=spec)
 
-    async with watched(8).running() as world:
-        await after_another_set(world)
-        world.api.admit = refuse
+    async with watched(8, direct_launch=direct_launch).running() as world:
         if end == "a timeout":
             world.controllers.refusing.add("n0")
         world.apply(eight("1"))
+        await asyncio.sleep(10)
+        world.api.admit = refuse_services
+        world.delete("services", "s-0")
         await asyncio.sleep(30)
         assert (len(world.pods("s-")), world.status("s")["reason"]) == (8, "WriteFailed")
         world.apply(eight("2" if end == "a rollout" else "1", suspend=end == "suspension"))

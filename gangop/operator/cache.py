@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,7 +17,7 @@ from gangop.operator import node_parsing, parsing
 from gangop.placement.nodes import CORDON
 from gangop.planning import sharing
 from gangop.planning.domains import is_quorum
-from gangop.planning.records import CliqueSet, Companion, ComputeDomain, Pod, Service, Stored
+from gangop.planning.records import CliqueSet, Companion, ComputeDomain, Pod, Stored
 from gangop.planning.snapshot import Policy, SetSnapshot, Snapshot, Window
 
 T = TypeVar("T", bound=Stored)
@@ -48,14 +47,6 @@ def _unbound(pod: Pod) -> Iterable[Hashable]:
     """By gang, and all under None."""
     waits = pod.slot and pod.live and not (pod.node or pod.gates or pod.trouble)
     return [(pod.owner, pod.occupant.labels.get(names.GANG)), None] if waits else ()
-
-
-def _minute(moment: datetime) -> int:
-    return int(moment.timestamp()) // 60
-
-
-def _by_minute(service: Service) -> Iterable[Hashable]:
-    return [(service.namespace, _minute(service.created))] if service.replica is not None else ()
 
 
 def _by_namespace(record: Stored) -> Iterable[Hashable]:
@@ -115,9 +106,7 @@ class Cache:
         self.reservations = self._watch(
             resource_of(crds.RESERVATION), parsing.reservation, sharer=lambda each: each.sharers
         )
-        self.services = self._watch(
-            resources.SERVICES, parsing.service, owner=_by_owner, minute=_by_minute
-        )
+        self.services = self._watch(resources.SERVICES, parsing.service, owner=_by_owner)
         # Everyone's pods, as any of them can count towards a ComputeDomain.
         self.pods = self._watch(
             resources.PODS,
@@ -273,7 +262,6 @@ class Cache:
         return Snapshot(
             sets=[self._owned(owner, failures.get(owner.uid), window) for owner in cohort],
             holder=partial(self._holder, namespace),
-            has_new_service=partial(self._has_new_service, namespace),
             domains=domains,
             claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
             claimants=claimants,
@@ -321,10 +309,6 @@ class Cache:
 
     async def refresh(self, kind: str, namespace: str, name: str) -> None:
         await self.informers[kind].refresh_one(namespace, name)
-
-    def _has_new_service(self, namespace: str, now: datetime) -> bool:
-        minutes = range(_minute(now) - 1, _minute(now) + 2)  # The server's clock may be ahead.
-        return any(self.services.count("minute", (namespace, each)) for each in minutes)
 
     def _node_labels(self, name: str) -> Mapping[str, str] | None:
         record = self.nodes.get("", name)

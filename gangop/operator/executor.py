@@ -132,10 +132,8 @@ class Executor:
 
     async def _attempt(self, write: Write, outcome: Outcome) -> None:
         # A release is never cut short, as that would leave part of a gang behind.
-        if self._is_current(write.owner) or isinstance(write, Release):
-            await self._carry_out(write, outcome)
-
-    async def _carry_out(self, write: Write, outcome: Outcome) -> None:
+        if not (self._is_current(write.owner) or isinstance(write, Release)):
+            return
         verb, kind, namespace, name = _describe(write)
         try:
             try:
@@ -355,8 +353,6 @@ class Executor:
         await self._each(creation.pods[: not creation.checked], create)
         await self._each(creation.pods[not creation.checked :], create)
         owner = creation.owners[0]
-        if creation.then and begun and self._exists(owner):
-            await self._carry_out(creation.then, outcome)
         if not errors:
             self._refusals.passed(owner, creation.key)
             return None

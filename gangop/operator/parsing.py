@@ -111,10 +111,11 @@ def handle(raw: Json, _: object) -> records.StoredHandle:
 
 
 def service(raw: Json, _: object) -> records.Service:
+    # Earlier releases also selected on this label. Every member has it, so it makes no difference.
+    needless = names.MANAGED_BY, names.MANAGER
     return records.Service(
         **versioned_fields(raw),
-        created=_created(raw),
-        selector=raw["spec"].get("selector", {}),
+        selector=dict(each for each in raw["spec"].get("selector", {}).items() if each != needless),
         publishes_unready=raw["spec"].get("publishNotReadyAddresses", False),
     )
 

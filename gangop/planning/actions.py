@@ -113,8 +113,6 @@ class CreatePods:
     """Equal for creations that cost the same quota."""
     checked: bool = False
     """Whether such pods have passed a dry run."""
-    then: Create | None = None
-    """To follow at once, whatever has become of the pods."""
 
 
 @dataclass(frozen=True)

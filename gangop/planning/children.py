@@ -7,7 +7,7 @@ from gangop.api.crds import CLIQUE, GANG, SCALING_GROUP
 from gangop.api.schema import Json
 from gangop.planning import companions, groups
 from gangop.planning.actions import Create, Delete, Update, Wait, Write
-from gangop.planning.companions import metadata, replica_labels
+from gangop.planning.companions import metadata
 from gangop.planning.model import Gang, Handle, Replica, Workload
 from gangop.planning.records import CliqueSet
 from gangop.planning.snapshot import Snapshot
@@ -24,11 +24,7 @@ def record(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
             continue
         due = [write for handle in replica.handles for write in _handle(owner, replica, handle)]
         yield from due
-        for write in _service(workload, replica):
-            if isinstance(write, Create) and replica.gangs:
-                replica.gangs[0].service = write
-            else:
-                yield write
+        yield from _service(workload, replica)
         if due:
             continue  # A lost handle takes its scale from the gangs, so they must not run ahead.
         for gang in replica.gangs:
@@ -38,12 +34,8 @@ def record(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
                 gang.obstacle = companions.in_the_way(f"{GANG.name} {gang.name}", gang.stored)
             has_service = replica.name in workload.snapshot.services
             gang.has_handles = True
-            gang.settled = has_service and not writes and not gang.obstacle
-
-
-def services(workload: Workload) -> Iterator[Create]:
-    """Those that no direct launch has taken over."""
-    return (gang.service for gang in workload.gangs if gang.service)
+            gang.is_recorded = not writes and not gang.obstacle
+            gang.settled = has_service and gang.is_recorded
 
 
 def leftovers(workload: Workload) -> Iterator[Delete]:
@@ -51,7 +43,9 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
         return
     owner, snapshot, replicas = workload.record, workload.snapshot, workload.replicas
     for gang in workload.gangs:
-        if gang.settled or _is_only_nameless(gang):
+        # With no Service no pod can be created, so a rollout could not replace what it deletes.
+        rolling = any(clique.is_handed_over for clique in gang.cliques)
+        if gang.settled or (gang.is_recorded and not rolling):
             yield from (Delete(owner, "Pod", pod) for pod in gang.leavers)
     yield from (Delete(owner, "Pod", pod) for pod in workload.strays)
     wanted = {(GANG.name, gang.name) for gang in workload.gangs}
@@ -71,17 +65,6 @@ def leftovers(workload: Workload) -> Iterator[Delete]:
                 yield Delete(owner, kind, child)
 
 
-def _is_only_nameless(gang: Gang) -> bool:
-    """Pods that were launched ahead of their Service need not wait for it to be taken back.
-
-    A rollout does wait, as it could not replace what it deletes.
-    """
-    if not (gang.service and gang.has_handles and gang.is_steady) or gang.obstacle:
-        return False
-    rolling = any(clique.is_handed_over for clique in gang.cliques)
-    return not rolling and all(pod.promised for pod in gang.leavers)
-
-
 def _body(kind: str, meta: Json, spec: Json) -> Json:
     api_version = "v1" if kind == "Service" else names.API_VERSION
     return {"apiVersion": api_version, "kind": kind, "metadata": meta, "spec": spec}
@@ -97,10 +80,7 @@ def _service(workload: Workload, replica: Replica) -> Iterator[Write]:
     if stored is None:
         meta = metadata(owner, replica.index, replica.name)
         yield Create(owner, "Service", _body("Service", meta, spec | {"clusterIP": "None"}))
-    elif stored.publishes_unready != publish or stored.selector not in (
-        selector,
-        replica_labels(owner, replica.index),  # As earlier releases wrote it.
-    ):
+    elif (stored.publishes_unready, stored.selector) != (publish, selector):
         yield Update(owner, "Service", stored, {f"/spec/{key}": spec[key] for key in spec})
 
 

@@ -29,10 +29,9 @@ def launch(
     units: Sequence[Unit],
     topologies: Mapping[str, Topology],
     plan: Plan,
-    now: datetime,
 ) -> set[Unit]:
     """Returns the units that it sees to."""
-    taken, budget, trying = set[Unit](), creation.PODS_PER_PASS, False
+    taken, budget = set[Unit](), creation.PODS_PER_PASS
     for unit in units if cluster.policy.direct_launch and not cluster.has_quota else ():
         gang, openings = unit.batches[0].gang, unit.batches[0].openings
         topology = topologies[gang.owner.uid]
@@ -45,7 +44,6 @@ def launch(
         samples = {clique: pod for clique, pod in found.items() if isinstance(pod, Pod)}
         if False in found.values():
             continue
-        postponed = _may_postpone_service(cluster, gang, now)
         # It asks while its PodGang is on its way, but keeps no room while its writes fail.
         prepared = gang.settled or (gang.has_handles and not _is_failing(cluster, gang))
         if len(samples) == len(found) and prepared:
@@ -62,34 +60,17 @@ def launch(
                 continue
             if verdict and not (verdict.modelled and demand.key.isdisjoint(cluster.broken)):
                 continue
-            if verdict and budget > 0 and (gang.settled or (postponed and gang.is_steady)):
+            if verdict and budget > 0 and gang.settled:
                 budget -= len(pods)
                 pinned = [_pinned(pod, verdict.nodes[ids[o]]) for o, pod in pods.items()]
                 plan.keys.add(key)
-                plan.creations.append(
-                    CreatePods((gang.owner,), key, pinned, None, checked=True, then=gang.service)
-                )
-        if postponed or (postponed is None and trying):
-            gang.service = None
-        trying |= postponed is None
+                plan.creations.append(CreatePods((gang.owner,), key, pinned, None, checked=True))
         taken.add(unit)
     return taken
 
 
 def _is_failing(cluster: Snapshot, gang: Gang) -> bool:
     return any(each.write_failure for each in cluster.sets if each.record.uid == gang.owner.uid)
-
-
-def _may_postpone_service(cluster: Snapshot, gang: Gang, now: datetime) -> bool | None:
-    """At each new pod of a Service, Kubernetes' endpoint controllers search the whole namespace.
-
-    So it follows the pods, but only where one has just been accepted, lest they start without
-    their names. If none has, the answer is None: the first goes ahead, and the others wait for it.
-    """
-    small = gang.minimum < cluster.policy.service_last_from
-    if not gang.service or small or _is_failing(cluster, gang):
-        return False
-    return cluster.has_new_service(now) or None
 
 
 def _is_ordinary(unit: Unit) -> bool:
@@ -153,17 +134,16 @@ def _pinned_body(pod: NewPod, node: str) -> Json:
     return body
 
 
-def _is_stuck(cluster: Snapshot, batch: Batch) -> bool:
+def _is_stuck(batch: Batch) -> bool:
     # An edit has put a part of the gang in a wave of its own, which would be released alone.
     split = len({clique.wave for clique in batch.gang.cliques}) > 1
     missing = any(not (each.pod or each.handover) for each in batch.openings)
-    nameless = batch.gang.service and _is_failing(cluster, batch.gang)
-    return bool(batch.unit.refusal or batch.unit.denial or ((split or nameless) and missing))
+    return bool(batch.unit.refusal or batch.unit.denial or (split and missing))
 
 
-def roll_back(cluster: Snapshot, units: Sequence[Unit], now: datetime) -> Iterator[Update]:
+def roll_back(units: Sequence[Unit], now: datetime) -> Iterator[Update]:
     """Takes back a launch that was cut short and cannot be completed. The next attempt is gated."""
-    for batch in (b for unit in units for b in unit.batches if b.refill and _is_stuck(cluster, b)):
+    for batch in (b for unit in units for b in unit.batches if b.refill and _is_stuck(b)):
         gang = batch.gang
         if gang.is_launching_directly and gang.stored and gang.is_steady:
             handovers.restart(gang, None, now)

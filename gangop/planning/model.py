@@ -23,7 +23,7 @@ from gangop.api.podgang import (
 from gangop.api.reservation import Share
 from gangop.api.status import Reason
 from gangop.backends.base import Backend, Group
-from gangop.planning.actions import Create, Wait
+from gangop.planning.actions import Wait
 from gangop.planning.blueprint import CliqueBlueprint
 from gangop.planning.records import (
     NO_PLACEMENT,
@@ -148,8 +148,8 @@ class Gang:
     base: "Gang | None" = None
     has_handles: bool = False
     """Whether its replica's handles are stored, so that its spec is stored or about to be."""
-    service: Create | None = None
-    """Of a base gang whose replica has no Service yet. A direct launch may take that over."""
+    is_recorded: bool = False
+    """Whether its spec and its handles are stored."""
     settled: bool = False
     """Whether the spec, the Service and the handles are stored, so that pods may follow."""
     obstacle: Wait | None = None

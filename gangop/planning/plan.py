@@ -91,11 +91,10 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     for workload in sets:
         fractions.claim_slots(workload, result)
     fractions.seat(snapshot, sets, seating.units, result)
-    launched = direct.launch(snapshot, seating.units, topologies, result, now)
-    result.writes += _some(write for workload in sets for write in children.services(workload))
+    launched = direct.launch(snapshot, seating.units, topologies, result)
     creation.create(snapshot, seating.units, launched, result, now)
     Admission(snapshot, topologies, result, now).run(seating.units)
-    result.writes += direct.roll_back(snapshot, seating.units, now)
+    result.writes += direct.roll_back(seating.units, now)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
 
     if 0 < len(launched) == len(seating.units) and _has_nothing_to_say(snapshot, sets, result, now):

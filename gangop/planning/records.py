@@ -92,7 +92,6 @@ class StoredHandle(Versioned):
 
 @record
 class Service(Versioned):
-    created: datetime
     selector: Mapping[str, str]
     publishes_unready: bool
 

@@ -41,8 +41,6 @@ class Policy:
     direct_launch: bool = False
     focus_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
-    service_last_from: int = 8
-    """A gang of this many pods that is launched directly gets its Service after them."""
     crowd_of_pods: int = 100
     """While this many pods wait to be bound, status gives way."""
     holders: HolderSettings = field(default_factory=HolderSettings)
@@ -98,8 +96,6 @@ class Snapshot:
     """One set, or all the sets that blocking ComputeDomains tie together, oldest first."""
     holder: Callable[[str, str], Stored | None]
     """The object of a kind and name in the namespace, whoever owns it."""
-    has_new_service: Callable[[datetime], bool] = lambda now: False
-    """Whether the namespace has a set's Service from this minute or the last."""
     domains: Mapping[str, ComputeDomain] = field(default_factory=dict)
     """By the name of their claim template."""
     claim_templates: Mapping[str, ClaimTemplate] | None = None
