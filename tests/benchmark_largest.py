@@ -86,7 +86,7 @@ async def start(objects, now, count):
     tasks += [asyncio.create_task(job()) for job in parts.writers]
     await idle()
     found["seconds of CPU to plan every set"] = time.process_time() - started
-    await asyncio.sleep(urgency.UNDER_LOAD.total_seconds() + 1)
+    await asyncio.sleep(urgency.AT_LEISURE.total_seconds() + 1)
     assert client.writes.empty(), client.writes.get_nowait()
     found["MB resident, at most"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     lost, started = [client.copy("pods", number)[0] for number in range(15)], time.process_time()

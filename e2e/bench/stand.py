@@ -23,7 +23,7 @@ from gangop.sandbox.processes import spawn, stopping
 
 KINDS = RESOURCES | {"Job": Resource("batch/v1", "Job", "jobs")}
 # Longer than any write that gangop puts off.
-QUIET_SECONDS = urgency.UNDER_LOAD.total_seconds() + 1
+QUIET_SECONDS = urgency.AT_LEISURE.total_seconds() + 1
 
 
 class Operator:

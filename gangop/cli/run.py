@@ -204,7 +204,7 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
 
     from gangop.kube.client import ApiError
     from gangop.kube.credentials import CredentialsError, in_cluster
-    from gangop.operator import host, naps
+    from gangop.operator import host
     from gangop.operator.settings import Settings
     from gangop.telemetry import logs
     from gangop.telemetry.tracing import TracingError
@@ -218,8 +218,7 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
     if in_cluster():
         values["health_address"] = values["health_address"] or "0.0.0.0:8080"
     try:
-        with asyncio.Runner(loop_factory=naps.NappingLoop) as runner:
-            runner.run(host.run(Settings(**values)))
+        asyncio.run(host.run(Settings(**values)))
     except (CredentialsError, TracingError, OSError) as error:
         raise click.ClickException(str(error)) from error
     except ApiError as error:

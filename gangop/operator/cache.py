@@ -44,9 +44,9 @@ def _by_replica(record: Stored) -> Iterable[Hashable]:
 
 
 def _unbound(pod: Pod) -> Iterable[Hashable]:
-    """By gang, and all under None."""
+    """By gang, the pods that the scheduler has yet to look at."""
     waits = pod.slot and pod.live and not (pod.node or pod.gates or pod.trouble)
-    return [(pod.owner, pod.occupant.labels.get(names.GANG)), None] if waits else ()
+    return [(pod.owner, pod.occupant.labels.get(names.GANG))] if waits else ()
 
 
 def _by_namespace(record: Stored) -> Iterable[Hashable]:

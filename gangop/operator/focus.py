@@ -34,7 +34,7 @@ class Focus:
         self._remember(whole.tallies.keys() - {None}, whole)
         # A pass over the whole set leaves out what is beyond its budget.
         self._unseen = OrderedDict.fromkeys(sorted(self._tallies) if whole.is_busy else ())
-        if whole.deadline and not self._unseen and whole.deadline - now <= urgency.UNDER_LOAD:
+        if whole.deadline and not self._unseen and whole.deadline - now <= urgency.AT_LEISURE:
             self._unseen = OrderedDict.fromkeys(sorted(self._tallies))
         if self._unseen:
             self.whole_at = None  # Each will name its own deadline.

@@ -17,7 +17,7 @@ from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.credentials import TOKEN_LIFETIME_SECONDS, Credentials
 from gangop.kube.lease import Lease, own_identity
-from gangop.operator import endpoints, naps
+from gangop.operator import endpoints
 from gangop.operator.assembly import Assembly
 from gangop.operator.home import find
 from gangop.operator.leadership import Leadership
@@ -63,7 +63,6 @@ async def run(settings: Settings) -> None:
             lambda: Assembly(client, policy, _now, settings.max_concurrent_writes),
             observers.jobs,
         )
-        naps.nap_while(lambda: leadership.parts.reconciler.load.is_high)
         if address := settings.health_address:
             silence, metrics = settings.watch_timeout.total_seconds(), observers.metrics.exposition
             await stack.enter_async_context(

@@ -1,27 +1,23 @@
 """Holds back the writes of status that may wait. Losing its memory only makes them later."""
 
-from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from gangop.api.schema import Json
-from gangop.planning import urgency
 from gangop.planning.actions import Plan, Write, WriteStatus
 
 
 class _Held(NamedTuple):
     since: datetime
     status: Json
-    replica: int | None
-    is_freed: bool = False
-    """Whether the load that it was held for has ended."""
 
 
 class Pacer:
     def __init__(self) -> None:
         self._held: dict[str, dict[str, _Held]] = {}
 
-    def pace(self, decided: Plan, now: datetime, whole: Iterable[str], busy: bool = False) -> None:
+    def pace(self, decided: Plan, now: datetime, whole: Iterable[str]) -> None:
         """`whole` are the sets of which the plan covers everything."""
         due: list[Write] = []
         seen: set[str] = set()
@@ -29,17 +25,17 @@ class Pacer:
             if not isinstance(write, WriteStatus):
                 due.append(write)
                 continue
-            held, fresh = self._held.setdefault(write.owner.uid, {}), _Held(now, {}, None)
-            since, earlier, _, is_freed = held.pop(write.target.uid, fresh)
+            held, fresh = self._held.setdefault(write.owner.uid, {}), _Held(now, {})
+            since, earlier = held.pop(write.target.uid, fresh)
             _keep_times(earlier, write.status)
-            if (end := since + _patience(write, busy and not is_freed)) <= now:
+            if (end := since + write.patience) <= now:
                 due.append(write)
                 continue
             if write.target is write.owner:
                 decided.status_at = min(end, decided.status_at or end)
             else:
                 decided.wake_at(end)
-            held[write.target.uid] = _Held(since, write.status, write.target.replica, is_freed)
+            held[write.target.uid] = _Held(since, write.status)
             seen.add(write.target.uid)
         decided.writes = due
         for owner in whole:
@@ -47,19 +43,6 @@ class Pacer:
                 uid: each for uid, each in self._held.pop(owner, {}).items() if uid in seen
             }:
                 self._held[owner] = kept
-
-    def free(self) -> Iterator[tuple[str, int | None]]:
-        """The load has ended. Yields the set and the replica of each write that is held."""
-        for owner, held in self._held.items():
-            for uid, each in held.items():
-                held[uid] = each._replace(is_freed=True)
-                yield owner, each.replica
-
-
-def _patience(write: WriteStatus, busy: bool) -> timedelta:
-    if busy and write.patience:
-        return urgency.UNDER_LOAD
-    return urgency.NOW if write.patience == urgency.UNLESS_BUSY else write.patience
 
 
 def _keep_times(earlier: Json, status: Json) -> None:

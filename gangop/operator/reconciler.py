@@ -15,7 +15,6 @@ from gangop.operator.admitter import Admitter
 from gangop.operator.cache import Cache
 from gangop.operator.executor import Executor
 from gangop.operator.focus import Focus
-from gangop.operator.load import Load
 from gangop.operator.offload import offload
 from gangop.operator.pacer import Pacer
 from gangop.operator.quota_turns import QuotaTurns
@@ -56,7 +55,6 @@ class Reconciler:
         self._queue = WorkQueue[str]()
         self._turns = QuotaTurns(cache, refusals, clock, self._mark)
         self._pacer = Pacer()
-        self.load = Load(cache, lambda: len(self._queue) + len(self._held))
         self._focus: dict[str, Focus] = {}
         self._marks: dict[str, set[int | None]] = {}
         """For each set that is being planned, what has changed since. None stands for all."""
@@ -83,7 +81,6 @@ class Reconciler:
         async with asyncio.TaskGroup() as workers:
             for _ in range(WORKERS):
                 workers.create_task(self._work())
-            workers.create_task(self._write_held_status())
             # Room goes by rank, not to whichever set happens to be planned first after a restart.
             if self._unheard:
                 with contextlib.suppress(TimeoutError):
@@ -93,12 +90,6 @@ class Reconciler:
     @property
     def depth(self) -> int:
         return len(self._queue)
-
-    async def _write_held_status(self) -> None:
-        while True:
-            await self.load.until_passed(lambda: any(f.has_work for f in self._focus.values()))
-            for uid, replica in self._pacer.free():
-                self._mark_part(uid, replica)
 
     async def drain(self) -> None:
         """Lets the passes under way end, so that no gang is left half released."""
@@ -264,7 +255,7 @@ class Reconciler:
             window = focus.window(now)
             with contextlib.suppress(NeedsWholeSetError):
                 decided = await self._compute(cohort, now, window)
-                self._pacer.pace(decided, now, (), self.load.look(focus.has_work))
+                self._pacer.pace(decided, now, ())
                 focus.adopt(window, decided)
                 self._publish(uids, decided)
                 return decided
@@ -275,7 +266,7 @@ class Reconciler:
             decided = await self._compute(cohort, now, None)
         finally:
             del self._marks[owner.uid]
-        self._pacer.pace(decided, now, uids, self.load.look())
+        self._pacer.pace(decided, now, uids)
         pods = sum(each.pods for each in decided.tallies.values())
         if len(decided.tallies) > 1 and pods > self._cache.policy.focus_above:
             focus = Focus(owner.generation, decided, now)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from gangop.api.crds import GANG
+from gangop.api.crds import GANG, SET
 from gangop.api.schema import Json
 from gangop.api.status import Reason
 from gangop.placement.demands import Demand
@@ -90,7 +90,7 @@ class WriteStatus:
     @property
     def is_quiet(self) -> bool:
         """Whether it is only a report, from which no further decision follows."""
-        return bool(self.patience) and self.kind != GANG.name
+        return bool(self.patience) if self.kind == SET.name else self.kind != GANG.name
 
 
 @dataclass(frozen=True)

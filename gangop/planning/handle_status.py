@@ -61,8 +61,6 @@ def writes(workload: Workload, of_gangs: Iterable[WriteStatus]) -> Iterator[Writ
             if status != stored.status:
                 unborn = any(gang.stored is None for gang in replica.gangs)
                 wait = patience.get(replica.index, urgency.SOON if unborn else urgency.NOW)
-                if not stored.status:
-                    wait = max(wait, urgency.UNLESS_BUSY)
                 yield WriteStatus(workload.record, handle.kind, stored, status, None, wait)
 
 

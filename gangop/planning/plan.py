@@ -34,7 +34,6 @@ from gangop.planning import (
     start_order,
     stuck_claims,
     tallies,
-    urgency,
     workloads,
 )
 from gangop.planning.actions import WRITES_PER_PASS, Create, Plan, Wait, Write
@@ -97,9 +96,6 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     result.writes += direct.roll_back(seating.units, now)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
 
-    if 0 < len(launched) == len(seating.units) and _has_nothing_to_say(snapshot, sets, result, now):
-        return result
-
     by_gang: dict[Gang, list[Batch]] = {}
     for batch in seating.batches:
         by_gang.setdefault(batch.gang, []).append(batch)
@@ -124,19 +120,6 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     if snapshot.sets[0].window and not result.is_divisible:
         raise divisibility.NeedsWholeSetError
     return result
-
-
-def _has_nothing_to_say(
-    snapshot: Snapshot, sets: Sequence[Workload], result: Plan, now: datetime
-) -> bool:
-    """Whether a small, new set is on its way to its first pods. Its status would only be held."""
-    if len(sets) != 1 or not result.is_busy:
-        return False
-    workload, own = sets[0], sets[0].snapshot
-    amiss = workload.problem or workload.notices or own.write_failure
-    if amiss or own.window or own.pods or not urgency.is_newborn(own.record, now):
-        return False
-    return sum(gang.minimum for gang in workload.gangs) <= snapshot.policy.focus_above
 
 
 def _keep_children(

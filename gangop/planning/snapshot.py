@@ -41,8 +41,6 @@ class Policy:
     direct_launch: bool = False
     focus_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
-    crowd_of_pods: int = 100
-    """While this many pods wait to be bound, status gives way."""
     holders: HolderSettings = field(default_factory=HolderSettings)
     samples: Callable[[str], bool] = lambda trace_id: True
 

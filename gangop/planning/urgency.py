@@ -13,10 +13,6 @@ from gangop.planning.records import NO_PLACEMENT, CliqueSet
 from gangop.planning.snapshot import SetSnapshot
 
 NOW, SOON, AT_LEISURE = timedelta(), timedelta(seconds=1), timedelta(seconds=3)
-UNDER_LOAD = timedelta(seconds=15)
-"""For every write that may wait at all, while the API server has pods to create."""
-UNLESS_BUSY = timedelta(microseconds=1)
-"""For a write that waits only then."""
 PASSING = (*FLEETING, Reason.WAITING_FOR_SCHEDULER, Reason.WAITING_FOR_CLAIMS)
 
 
@@ -71,11 +67,7 @@ def of_set(
     if status.reason is None or status.rollout or status.started_at != before.started_at:
         return NOW
     if not before.conditions:
-        if status.reason == Reason.WAITING_FOR_READINESS:
-            return NOW if any(pod.trouble for pod in own.pods) else UNLESS_BUSY
-        if status.reason not in PASSING:
-            return NOW
-        return gangs if is_newborn(own.record, now) else min(gangs, UNLESS_BUSY)
+        return gangs if status.reason in PASSING and is_newborn(own.record, now) else NOW
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]

@@ -2,13 +2,13 @@
 
 from datetime import datetime, timedelta
 
-from gangop.planning import urgency
 from gangop.reports.findings import Case, Findings, fix, look
 from gangop.reports.scene import LEASE, Scene
 from gangop.reports.words import lasting
 
 # The Lease is written by another machine's clock.
 SKEW = timedelta(seconds=15)
+FIRST_STATUS_WITHIN = timedelta(seconds=30)
 
 
 def lapse(scene: Scene) -> str | None:
@@ -30,8 +30,8 @@ def staleness(scene: Scene) -> str | None:
     if (seen := scene.status.observed_generation) is None:
         words = "No operator has written a status for this set."
         age = scene.now - datetime.fromisoformat(scene.owner["metadata"]["creationTimestamp"])
-        if is_led(scene) and age < 2 * urgency.UNDER_LOAD:
-            return f"{words} One is running, and in a large launch it creates the pods first."
+        if is_led(scene) and age < FIRST_STATUS_WITHIN:
+            return f"{words} One is running, and may not have come to this set yet."
         return words
     return (
         f"The status describes generation {seen}, and the spec is at "

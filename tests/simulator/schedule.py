@@ -29,8 +29,6 @@ async def _schedule(seed, verbose):
     theme = rng.choice(sets.THEMES)
     large = theme is sets.fleet or rng.random() < 0.5
     policy = {"direct_launch": rng.random() < 0.8} | ({"focus_above": 0} if large else {})
-    # So that gangs as small as these take the paths of large ones.
-    policy |= {"crowd_of_pods": 1} if seed % 2 else {}
     shrunk = large and rng.random() < 0.6
     world = World(seed, **policy)
     stage = Stage(world, theme, rng)
