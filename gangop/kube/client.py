@@ -15,6 +15,7 @@ import orjson
 from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
+from gangop.backoff import Backoff
 from gangop.kube.credentials import Credentials
 from gangop.kube.resources import Json, Resource
 
@@ -23,7 +24,7 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 TRIES = 5
-FIRST_RETRY_SECONDS = 0.1
+BACKOFF = Backoff(0.1, 10)
 LONGEST_RETRY_AFTER_SECONDS = 300.0
 PAGE_SIZE = 500
 WATCH_SECONDS = 75
@@ -190,7 +191,7 @@ class Client:
                 tries = failures[premature] = failures[premature] + 1
                 if not (error.transient or premature) or tries == TRIES:
                     raise
-                backoff = FIRST_RETRY_SECONDS * 2 ** (tries - 1) * random.uniform(1, 1.5)
+                backoff = BACKOFF.seconds(tries) * random.uniform(1, 1.5)
                 await asyncio.sleep(max(backoff, error.retry_after))
 
     async def _write(

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from gangop.backoff import Backoff
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Resource
 from gangop.kube.store import Store, key_of
@@ -15,9 +16,9 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FIRST_RETRY_SECONDS = 0.1
-LONGEST_RETRY_SECONDS = 10.0
-LONGEST_ABSENCE_SECONDS = 300.0
+BACKOFF = Backoff(0.1, 10)
+# An optional API that is not installed is asked for less often.
+BACKOFF_WHILE_ABSENT = Backoff(0.1, 300)
 
 
 class Informer(Generic[T]):
@@ -56,17 +57,17 @@ class Informer(Generic[T]):
 
     async def run(self) -> None:
         version: str | None = None
-        delay = FIRST_RETRY_SECONDS
+        failures = 0
         while True:
             started, retry_after = time.monotonic(), 0.0
-            longest, resumed = LONGEST_RETRY_SECONDS, version is not None
+            backoff, resumed = BACKOFF, version is not None
             try:
                 version = version or await self._relist()
                 async for event in self._client.watch(self.resource, version, self._selectors):
                     self.store.watched(event["type"], event["object"])
                     version = event["object"]["metadata"]["resourceVersion"]
                     # A loaded server closes watches often. One that delivers has not failed.
-                    self._heard_at, delay = time.monotonic(), FIRST_RETRY_SECONDS
+                    self._heard_at, failures = time.monotonic(), 0
                 self._heard_at = time.monotonic()
             except ApiError as error:
                 retry_after = error.retry_after
@@ -74,15 +75,17 @@ class Informer(Generic[T]):
                     version = None
                 if error.status == 404:
                     self._absent()
-                    longest = LONGEST_RETRY_SECONDS if self._remedy else LONGEST_ABSENCE_SECONDS
+                    backoff = BACKOFF if self._remedy else BACKOFF_WHILE_ABSENT
                 elif error.status == 410 and resumed:  # The server is back, so list now.
-                    delay = FIRST_RETRY_SECONDS
+                    failures = 0
                 elif error.status != 410:
                     logger.warning("Cannot watch %s: %s", self.resource.qualified_name, error)
-            if time.monotonic() - started > LONGEST_RETRY_SECONDS:
-                delay = FIRST_RETRY_SECONDS
+            if time.monotonic() - started > BACKOFF.longest_seconds:
+                failures = 0
             await asyncio.sleep(retry_after)
-            delay = await self._pause(min(delay, longest))
+            failures += 1
+            if await self._is_woken_within(backoff.seconds(failures)):
+                failures = 0
 
     async def refresh(
         self,
@@ -141,11 +144,10 @@ class Informer(Generic[T]):
         else:
             self.synced.set()
 
-    async def _pause(self, delay: float) -> float:
-        """Waits, and returns the delay for next time."""
+    async def _is_woken_within(self, seconds: float) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(delay):
+            async with asyncio.timeout(seconds):
                 await self._woken.wait()
             self._woken.clear()
-            return FIRST_RETRY_SECONDS
-        return delay * 2
+            return True
+        return False

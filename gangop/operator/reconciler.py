@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
+from gangop.backoff import Backoff
 from gangop.kube.client import ApiError
 from gangop.kube.workqueue import WorkQueue
 from gangop.operator import triggers
@@ -29,8 +30,7 @@ from gangop.planning.snapshot import Snapshot, Window
 logger = logging.getLogger(__name__)
 
 WORKERS = 32
-FIRST_RETRY_SECONDS = 0.25
-LONGEST_RETRY_SECONDS = 30.0
+BACKOFF = Backoff(0.25, 30)
 DRAIN_SECONDS = 5.0
 ROLL_CALL_SECONDS = 10.0
 LARGE_PODS = 2000
@@ -137,8 +137,7 @@ class Reconciler:
     def _back_off(self, uid: str) -> None:
         self._focus.pop(uid, None)
         failed = self._failed_passes[uid] = self._failed_passes.get(uid, 0) + 1
-        delay = FIRST_RETRY_SECONDS * 2 ** min(failed - 1, 10)
-        self._queue.add_after(uid, min(delay, LONGEST_RETRY_SECONDS))
+        self._queue.add_after(uid, BACKOFF.seconds(failed))
 
     def _is_free(self, uid: str, keys: Sequence[str]) -> bool:
         """If not, the set comes round again later. A worker never sits waiting for these."""
@@ -242,7 +241,7 @@ class Reconciler:
         elder = self._turns.elder(cohort)
         if elder and elder.uid not in self._failed_passes:
             self._queue.add(elder.uid)
-            self._queue.add_after(uid, FIRST_RETRY_SECONDS)
+            self._queue.add_after(uid, BACKOFF.first_seconds)
             return False
         turn.enter_context(self._holding([namespace]))
         await self._cache.refresh_namespace("ResourceQuota", namespace)

@@ -7,11 +7,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from gangop.backoff import Backoff
 from gangop.operator.parsing import Quota
 from gangop.planning.records import CliqueSet, Pod
 from gangop.planning.snapshot import Refusal
 
-LONGEST_RETRY = timedelta(seconds=30)
+BACKOFF = Backoff(1, 30)
 # A change in headroom brings the next try. This only covers room that came and went unseen.
 QUOTA_RETRY = timedelta(minutes=5)
 
@@ -55,8 +56,7 @@ class Refusals:
     ) -> None:
         entries = self._by_set.setdefault(owner.uid, {})
         tries = entries[key].tries + 1 if key in entries else 1
-        delay = min(timedelta(seconds=2 ** min(tries - 1, 10)), LONGEST_RETRY)
-        retry_at = now + (QUOTA_RETRY if quotas else delay)
+        retry_at = now + (QUOTA_RETRY if quotas else BACKOFF.after(tries))
         entries[key] = _Entry(owner, pod, message, retry_at, tries, quotas)
 
     def passed(

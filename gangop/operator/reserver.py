@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
+from gangop.backoff import Backoff
 from gangop.kube.client import ApiError
 from gangop.kube.workqueue import WorkQueue
 from gangop.operator.broker import Broker
@@ -15,7 +16,7 @@ from gangop.planning.reservations.steps import Step, subject
 
 logger = logging.getLogger(__name__)
 
-LONGEST_RETRY_SECONDS = 30.0
+BACKOFF = Backoff(0.5, 30)
 
 
 Subject = tuple[str, str, str]
@@ -46,7 +47,7 @@ class Reserver:
                     self._queue.add_after(None, 1)
                 except Exception:  # The sets that share no GPU must go on.
                     logger.exception("Cannot look after the GPU reservations")
-                    self._queue.add_after(None, LONGEST_RETRY_SECONDS)
+                    self._queue.add_after(None, BACKOFF.longest_seconds)
                 self._queue.done(None)
                 await asyncio.sleep(min(2 * (time.process_time() - started), 1))
 
@@ -86,8 +87,7 @@ class Reserver:
                 f"The API server refused the {key[0]} {key[2]}: {error.message.rstrip('. ')}."
             )
             tries = self._retries.get(key, (0, 0.0))[0] + 1
-            delay = min(0.25 * 2 ** min(tries, 10), LONGEST_RETRY_SECONDS)
-            self._retries[key] = tries, time.monotonic() + delay
+            self._retries[key] = tries, time.monotonic() + BACKOFF.seconds(tries)
         finally:
             del self._under_way[key]
             self._queue.add(None)

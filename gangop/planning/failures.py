@@ -4,19 +4,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from gangop.api.podgang import Cause, Failure, Halt
+from gangop.backoff import Backoff
 from gangop.planning import handovers
 from gangop.planning.actions import Wait
 from gangop.planning.model import Clique, Gang, Replica
 
-FIRST_BACKOFF = timedelta(seconds=5)
-LONGEST_BACKOFF = timedelta(minutes=5)
+BACKOFF = Backoff(5, 300)
 # A gang that has run for this long starts again from the first backoff.
 CALM = timedelta(minutes=10)
 MOST_AVOIDED = 200
-
-
-def backoff(count: int) -> timedelta:
-    return min(FIRST_BACKOFF * (1 << min(count - 1, 10)), LONGEST_BACKOFF)
 
 
 def has_budget(gang: Gang) -> bool:
@@ -48,7 +44,7 @@ def fail(
             attempt=gang.spec.attempt,
             at=now,
             streak=streak,
-            not_before=now + backoff(streak),
+            not_before=now + BACKOFF.after(streak),
             avoid=list(avoid)[-MOST_AVOIDED:] or None,
         ),
     )

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable, Mapping
 from datetime import datetime, timedelta
 
 from gangop.api.podgang import GangClique, PodGangSpec
+from gangop.backoff import Backoff
 from gangop.planning.records import ComputeDomain, Pod
 from gangop.planning.slots import usefulness
 
-LONGEST_REPLACEMENT_DELAY_SECONDS = 120
+REPLACEMENT_BACKOFF = Backoff(1, 120)
 
 CliqueKey = tuple[int, int | None, str]
 PodsByClique = Mapping[CliqueKey, list[tuple[int, Pod]]]
@@ -71,5 +72,5 @@ def cooling(
 
 def replace_at(finished: Pod, replacements: int) -> datetime:
     """Counted from the pod's creation, so that only a slot whose pods die young has to wait."""
-    seconds = 0 if replacements <= 1 else 2 ** min(replacements - 1, 10)
-    return finished.created + timedelta(seconds=min(seconds, LONGEST_REPLACEMENT_DELAY_SECONDS))
+    delay = REPLACEMENT_BACKOFF.after(replacements) if replacements > 1 else timedelta()
+    return finished.created + delay

@@ -186,7 +186,7 @@ class Setbacks:
             count=count,
             not_before=self._now
             if reason == Reason.PREEMPTED
-            else self._now + failures.backoff(count),
+            else self._now + failures.BACKOFF.after(count),
             pods=given_up,
             avoid=list(dict.fromkeys(avoid))[-failures.MOST_AVOIDED :] or None,
         )

@@ -20,7 +20,7 @@ def add(
         outlook.penalties[key] = before._replace(nodes=nodes)
     else:
         streak = before.streak + 1 if before else 1
-        end = now + failures.backoff(streak)
+        end = now + failures.BACKOFF.after(streak)
         outlook.penalties[key] = Penalty(message, streak, end, nodes, gave_back)
     outlook.has_passed(outlook.penalties[key].not_before, now)
 
