@@ -134,6 +134,10 @@ class Cluster:
         name = self.pod(hostname)["metadata"]["name"]
         self.annotate("Pod", name, {"sandbox.gangop.io/behavior": behavior})
 
+    def drop_lease(self):
+        """Spares the next operator the wait for the Lease of one that was killed."""
+        self.request("DELETE", resources.LEASES.path("gangop-system"))
+
     def close(self):
         assert not self._watch.done(), self._watch.exception()
         self._watch.cancel()

@@ -119,15 +119,18 @@ def proxy(loop, operator_kubeconfig, tmp_path):
 class Operator:
     """`gangop run`, as a process of its own."""
 
-    def __init__(self, kubeconfig, log):
+    def __init__(self, kubeconfig, log, after_kill=lambda: None):
         self.kubeconfig, self.log, self.process = kubeconfig, log, None
+        self._after_kill, self._last = after_kill, None
         self.may_be_denied = False
         log.touch()
 
     def start(self, *flags, command=GANGOP, until_logged="Watching ", **environment):
+        if self._last and self._last.poll() == -signal.SIGKILL:
+            self._after_kill()
         starts = self.log.read_text().count(until_logged)
         environment["KUBECONFIG"] = str(self.kubeconfig)
-        self.process = spawn([*command, "run", *flags], self.log, environment)
+        self.process = self._last = spawn([*command, "run", *flags], self.log, environment)
 
         def watching():
             assert self.process.poll() is None, self.log.read_text()
@@ -148,7 +151,7 @@ def idle_operator(request, cluster, operator_kubeconfig, tmp_path):
     kubeconfig = operator_kubeconfig
     if "proxy" in request.fixturenames:
         kubeconfig = request.getfixturevalue("proxy").kubeconfig
-    made = Operator(kubeconfig, tmp_path / "operator.log")
+    made = Operator(kubeconfig, tmp_path / "operator.log", after_kill=cluster.drop_lease)
     yield made
     try:
         if made.process:

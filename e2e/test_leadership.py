@@ -71,7 +71,8 @@ def test_killing_the_leader_in_mid_launch_loses_and_doubles_no_pod_and_no_span(
 ):
     cluster.add_rack(2)
     with Collector() as collector:
-        idle_operator.start(**collector.environment | {"OTEL_BSP_SCHEDULE_DELAY": "600000"})
+        unflushed = collector.environment | {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
+        idle_operator.start("--lease-seconds=3", **unflushed)
         standby.start(until_logged="Standing by", **collector.environment)
         cluster.create(workload(replicas=10))
         until(lambda: len(cluster.history) > 30)

@@ -157,22 +157,3 @@ async def test_the_environment_names_a_proxy(api, tmp_path, monkeypatch, exempt)
         async with Client(Credentials(str(tmp_path / "config"))) as client:
             answer = await client.request("GET", "/version")
     assert answer == {"from": "server" if exempt else "proxy"}
-
-
-@pytest.mark.parametrize("kind", ["Pod", "Secret"])
-@pytest.mark.parametrize("managed", [True, False])
-async def test_only_a_pod_loses_its_managed_fields_whatever_its_text_says(api, kind, managed):
-    marks = ',"managedFields":[{ }]},"spec":{ {"kind":"Pod","apiVersion":"v1","metadata":{'
-    meta = {"name": "p", "annotations": {"a": marks, "managedFields": "[{"}}
-    fields = [{"manager": marks, "fieldsV1": {"f:spec": {'k:{"name":"}]},"}': {}}}}]
-    plain = {"kind": kind, "apiVersion": "v1", "metadata": meta, "spec": {"hostname": marks}}
-    stored = plain | {"metadata": meta | {"managedFields": fields}} if managed else plain
-
-    async def handle(request):
-        body = {"type": "ADDED", "object": stored} if "watch" in request.query else stored
-        return web.Response(text=json.dumps(body, separators=(",", ":")) + "\n")
-
-    api.handle = handle
-    watched = [event["object"] async for event in api.client.watch(PODS, "1")]
-    expected = plain if kind == "Pod" else stored
-    assert [await api.client.get(PODS, "n", "p"), *watched] == [expected, expected]

@@ -9,7 +9,6 @@ import pytest
 
 from gangop.api import crds, names
 from gangop.kube.client import ApiError
-from gangop.kube.lease import own_identity
 from gangop.operator import host
 from tests.commands import gangop, in_memory
 from tests.manifests import gang, plain_pod
@@ -70,10 +69,7 @@ def test_it_will_not_install_a_second_leader(api, held, home):
     install("-n", held)
 
 
-@pytest.mark.parametrize(
-    "state",
-    [{"holder": ""}, {"age": 60}, {"holder": own_identity().rpartition("_")[0] + "_99999999"}],
-)
+@pytest.mark.parametrize("state", [{"holder": ""}, {"age": 60}])
 def test_an_operator_that_has_gone_is_no_obstacle(api, state):
     lease(api, "default", **state)
     install()

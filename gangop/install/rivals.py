@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 
 from gangop.kube import resources
 from gangop.kube.client import Client
-from gangop.kube.lease import has_exited, own_identity
 from gangop.operator.home import FALLBACKS
 
 # The Lease is written by another machine's clock.
@@ -16,7 +15,7 @@ async def objection(client: Client, namespace: str) -> str | None:
     for other in (each for each in FALLBACKS if each != namespace):
         spec = (await client.get(resources.LEASES, other, "gangop") or {}).get("spec", {})
         holder, renewed = spec.get("holderIdentity"), spec.get("renewTime")
-        if not (holder and renewed) or has_exited(holder, own_identity()):
+        if not (holder and renewed):
             continue
         seconds = spec.get("leaseDurationSeconds", 0) + SKEW_SECONDS
         if datetime.now(UTC) - datetime.fromisoformat(renewed) <= timedelta(seconds=seconds):

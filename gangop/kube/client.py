@@ -31,8 +31,6 @@ WATCH_SECONDS = 75
 # Longer than the server's own 60 s, so that a write is not still under way when we give up.
 REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=10)
 _GO_ESCAPES = [(each.encode(), b"\\u%04x" % ord(each)) for each in "<>&\u2028\u2029"]
-_POD, _POD_WITHIN = b'{"kind":"Pod","apiVersion":"v1","metadata":{', 80
-_MANAGED, _AFTER_MANAGED = b',"managedFields":[{', b'}]},"spec":{'
 _PREMATURE = re.compile(r'User ".*" cannot \w+ resource|not yet ready to handle request')
 NETWORK_ERRORS = (aiohttp.ClientError, OSError, TimeoutError)
 
@@ -135,7 +133,7 @@ class Client:
                 async for chunk in response.content.iter_any():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     for line in filter(None, lines):
-                        event = _decoded(line)
+                        event = orjson.loads(line)
                         if event["type"] == "ERROR":
                             raise ApiError.from_status(event["object"])
                         yield event
@@ -215,7 +213,8 @@ class Client:
         try:
             response = await self._open(method, path, query, REQUEST_TIMEOUT, body, content_type)
             async with response:
-                return _decoded(await response.read())
+                answer: Json = orjson.loads(await response.read())
+                return answer
         except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
             raise ApiError.unanswered(error) from error
 
@@ -255,18 +254,6 @@ class Client:
 @lru_cache(maxsize=256)
 def _url(address: str, query: tuple[tuple[str, str], ...]) -> URL:
     return URL(address + (f"?{urlencode(query)}" if query else ""))
-
-
-def _decoded(text: bytes) -> Json:
-    """A pod comes without its managedFields, which are half of it.
-
-    Quotes within a string are escaped, so nothing that a user writes can pass for these marks.
-    """
-    if text.find(_POD, 0, _POD_WITHIN) >= 0 and (start := text.find(_MANAGED)) > 0:
-        end = text.find(_AFTER_MANAGED, start)
-        text = text[:start] + text[end + len(b"}]") :] if end > 0 else text
-    decoded: Json = orjson.loads(text)
-    return decoded
 
 
 def _plural(path: str) -> str:

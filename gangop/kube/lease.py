@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import hashlib
 import logging
 import os
+import secrets
 import socket
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 from gangop.kube.client import MERGE_PATCH, ApiError, Client
 from gangop.kube.resources import LEASES, Json
@@ -19,19 +18,8 @@ RETRY_SECONDS = 1.0
 
 
 def own_identity() -> str:
-    """The host, a name for its table of processes, and the process id."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        table = hashlib.sha256(f"{boot}{os.readlink('/proc/self/ns/pid')}".encode()).hexdigest()
-    except OSError:
-        table = os.urandom(8).hex()
-    return f"{socket.gethostname()}_{table[:12]}_{os.getpid()}"
-
-
-def has_exited(other: str, own: str) -> bool:
-    """Only a process of our own table can be known to have."""
-    place, _, pid = other.rpartition("_")
-    return place == own.rpartition("_")[0] and pid.isdigit() and not Path("/proc", pid).exists()
+    """The host and the process id say where to look. Containers can share both, hence the rest."""
+    return f"{socket.gethostname()}_{secrets.token_hex(6)}_{os.getpid()}"
 
 
 class Lease:
@@ -120,7 +108,7 @@ class Lease:
             self._changed_at = time.monotonic()
 
     def _free_in(self) -> float:
-        if self.holder in ("", self._identity) or has_exited(self.holder, self._identity):
+        if self.holder in ("", self._identity):
             return 0.0
         seconds: int = self._spec.get("leaseDurationSeconds", self._seconds)
         return self._changed_at + seconds - time.monotonic()
