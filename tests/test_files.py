@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from gangop.manifests import parsing, scalars
+from gangop.manifests import loader, parsing, scalars
 from tests.commands import gangop, text_of
 from tests.manifests import clique, clique_set
 
@@ -19,7 +19,7 @@ FORMS = {
     "joined BOMs": f"\ufeff{text_of(A)}\ufeff---\n{text_of(B)}".encode(),
     "List": text_of({"apiVersion": "v1", "kind": "List", "items": [A, B]}).encode(),
     "JSON array with tabs": json.dumps([A, B], indent="\t").encode(),
-    "JSON stream": (json.dumps(A) + json.dumps(B)).encode(),
+    "JSON stream": f"{json.dumps(A)}\n{json.dumps(B, indent=2)}".encode(),
 }
 
 
@@ -35,6 +35,16 @@ def test_anchors_merge_and_are_copies():
     assert (document.body["b"], findings) == ({"x": [1], "z": 2}, [])
     assert document.body["b"]["x"] is not document.body["a"]["x"]
     assert [document.line(("b", key)) for key in "xz"] == [3, 6]
+
+
+def test_the_last_value_and_the_last_anchor_win_as_in_kubectl():
+    text = f"{HEAD}a: &a {{x: 1}}\nb: &a {{x: 2, x: 3}}\nc:\n  x: 4\n  <<: *a\n"
+    (document,), findings = parsing.parse("f", text.encode())
+    assert document.body["c"] == {"x": 3}
+    assert list(map(str, findings)) == [
+        "f:4: warning: x is already on line 4. The last wins.",
+        "f:6: warning: The << below overrides x, as in kubectl. Put << first.",
+    ]
 
 
 def test_words_mean_what_they_do_to_kubectl_and_are_written_back():
@@ -59,8 +69,9 @@ def bomb(leaf):
         ("a: &a [*a]", "1: error: The alias *a is inside"),
         ("a: &a 1\n---\nb: *a", "3: error: The alias *a has no anchor"),
         ("[" * 101 + "]" * 101, "levels deep"),
+        (f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}", "2: error: This is nested"),
         ("[" * 100_000, "nest"),
-        ("#" * (parsing.MOST_BYTES + 1), "over 16 MiB"),
+        ("#" * (loader.MOST_BYTES + 1), "over 16 MiB"),
         ("a:\n\tb: 1", "2: error: This is not valid YAML"),
         ('{"a": 1,\n"b" 2}', "2: error: This is not valid YAML or JSON"),
         ("a: {{ .Values.a }}", "render it first"),

@@ -32,7 +32,8 @@ def file_options(command: Command) -> Command:
 
 def load(filenames: Sequence[str], recursive: bool) -> "tuple[list[Document], list[Finding]]":
     from gangop.manifests.documents import Finding
-    from gangop.manifests.parsing import MOST_BYTES, parse
+    from gangop.manifests.loader import MOST_BYTES
+    from gangop.manifests.parsing import parse
 
     documents, findings = [], []
     for name in dict.fromkeys(each for given in filenames for each in _files(given, recursive)):
