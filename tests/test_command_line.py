@@ -6,7 +6,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from gangop.cli import completion, options
+from gangop.cli import completion, drawing, options
 from gangop.cli.main import main
 from gangop.cli.options import Target
 from gangop.kube.client import ApiError
@@ -32,7 +32,7 @@ def test_help_imports_nothing_heavy():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     heavy = {"aiohttp", "asyncio", "jinja2", "kopf", "kubernetes_asyncio", "pydantic", "yaml"}
-    assert not heavy & set(done.stderr.split())
+    assert not (heavy | {"rich"}) & set(done.stderr.split())
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,18 @@ def test_no_color(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("NO_COLOR", "")
     assert options.styled("a", fg="red") != "a"
+    assert drawing.table([[drawing.text("a", "red")]]) == ["\x1b[31ma\x1b[0m"]
     monkeypatch.setenv("NO_COLOR", "1")
     assert options.styled("a", fg="red") == "a"
+    assert drawing.table([[drawing.text("a", "bold red")]]) == ["a"]
+
+
+def test_a_table_neither_cuts_nor_interprets_its_text(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    long = "word " * 500 + "end"
+    rows = [["[red]:smile:[/]", long], ["\x1b[2J", drawing.text("b", "red")]]
+    assert drawing.table(rows) == [f"[red]:smile:[/]  {long}", "\\x1b[2J" + " " * 10 + "b"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from gangop.api.status import Reason
-from gangop.cli import page, screen
+from gangop.cli import drawing, page, screen
 from gangop.reports import explanation, liveness, racks, reasons, revisions, startup, tree
 from gangop.reports.scene import BOUND_PODS, Scene
 from tests.manifests import (
@@ -336,10 +336,10 @@ def test_the_tree_has_gangs_cliques_and_domains(short):
     short.converge()
     lines = list(screen.trees([tree.of(scene_of(short))], namespaces=True))
     rows = [" ".join(line.split()) for line in lines]
-    assert rows[1].startswith("team/s NotReady ######.... 12/18 12/18")
-    assert rows[2] == "├─ s-0 Running ########## 12/12 12/12 12 12 nodes in nvlink=rack-b"
-    assert rows[3].startswith("│ ├─ decode ########## 6/6 6/6 6 rack-b-node-")
-    assert rows[4].startswith("│ ├─ prefill-0-worker ########## 3/3 3/3")
+    assert rows[1].startswith("team/s NotReady ━━━━━━╸ 12/18 12/18")
+    assert rows[2] == "├── s-0 Running ━━━━━━━━━━ 12/12 12/12 12 12 nodes in nvlink=rack-b"
+    assert rows[3].startswith("│ ├── decode ━━━━━━━━━━ 6/6 6/6 6 rack-b-node-")
+    assert rows[4].startswith("│ ├── prefill-0-worker ━━━━━━━━━━ 3/3 3/3")
 
 
 def test_phases_go_by_time_and_absent_ones_are_skipped(rig):
@@ -368,7 +368,8 @@ def test_gangs_that_began_far_apart_are_drawn_from_their_own_starts(rig):
         rig.converge()
         rig.advance(3600)
     scene = scene_of(rig)
-    assert sum("=" * screen.AXIS in line for line in screen.timeline(startup.of(scene))) == 2
+    gangs = [line for line in screen.timeline(startup.of(scene)) if line.endswith("Running")]
+    assert ["█" * drawing.AXIS in line for line in gangs] == [True, True]
     assert page.render(scene).count("left: 0.000%; width: 100.000%") == 2
 
 

@@ -46,7 +46,7 @@ def check(
     """Validate manifests, print their gangs, and find deadlocks. Writes nothing.
 
     With a cluster, also say whether they fit now. Exits with 1 for an error or a deadlock, and
-    with 3 if a valid set would have to wait for room.
+    with 3 if a valid set would have to wait for capacity.
     """
     from gangop.check.checker import Checker
     from gangop.planning.snapshot import Policy
@@ -80,20 +80,22 @@ def _print(report: "Report") -> None:
 
 
 def _lines(owner: "SetReport") -> Iterator[str]:
+    from gangop.cli import drawing
+    from gangop.reports.words import counted
+
     _, verdict, colour = _FITS[owner.fit]
     gangs, pods = len(owner.gangs), sum(gang.pods for gang in owner.gangs)
     yield (
         f"PodCliqueSet {owner.namespace}/{owner.document.name} {styled(verdict, fg=colour)}: "
-        f"{gangs} gang{'s' * (gangs != 1)}, {pods} pod{'s' * (pods != 1)}"
+        f"{counted(gangs, 'gang')}, {counted(pods, 'pod')}"
     )
     # Gangs in trouble are never the ones that are left out.
     chosen = sorted(owner.gangs, key=lambda gang: gang.fit != owner.fit)[:MOST_GANGS_SHOWN]
     names = {gang.name for gang in chosen}
     rows = [_row(gang) for gang in owner.gangs if gang.name in names]
-    table = [("GANG", "TYPE", "MIN", "PODS", "FITS", "CLIQUES"), *rows] if rows else []
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
+    if rows:
+        header = "GANG", "TYPE", "MIN", "PODS", "FITS", "CLIQUES"
+        yield from (f"  {line}" for line in drawing.table([header, *rows]))
     if gangs > len(rows):
         yield f"  And {gangs - len(rows)} more. -o yaml lists them all."
 

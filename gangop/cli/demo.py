@@ -8,13 +8,15 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from gangop.cli import timeline
 from gangop.cli.options import styled
 from gangop.cli.sandbox import plain_errors, prepare
+
+if TYPE_CHECKING:
+    from gangop.sandbox.collector import Span
 
 Kubectl = Callable[..., str]
 
@@ -68,7 +70,7 @@ def demo(manifest: Path, timeout: float) -> None:
         if not collector.spans:
             raise click.ClickException("The operator sent no trace.")
         _step("Traces, as received over OTLP")
-        click.echo("\n".join(timeline.draw(collector.spans)))
+        click.echo("\n".join(_traces(collector.spans)))
         _step("Cleaning up")
 
 
@@ -102,3 +104,25 @@ def _progress(items: list[dict[str, Any]]) -> Iterator[str]:
             line += f"{status['scheduledPods']:>2} scheduled, "
             line += f"{status['readyPods']:>2} of {status['pods']} ready"
             yield f"{line}  {status.get('reason', '')}".rstrip()
+
+
+def _traces(spans: "list[Span]") -> list[str]:
+    from gangop.cli import drawing
+
+    origin = min(span.start for span in spans)
+    axis = max(span.end for span in spans) - origin
+
+    def row(label: str, span: "Span", colour: str) -> list[Any]:
+        seconds = span.end - span.start
+        bar = drawing.interval(span.start - origin, seconds, axis, colour)
+        return [label, bar, f"{seconds:6.2f} s"]
+
+    rows = []
+    roots = [span for span in spans if not span.parent_id]
+    for root in sorted(roots, key=lambda span: span.attributes["gangop.podgang"]):
+        gang = root.attributes["gangop.podgang"]
+        rows.append([*row(gang, root, "default"), f"trace {root.trace_id[:8]}"])
+        phases = [span for span in spans if span.parent_id == root.span_id]
+        for span in sorted(phases, key=lambda span: (span.start, span.end)):
+            rows.append(row(f"  {span.name}", span, "blue"))
+    return drawing.table(rows)

@@ -28,7 +28,7 @@ def explain(target: Target, name: str, output: str | None) -> None:
     import time
 
     from gangop.api.status import FLEETING
-    from gangop.cli import reading, screen
+    from gangop.cli import reading
     from gangop.kube import resources
     from gangop.reports import explanation, liveness, reasons
 
@@ -64,6 +64,8 @@ def explain(target: Target, name: str, output: str | None) -> None:
     if output:
         emit(report.to_json(), output)
     else:
+        from gangop.cli import screen
+
         click.echo("\n".join(screen.explanation(report)))
     if report.waiting:
         raise click.exceptions.Exit(WAITING)

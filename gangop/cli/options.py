@@ -177,8 +177,10 @@ def emit(data: object, output: str) -> None:
         click.echo(yaml.safe_dump(data, sort_keys=False), nl=False)
 
 
+def has_colour() -> bool:
+    refused = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stdout.isatty() and not refused
+
+
 def styled(text: str, **style: Any) -> str:
-    plain = (
-        os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" or not sys.stdout.isatty()
-    )
-    return text if plain else click.style(text, **style)
+    return click.style(text, **style) if has_colour() else text

@@ -91,7 +91,6 @@ def status(
 @cluster_options
 def history(target: Target, name: str, output: str | None) -> None:
     """List a set's revisions, with what each changed."""
-    from gangop.cli import screen
     from gangop.cli.reading import Reader
     from gangop.kube.resources import REVISIONS
     from gangop.reports import revisions
@@ -104,11 +103,13 @@ def history(target: Target, name: str, output: str | None) -> None:
     if output:
         emit({"items": [each.to_json() for each in found]}, output)
         return
+    from gangop.cli import drawing
+
     rows = [["REVISION", "NAME", "CREATED", "ROLE", "IMAGES", "CHANGES"]]
     for each in found:
         details = ",".join(each.roles), listed(each.images, 3), listed(each.changes, 3)
         rows.append([str(each.revision), each.name, each.created, *details])
-    click.echo("\n".join(screen.table(rows)))
+    click.echo("\n".join(drawing.table(rows)))
 
 
 @rollout.command()

@@ -5,14 +5,18 @@ import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from rich.console import RenderableType
+from rich.progress_bar import ProgressBar
+from rich.tree import Tree
+
+from gangop.cli.drawing import interval, lines, table, text
 from gangop.cli.options import styled
 from gangop.reports.explanation import Explanation
 from gangop.reports.startup import SPARSE, WAITING, Timeline
-from gangop.reports.tree import GangRow, SetRow
+from gangop.reports.tree import CliqueRow, GangRow, SetRow
 from gangop.reports.words import clean, counted, lasting, listed
 
 BAR = 10
-AXIS = 44
 _MARGIN = 9
 _COLOURS = {
     **dict.fromkeys(("Ready", "Running", "Complete", "Succeeded"), "green"),
@@ -21,23 +25,13 @@ _COLOURS = {
 }
 
 
-def table(rows: Sequence[Sequence[str]], coloured: int | None = None) -> Iterator[str]:
-    cells = [list(map(clean, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        if coloured is not None and row[coloured] in _COLOURS:
-            padded[coloured] = styled(padded[coloured], fg=_COLOURS[row[coloured]])
-        yield "  ".join(padded).rstrip()
-
-
-def _paragraph(title: str, text: str, colour: str | None = None) -> Iterator[str]:
-    """Unbroken in a pipe, so that grep finds a whole sentence."""
-    lines = [clean(text)]
+def _paragraph(title: str, words: str, colour: str | None = None) -> Iterator[str]:
+    """It is not wrapped in a pipe, so that grep finds a whole sentence."""
+    wrapped = [clean(words)]
     if sys.stdout.isatty():
         width = max(min(shutil.get_terminal_size().columns, 110) - _MARGIN, 30)
-        lines = textwrap.wrap(lines[0], width, break_long_words=False, break_on_hyphens=False)
-    for position, line in enumerate(lines):
+        wrapped = textwrap.wrap(wrapped[0], width, break_long_words=False, break_on_hyphens=False)
+    for position, line in enumerate(wrapped):
         yield styled(("" if position else title).ljust(_MARGIN), bold=True, fg=colour) + line
 
 
@@ -62,12 +56,18 @@ def explanation(report: Explanation) -> Iterator[str]:
         yield from _paragraph("Note", note)
 
 
-def _progress(pods: int, scheduled: int | None, ready: int | None) -> list[str]:
-    if scheduled is None or ready is None:
-        return ["", f"?/{pods}", f"?/{pods}"]
-    done, bound = (min(BAR * part // pods, BAR) if pods else 0 for part in (ready, scheduled))
-    bar = ("#" * done).ljust(bound, "+").ljust(BAR, ".")
-    return [bar if pods else "", f"{scheduled}/{pods}", f"{ready}/{pods}"]
+def _progress(row: SetRow | GangRow | CliqueRow) -> list[RenderableType]:
+    if row.scheduled_pods is None or row.ready_pods is None:
+        return ["", f"?/{row.pods}", f"?/{row.pods}"]
+    bar = ProgressBar(
+        row.pods, row.ready_pods, BAR, complete_style="yellow", finished_style="green"
+    )
+    counts = f"{row.scheduled_pods}/{row.pods}", f"{row.ready_pods}/{row.pods}"
+    return [bar if row.pods else "", *counts]
+
+
+def _state(state: str) -> RenderableType:
+    return text(state, _COLOURS.get(state, ""))
 
 
 def _placement(gang: GangRow) -> str:
@@ -81,30 +81,31 @@ def _placement(gang: GangRow) -> str:
 
 
 def trees(sets: Sequence[SetRow], *, namespaces: bool) -> Iterator[str]:
-    rows = [["NAME", "STATE", "PROGRESS", "BOUND", "READY", "MIN", "PLACEMENT", "REASON"]]
-    notes: list[tuple[str, str]] = []
+    forest = Tree("", hide_root=True)
+    # One row of cells for each line of the tree, in the same order.
+    rows: list[list[RenderableType]] = []
+    notes: list[str] = []
     for each in sets:
         name = f"{each.namespace}/{each.name}" if namespaces else each.name
-        progress = _progress(each.pods, each.scheduled_pods, each.ready_pods)
-        rows.append([name, each.state, *progress, "", "", each.reason or ""])
+        root = forest.add(text(name))
+        rows.append([_state(each.state), *_progress(each), "", "", each.reason or ""])
         for gang in each.gangs:
-            last = gang is each.gangs[-1]
-            title = gang.name + (f" (attempt {gang.attempt})" if gang.attempt > 1 else "")
-            progress = _progress(gang.pods, gang.scheduled_pods, gang.ready_pods)
-            rest = [str(gang.minimum_pods), _placement(gang), gang.reason or ""]
-            rows.append([f"{'└─' if last else '├─'} {title}", gang.phase, *progress, *rest])
+            attempt = f" (attempt {gang.attempt})" if gang.attempt > 1 else ""
+            branch = root.add(text(gang.name + attempt))
+            rest = str(gang.minimum_pods), _placement(gang), gang.reason or ""
+            rows.append([_state(gang.phase), *_progress(gang), *rest])
             for clique in gang.cliques:
-                twig = ("   " if last else "│  ") + ("└─" if clique is gang.cliques[-1] else "├─")
-                progress = _progress(clique.pods, clique.scheduled_pods, clique.ready_pods)
+                branch.add(text(clique.name))
                 where = clique.nodes[0] if clique.nodes else ""
                 where += f" +{len(clique.nodes) - 1}" if clique.nodes[1:] else ""
-                rest = [str(clique.minimum_pods), where, ""]
-                rows.append([f"{twig} {clique.name}", "", *progress, *rest])
-        notes += ((title, f"{name}: {words}") for title, words in _notes(each))
-    yield from table(rows, coloured=1)
-    yield from [""] if notes else ()
-    for title, words in notes:
-        yield from _paragraph(title, words)
+                rows.append(["", *_progress(clique), str(clique.minimum_pods), where])
+        for title, words in _notes(each):
+            notes += _paragraph(title, f"{name}: {words}")
+    header = "NAME", "STATE", "PROGRESS", "BOUND", "READY", "MIN", "PLACEMENT", "REASON"
+    named = ([name, *row] for name, row in zip(lines(forest), rows, strict=True))
+    yield from table([header, *named])
+    if notes:
+        yield from ["", *notes]
 
 
 def _notes(row: SetRow) -> Iterator[tuple[str, str]]:
@@ -125,21 +126,17 @@ def _notes(row: SetRow) -> Iterator[tuple[str, str]]:
 
 
 def timeline(report: Timeline) -> Iterator[str]:
-    scale = AXIS / max(report.span, 1e-6)
-
-    def bar(start: float, seconds: float, mark: str) -> list[str]:
-        first = min(int(start * scale), AXIS - 1)
-        length = max(round((start + seconds) * scale) - first, 1)
-        return [f"|{' ' * first + mark * length:<{AXIS}}|", lasting(seconds).rjust(6)]
+    def bar(start: float, seconds: float, colour: str) -> list[RenderableType]:
+        return [interval(start, seconds, report.span, colour), lasting(seconds).rjust(6)]
 
     rows = []
     for lane in report.gangs:
         zero = report.zero(lane)
         state = lane.phase + (f", attempt {lane.attempt}" if lane.attempt > 1 else "")
-        rows.append([lane.name, *bar(lane.start - zero, lane.seconds, "="), state])
+        rows.append([lane.name, *bar(lane.start - zero, lane.seconds, "default"), state])
         for phase in lane.phases:
-            mark, why = (">", lane.reason or "") if phase.name == WAITING else ("#", "")
-            rows.append([f"  {phase.name}", *bar(phase.start - zero, phase.seconds, mark), why])
+            colour, why = ("yellow", lane.reason or "") if phase.name == WAITING else ("blue", "")
+            rows.append([f"  {phase.name}", *bar(phase.start - zero, phase.seconds, colour), why])
     since = f"{lasting(report.seconds)} from {report.started_at:%Y-%m-%d %H:%M:%S} UTC"
     yield styled(clean(f"PodCliqueSet {report.namespace}/{report.name}: {since}"), bold=True)
     yield from table(rows)

@@ -29,7 +29,6 @@ def status(
     target: Target, names: list[str], watch: bool, all_namespaces: bool, output: str | None
 ) -> None:
     """Show sets, their gangs and their cliques as a tree."""
-    from gangop.cli import screen
     from gangop.cli.reading import GANGS, Reader
     from gangop.kube.resources import PODS
     from gangop.reports import tree
@@ -42,6 +41,8 @@ def status(
         if output:
             emit({"items": [row.to_json() for row in rows]}, output)
         elif rows:
+            from gangop.cli import screen
+
             click.echo("\n".join(screen.trees(rows, namespaces=all_namespaces)))
         else:
             where = "any namespace" if all_namespaces else f"the namespace {namespace}"

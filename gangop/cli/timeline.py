@@ -1,6 +1,5 @@
-"""`gangop timeline`, and the demo's traces as bars on one time axis."""
+"""`gangop timeline`."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +11,6 @@ from gangop.cli.options import Target, emit, operator_options, output_option, pl
 if TYPE_CHECKING:
     from gangop.kube.client import Client
     from gangop.reports.scene import Scene
-    from gangop.sandbox.collector import Span
-
-WIDTH = 44
 
 
 @click.command()
@@ -35,7 +31,7 @@ def timeline(
     target: Target, name: str, html: Path | None, rack_label: str | None, output: str | None
 ) -> None:
     """Show where a set's start-up time went."""
-    from gangop.cli import page, screen
+    from gangop.cli import page
     from gangop.cli.reading import BINDINGS, GANGS, Reader
     from gangop.kube.resources import NODES
     from gangop.reports import liveness, startup
@@ -62,21 +58,6 @@ def timeline(
     elif output:
         emit(startup.of(scene).to_json(), output)
     else:
+        from gangop.cli import screen
+
         click.echo("\n".join(screen.timeline(startup.of(scene))))
-
-
-def draw(spans: "Sequence[Span]") -> Iterator[str]:
-    origin = min(span.start for span in spans)
-    scale = WIDTH / max(max(span.end for span in spans) - origin, 1e-6)
-
-    def row(label: str, span: "Span", mark: str) -> str:
-        first = min(int((span.start - origin) * scale), WIDTH - 1)
-        length = max(round((span.end - origin) * scale) - first, 1)
-        return f"{label:<32}|{' ' * first + mark * length:<{WIDTH}}| {span.end - span.start:6.2f} s"
-
-    roots = [span for span in spans if not span.parent_id]
-    for root in sorted(roots, key=lambda span: span.attributes["gangop.podgang"]):
-        yield f"{row(root.attributes['gangop.podgang'], root, '=')}  trace {root.trace_id[:8]}"
-        phases = [span for span in spans if span.parent_id == root.span_id]
-        for span in sorted(phases, key=lambda span: (span.start, span.end)):
-            yield row(f"  {span.name}", span, "#")
