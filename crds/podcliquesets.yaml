@@ -1120,6 +1120,38 @@ spec:
               message:
                 description: The numbers behind the reason, and the remedy.
                 type: string
+              details:
+                description: What the reason is about, for programs to read. The message's wording may
+                  change.
+                properties:
+                  podGang:
+                    description: On a set, the PodGang whose reason it repeats.
+                    type: string
+                  kind:
+                    description: The kind of the object that is waited for, or is in the way.
+                    type: string
+                  name:
+                    description: That object's name. It is never one of another namespace.
+                    type: string
+                  field:
+                    description: The path of the PodCliqueSet's field that is at fault. Of several, the
+                      first.
+                    maxLength: 2048
+                    type: string
+                  topologyLevel:
+                    description: The required level that is unknown, or in which no domain has the capacity.
+                    type: string
+                  nodeLabel:
+                    description: The label of that level, if the gang's nodes have lost it.
+                    type: string
+                  numNodes:
+                    description: A numNodes that the ComputeDomain's pods could fill.
+                    type: integer
+                  componentMessage:
+                    description: What the API server or the scheduler said, in its own words.
+                    maxLength: 2048
+                    type: string
+                type: object
               replicas:
                 description: Set replicas that exist.
                 default: 0

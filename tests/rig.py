@@ -325,7 +325,9 @@ class Rig:
         self.refusals.pop(key, None)
         if words := self.admit(pod.build()):
             retry_at = self.now + timedelta(seconds=30)
-            self.refusals[key] = Refusal(pod=pod.name, message=words, retry_at=retry_at)
+            self.refusals[key] = Refusal(
+                pod=pod.name, message=words, answer=words, retry_at=retry_at
+            )
         return bool(words)
 
     def _replace(self, kind, target, values):

@@ -61,8 +61,9 @@ def test_a_shortage_has_the_numbers():
     room = room_of(18, 9)
     room.set_node("r0-0", room.nodes["r0-0"].node._replace(taints=(CORDON,)))
     room.put("secret", "r0-1", Occupant(gpus(1).footprint, "other"))
-    words = explain.shortage(Trial(room), [Leaf(gpus(4), 18, (RACK._replace(level="nvlink"),))])
-    assert words == (
+    denial = explain.shortage(Trial(room), [Leaf(gpus(4), 18, (RACK._replace(level="nvlink"),))])
+    assert denial.level == "nvlink"
+    assert denial.shortage == (
         "needs 18 nodes with 4 nvidia.com/gpu in one nvlink domain; "
         "the best has 16 (1 cordoned, 1 held by another namespace). "
         "Add or free nodes, or ask for less"
@@ -154,4 +155,4 @@ def test_the_search_agrees_with_brute_force(nodes, parties):
         assert is_valid([int(name) for names in found.nodes for name in names])
     else:
         assert not any(map(is_valid, itertools.product(range(len(nodes)), repeat=len(members))))
-        assert explain.shortage(Trial(room), leaves).startswith("needs ")
+        assert explain.shortage(Trial(room), leaves).shortage.startswith("needs ")

@@ -85,8 +85,8 @@ def nodes_of(pods):
 )
 def test_a_bad_share_is_refused(fields, words):
     (problem,) = read_spec(clique_set("s", clique("a", **fields))["spec"])[1]
-    assert words in problem
-    assert problem.startswith("spec.template.cliques[0]")
+    assert words in problem.message
+    assert problem.field.startswith("spec.template.cliques[0]")
 
 
 @both_ways

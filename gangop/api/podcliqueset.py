@@ -25,7 +25,7 @@ from gangop.api.schema import (
     rule,
     validations,
 )
-from gangop.api.status import ComputeDomainCounts, Condition
+from gangop.api.status import ComputeDomainCounts, Condition, Details
 from gangop.api.units import Duration
 
 MAX_CLIQUES = 64
@@ -345,6 +345,8 @@ class PodCliqueSetStatus(Model):
     """What the set waits for, surplus pods included. Absent when it waits for nothing."""
     message: str | None = None
     """The numbers behind the reason, and the remedy."""
+    details: Details | None = None
+    """What the reason is about, for programs to read. The message's wording may change."""
     replicas: int = 0
     """Set replicas that exist."""
     available_replicas: int = 0

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from gangop.api.podcliqueset import Minimum, Replicas
 from gangop.api.schema import Count, Model
-from gangop.api.status import ComputeDomainCounts
+from gangop.api.status import ComputeDomainCounts, Details, Quoted
 
 
 class Phase(StrEnum):
@@ -108,6 +108,8 @@ class Setback(Model):
     """The UIDs of the pods that were given up. Absent if the whole attempt was."""
     avoid: list[str] | None = None
     """Nodes, and domains as label=value, that refused its pods."""
+    scheduler_message: Quoted | None = None
+    """Why the scheduler refused its pods, in the scheduler's own words."""
 
 
 class Failure(Model):
@@ -242,6 +244,8 @@ class PodGangStatus(Model):
     """What the gang waits for, surplus pods included. Absent when it waits for nothing."""
     message: str | None = None
     """The numbers behind the reason, and the remedy."""
+    details: Details | None = None
+    """What the reason is about, for programs to read. The message's wording may change."""
     attempt: int | None = None
     """The attempt that this status describes."""
     trace_id: str | None = None

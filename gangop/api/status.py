@@ -2,7 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
 
 from gangop.api.schema import Model
 
@@ -56,6 +58,33 @@ class Reason(StrEnum):
 
 # Over in a moment, so no Event is made of them.
 FLEETING = (Reason.CREATING_PODS, Reason.WAITING_FOR_ADMISSION)
+
+
+_LONGEST = 2048
+# Text that others wrote. It is cut and not refused, so that no input can stop a status write.
+Quoted = Annotated[str, Field(max_length=_LONGEST), BeforeValidator(lambda text: text[:_LONGEST])]
+
+
+class Details(Model):
+    pod_gang: str | None = None
+    """On a set, the PodGang whose reason it repeats."""
+    kind: str | None = None
+    """The kind of the object that is waited for, or is in the way."""
+    name: str | None = None
+    """That object's name. It is never one of another namespace."""
+    field: Quoted | None = None
+    """The path of the PodCliqueSet's field that is at fault. Of several, the first."""
+    topology_level: str | None = None
+    """The required level that is unknown, or in which no domain has the capacity."""
+    node_label: str | None = None
+    """The label of that level, if the gang's nodes have lost it."""
+    num_nodes: int | None = None
+    """A numNodes that the ComputeDomain's pods could fill."""
+    component_message: Quoted | None = None
+    """What the API server or the scheduler said, in its own words."""
+
+    def __bool__(self) -> bool:
+        return bool(self.to_json())
 
 
 class Condition(Model):

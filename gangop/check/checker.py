@@ -14,7 +14,7 @@ from gangop.check.verdicts import Judge
 from gangop.check.world import LOAD, Key, World
 from gangop.kube.client import Client
 from gangop.manifests import conversion, validation
-from gangop.manifests.documents import Document, Finding, has_errors, walk
+from gangop.manifests.documents import Document, Finding, has_errors, path_of, walk
 from gangop.planning.snapshot import Policy
 
 # Each pass plans a whole set again, so the time grows faster than the size.
@@ -122,7 +122,10 @@ class Checker:
                 )
                 report.sets.append(owner)
                 if problem := workload.problem:
-                    report.add(validation.located(document, problem.message, problem.reason.value))
+                    path = path_of((problem.details and problem.details.field) or "")
+                    report.add(
+                        document.finding("error", path, problem.message, problem.reason.value)
+                    )
                     owner.limit(Fit.NEVER)
                 if document.body["spec"].get("suspend"):
                     words = "The set is judged as it would be once resumed."

@@ -10,10 +10,12 @@ from gangop.check.report import Fit, Report, SetReport
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.manifests.documents import Document, Path, path_of
-from gangop.manifests.validation import CLIQUES, located
+from gangop.manifests.validation import CLIQUES
 from gangop.operator.cache import resource_of
 
 _DRY = {"dryRun": "All", "fieldValidation": "Strict"}
+# How the server names a field of the set.
+_FIELD = re.compile(r"\b(?:spec|metadata)(?:\.[A-Za-z]+|\[[^]]+\])+")
 # How the server says that a pod refers to something absent.
 _ABSENT = {
     "Namespace": r'namespaces "([^"]+)" not found',
@@ -47,7 +49,9 @@ class DryRuns:
         except ApiError as error:
             if error.status != 409 and not self._is_excused(error, "sets"):
                 words = f"The API server refuses the set: {error.message}"
-                self._report.add(located(owner.document, words))
+                field = _FIELD.search(error.message)
+                at_fault = path_of(field.group()) if field else ()
+                self._report.add(owner.document.finding("error", at_fault, words))
                 owner.limit(Fit.NEVER)
 
     async def of_pods(

@@ -20,6 +20,7 @@ from gangop.manifests.documents import (
 )
 from gangop.manifests.structure import Flaw, flaws
 from gangop.planning.blueprint import read_spec
+from gangop.planning.problems import Problem
 
 _WRITTEN_BY_USERS = {kind.name: kind for kind in (crds.SET, crds.TOPOLOGY)}
 # The other kinds that bear on a plan.
@@ -31,7 +32,6 @@ CONTEXT = {
     ("resource.nvidia.com/v1beta1", "ComputeDomain"),
 }
 CLIQUES: Path = ("spec", "template", "cliques")
-_FIELD = re.compile(r"\b(?:spec|metadata)(?:\.[A-Za-z]+|\[[^]]+\])+")
 _LABEL_VALUE = r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
 _LABEL_KEY = rf"([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?(?=.){_LABEL_VALUE}"
 
@@ -80,13 +80,12 @@ def _near_misses(document: Document) -> Iterator[Finding]:
             yield document.finding(severity, (field,), message)
 
 
-def located(document: Document, problem: str, reason: str | None = None) -> Finding:
-    """The planner's words, at the first field that they name."""
-    if not (match := _FIELD.search(problem)):
-        return document.finding("error", (), problem, reason)
-    if not match.start() and not reason:
-        problem = problem[match.end() :].lstrip(": ")
-    return document.finding("error", path_of(match.group()), problem, reason)
+def located(document: Document, problem: Problem) -> Finding:
+    """A finding shows its field before its message, so the message need not repeat it."""
+    field = problem.field or ""
+    return document.finding(
+        "error", path_of(field), problem.message.removeprefix(field).lstrip(": ")
+    )
 
 
 def _flaws(document: Document) -> Iterator[Flaw]:

@@ -302,7 +302,9 @@ class Executor:
             # A taken name or a full quota says nothing against the template.
             if error.status != 409 and not _is_quota(error):
                 message = _refusal(check.pod, error)
-                self._refusals.refused(check.owner, check.key, "", message, self._clock())
+                self._refusals.refused(
+                    check.owner, check.key, "", message, error.message, self._clock()
+                )
                 return
         self._refusals.passed(check.owner, check.key, remember=True, sample=sample)
 
@@ -311,13 +313,13 @@ class Executor:
     ) -> None:
         """Side by side, two gangs could each take half of a quota that has room for one."""
         lanes = asyncio.Semaphore(self._width)
-        too_large: dict[Hashable, str] = {}
+        too_large: dict[Hashable, tuple[str, str]] = {}
         for creation in creations:
-            if message := too_large.get(creation.shape):
+            if refusal := too_large.get(creation.shape):
                 owner, now = creation.owners[0], self._clock()
-                self._refusals.refused(owner, creation.key, "", message, now, quotas)
-            elif message := await self._create(creation, quotas, lanes, outcome):
-                too_large[creation.shape] = message
+                self._refusals.refused(owner, creation.key, "", *refusal, now, quotas)
+            elif refusal := await self._create(creation, quotas, lanes, outcome):
+                too_large[creation.shape] = refusal
             else:
                 namespace = creation.owners[0].namespace
                 await self._cache.refresh_namespace("ResourceQuota", namespace)
@@ -329,8 +331,8 @@ class Executor:
         quotas: Sequence[Quota],
         lanes: asyncio.Semaphore,
         outcome: Outcome,
-    ) -> str | None:
-        """Returns the server's words if a quota refused."""
+    ) -> tuple[str, str] | None:
+        """If a quota refused, returns the message and the server's own words."""
         errors: list[tuple[NewPod, ApiError]] = []
         begun = False
 
@@ -365,8 +367,9 @@ class Executor:
             return None
         # A quota that the cache has yet to see gives no headroom to wait on.
         blamed = quotas if _is_quota(error) else None
-        self._refusals.refused(owner, creation.key, pod.name, message, self._clock(), blamed)
-        return message if blamed else None
+        refusal = message, error.message
+        self._refusals.refused(owner, creation.key, pod.name, *refusal, self._clock(), blamed)
+        return refusal if blamed else None
 
     async def _create_pod(self, pod: NewPod, namespace: str) -> None:
         try:

@@ -22,6 +22,7 @@ class _Entry:
     owner: CliqueSet
     pod: str
     message: str
+    answer: str
     retry_at: datetime
     tries: int
     quotas: Sequence[Quota] | None
@@ -51,13 +52,14 @@ class Refusals:
         key: Hashable,
         pod: str,
         message: str,
+        answer: str,
         now: datetime,
         quotas: Sequence[Quota] | None = None,
     ) -> None:
         entries = self._by_set.setdefault(owner.uid, {})
         tries = entries[key].tries + 1 if key in entries else 1
         retry_at = now + (QUOTA_RETRY if quotas else BACKOFF.after(tries))
-        entries[key] = _Entry(owner, pod, message, retry_at, tries, quotas)
+        entries[key] = _Entry(owner, pod, message, answer, retry_at, tries, quotas)
 
     def passed(
         self, owner: CliqueSet, key: Hashable, *, remember: bool = False, sample: Pod | None = None
@@ -73,6 +75,7 @@ class Refusals:
             key: Refusal(
                 pod=entry.pod,
                 message=entry.message,
+                answer=entry.answer,
                 retry_at=now if entry.has_more_room(quotas) else entry.retry_at,
             )
             for owner in cohort

@@ -59,6 +59,8 @@ class Denial(NamedTuple):
     shortage: str
     fits_unaligned: bool = False
     """Whether it would fit if its preferred alignments were given up."""
+    level: str | None = None
+    """The required topology level in which no domain has the capacity."""
 
 
 Verdict = Grant | Denial

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from gangop.placement import bounds, fit, pairs, pools
 from gangop.placement.bounds import Shortfall
+from gangop.placement.demands import Denial
 from gangop.placement.needs import CHANNEL, MILLI, Shape
 from gangop.placement.nodes import Node, NodeState
 from gangop.placement.request import Leaf, Tie
@@ -14,11 +15,11 @@ MOST_TIES_LOOKED_AT = 20
 _REMEDY = "Add or free nodes, or ask for less"
 
 
-def shortage(trial: Trial, leaves: Sequence[Leaf]) -> str:
+def shortage(trial: Trial, leaves: Sequence[Leaf]) -> Denial:
     """The numbers, and then the remedy."""
     for need in (need for leaf in leaves for need in leaf.shape.footprint.devices):
         if need.device_class not in trial.room.catalog.classes:
-            return (
+            return Denial(
                 f"needs the DeviceClass {need.device_class}, which does not exist. "
                 "Install its driver, or correct the name"
             )
@@ -29,22 +30,22 @@ def shortage(trial: Trial, leaves: Sequence[Leaf]) -> str:
                 carriers.setdefault(tie.id, (tie, []))[1].append(leaf)
     for tie, carrying in list(carriers.values())[:MOST_TIES_LOOKED_AT]:
         if words := _of_tie(trial, tie, bounds.tally(carrying)):
-            return words
+            return Denial(words, level=tie.level)
     everywhere = list(trial.room.nodes)
     if short := bounds.shortfall(trial, bounds.tally(leaves), everywhere):
-        return _describe(trial, short, everywhere, "", "the cluster has")
+        return Denial(_describe(trial, short, everywhere, "", "the cluster has"))
     for shape, needed in bounds.tally(leaves).items():
         if trial.room.catalog.draws_on_a_pool(shape.footprint):
             seats = list(Counter(trial.capacities(shape)).elements())
             if (found := len(pools.Ledger(trial).fill(shape, seats, needed))) < needed:
-                return (
+                return Denial(
                     f"needs {needed} pods{_asks(shape)}; the nodes and the pools that they share "
                     f"have enough for {found}. Add devices to a pool, or ask for less"
                 )
     levels = sorted({tie.level for tie, _ in carriers.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
     pods = sum(leaf.size for leaf in leaves)
-    return (
+    return Denial(
         f"needs room for {pods} pods at once{rule}; each part fits, but not all together. {_REMEDY}"
     )
 

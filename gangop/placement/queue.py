@@ -127,7 +127,7 @@ class _Round:
         self._kept: set[str] = set()
         self._considered: set[Hashable] = set()
         # Demands that are alike get one answer, until a grant changes the room.
-        self._denials: dict[Hashable, str | None] = {}
+        self._denials: dict[Hashable, Denial | None] = {}
         self._domains: dict[Hashable, str] = {}
         self._families: dict[Hashable, set[str]] = {}
         for grant in grants.values():
@@ -166,11 +166,11 @@ class _Round:
             return Denial("fits only without its preferred alignment", fits_unaligned=True)
         if standing and not reword:
             return standing
-        if (words := self._denials[likeness]) is None:
+        if (denial := self._denials[likeness]) is None:
             barred = set() if demand.refill else self._kept
-            words = explain.shortage(Trial(self._room, own, barred), leaves)
-            self._denials[likeness] = words
-        return Denial(words)
+            denial = explain.shortage(Trial(self._room, own, barred), leaves)
+            self._denials[likeness] = denial
+        return denial
 
     def _fits_unaligned(self, demand: Demand, leaves: list[Leaf]) -> bool:
         relaxed, barred = list(map(_unaligned, leaves)), set() if demand.refill else self._kept

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gangop.api.crds import GANG, SET
 from gangop.api.schema import Json
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.placement.demands import Demand
 from gangop.planning.records import Claim, CliqueSet, Pod, Slot, Stored, Versioned
 from gangop.planning.reservations.records import Interest
@@ -19,6 +19,8 @@ WRITES_PER_PASS = 500
 class Wait(NamedTuple):
     reason: Reason
     message: str
+    details: Details | None = None
+    """What `explain` and `check` go by, as they never read the message."""
 
 
 @dataclass(frozen=True)

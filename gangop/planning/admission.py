@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gangop.api.crds import GANG
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.placement.demands import Demand, Denial, Grant, Key, Party
 from gangop.planning import failures, fractions, gates, handovers, on_demand, victims
 from gangop.planning.actions import Delete, Plan, Update, Wait
@@ -146,7 +146,12 @@ class Admission:
         ):
             if cause and not self._plan.has_passed(cause.not_before, self._now):
                 moment = f"{cause.not_before:%H:%M:%S} UTC"
-                return Wait(Reason(cause.reason), f"{cause.message} It tries again at {moment}.")
+                said = setback.scheduler_message if setback and cause is setback else None
+                return Wait(
+                    Reason(cause.reason),
+                    f"{cause.message} It tries again at {moment}.",
+                    Details(component_message=said) if said else None,
+                )
         return None
 
     def _predecessors(self, batch: Batch) -> Wait | None:
@@ -189,7 +194,7 @@ class Admission:
             del self._keys[unit]
             return
         if isinstance(verdict, Denial):
-            unit.denial = _denied(unit, verdict)
+            unit.denial = _denied(self._cluster, unit, verdict)
             for gang in gangs if verdict.fits_unaligned else ():
                 self._plan.writes += _give_up_alignment(gang)
             if unit.all_or_nothing:
@@ -346,9 +351,13 @@ def _has_often_timed_out(unit: Unit) -> bool:
     )
 
 
-def _denied(unit: Unit, denial: Denial) -> Wait:
+def _denied(cluster: Snapshot, unit: Unit, denial: Denial) -> Wait:
+    details = Details(topology_level=denial.level)
     if unit.quorum:
         who = "The ComputeDomain's quorum"
+        claimed = (cluster.domains.get(name) for name in sorted(unit.batches[0].claim_templates))
+        name = next((domain.name for domain in claimed if domain and domain.num_nodes), None)
+        details = Details(kind="ComputeDomain", name=name, topology_level=denial.level)
     else:
         who = "The gang" if unit.all_or_nothing else "The surplus"
     message = f"{who} {denial.shortage}."
@@ -356,5 +365,6 @@ def _denied(unit: Unit, denial: Denial) -> Wait:
         message += " It preempts no one until it has been bound, or its template has changed."
     for batch in unit.batches:
         if (setback := batch.gang.spec.setback) and (not batch.surplus or setback.pods):
-            return Wait(Reason(setback.reason), f"{setback.message} {message}")
-    return Wait(Reason.INSUFFICIENT_CAPACITY, message)
+            details = details.model_copy(update={"component_message": setback.scheduler_message})
+            return Wait(Reason(setback.reason), f"{setback.message} {message}", details or None)
+    return Wait(Reason.INSUFFICIENT_CAPACITY, message, details or None)

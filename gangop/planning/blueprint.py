@@ -9,6 +9,7 @@ from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
 from gangop.api.schema import Json
 from gangop.planning import domain_scopes
 from gangop.planning.podspec import PodSpecOutline
+from gangop.planning.problems import Problem, at
 from gangop.planning.revisions import revision
 from gangop.planning.validation import problems
 
@@ -51,13 +52,13 @@ def assemble(spec: PodCliqueSetSpec, cliques: Mapping[str, CliqueBlueprint]) -> 
 
 def read_spec(
     raw: Json, annotations: Mapping[str, str] | None = None
-) -> tuple[Blueprint | None, tuple[str, ...]]:
+) -> tuple[Blueprint | None, tuple[Problem, ...]]:
     """Returns the blueprint, if the spec has a readable shape, and all that is wrong with it."""
     try:
         spec = PodCliqueSetSpec.model_validate(raw)
     except ValidationError as error:
         return None, tuple(_described(error, "spec"))
-    cliques, unreadable = {}, list[str]()
+    cliques, unreadable = {}, list[Problem]()
     for position, clique in enumerate(spec.template.cliques):
         path = f"spec.template.cliques[{position}]"
         try:
@@ -70,7 +71,7 @@ def read_spec(
     return assemble(spec, cliques), (*problems(spec), *domain_scopes.problems(spec, annotations))
 
 
-def _described(error: ValidationError, root: str) -> Iterator[str]:
+def _described(error: ValidationError, root: str) -> Iterator[Problem]:
     for detail in error.errors(include_url=False):
         path = root + "".join(
             f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]
@@ -78,12 +79,12 @@ def _described(error: ValidationError, root: str) -> Iterator[str]:
         match detail["type"]:
             case "missing":
                 present = ", ".join(sorted(detail["input"])) or "nothing"
-                yield f"{path} is required: add it, or check the spelling (found {present})."
+                yield at(path, f"is required: add it, or check the spelling (found {present}).")
             case "extra_forbidden":
-                yield f"{path} is unknown to this release: remove it, or upgrade gangop."
+                yield at(path, "is unknown to this release: remove it, or upgrade gangop.")
             case "too_short":
-                yield f"{path} is empty: add an entry."
+                yield at(path, "is empty: add an entry.")
             case "model_type":
-                yield f"{path} must be an object."
+                yield at(path, "must be an object.")
             case _:
-                yield f"{path}: {detail['msg'].removeprefix('Value error, ')}."
+                yield Problem(f"{path}: {detail['msg'].removeprefix('Value error, ')}.", path)

@@ -31,7 +31,7 @@ def record(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
             writes = [*_gang(gang), *_group_objects(cluster, gang)]
             yield from writes
             if gang.stored and gang.stored.deleting:
-                gang.obstacle = companions.in_the_way(f"{GANG.name} {gang.name}", gang.stored)
+                gang.obstacle = companions.in_the_way(GANG.name, gang.stored)
             has_service = replica.name in workload.snapshot.services
             gang.has_handles = True
             gang.is_recorded = not writes and not gang.obstacle

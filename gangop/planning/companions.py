@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from gangop.api import names
 from gangop.api.crds import SET
 from gangop.api.schema import Json
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.planning.actions import Create, Delete, Update, Wait, Write
 from gangop.planning.model import Workload
 from gangop.planning.records import CliqueSet, Companion, Stored
@@ -47,7 +47,7 @@ def keep(cluster: Snapshot, owner: CliqueSet, kind: str, wanted: Json) -> Write 
     if not isinstance(stored, Companion):
         return Create(owner, kind, wanted)
     if stored.deleting or stored.owner != owner.uid:
-        return in_the_way(f"{wanted['kind']} {name}", stored)
+        return in_the_way(wanted["kind"], stored)
     if stored.digest == annotations[names.SPEC_DIGEST]:
         return None
     pointer = "/metadata/annotations/" + names.SPEC_DIGEST.replace("/", "~1")
@@ -75,10 +75,11 @@ def keep_all(
                 yield Delete(owner, kind, stored)
 
 
-def in_the_way(what: str, holder: Stored) -> Wait:
+def in_the_way(kind: str, holder: Stored) -> Wait:
     state = (
         "is being deleted, and gangop makes it again once it has gone. Check its finalizers"
         if holder.deleting
         else "is not this set's, and gangop never adopts. Delete it, or rename the set"
     )
-    return Wait(Reason.NAME_CONFLICT, f"The {what} {state}.")
+    details = Details(kind=kind, name=holder.name)
+    return Wait(Reason.NAME_CONFLICT, f"The {kind} {holder.name} {state}.", details)

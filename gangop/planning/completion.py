@@ -39,7 +39,11 @@ def is_done(replica: Replica) -> bool:
 def observe(workload: Workload, waits: Mapping[Gang, Wait], plan: Plan, now: datetime) -> Run:
     owner, before = workload.record, workload.record.status
     if final := outcome(owner):
-        failure = Wait(Reason(final.reason), final.message) if final.type == "Failed" else None
+        failure = (
+            Wait(Reason(final.reason), final.message, before.details)
+            if final.type == "Failed"
+            else None
+        )
         return Run(before.started_at, before.finished_at, failure is None, failure)
     settings = owner.blueprint.spec.completion if owner.blueprint else None
     failed = (g for g in workload.gangs if _stored_halt(g) == Halt.FAILED and g.spec.halt)

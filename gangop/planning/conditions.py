@@ -13,7 +13,7 @@ from gangop.planning.waits import most_telling
 
 COMPLETED = Wait(Reason.COMPLETED, "The set's work is done.")
 
-Words = tuple[str, str]
+Words = tuple[str, str] | Wait
 """A reason and a message."""
 
 

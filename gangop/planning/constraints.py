@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gangop.api.features import TopologyConstraint
 from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
+from gangop.planning.problems import Problem, at
 
 
 def written(template: SetTemplate) -> Iterator[tuple[str, TopologyConstraint]]:
@@ -23,14 +24,18 @@ def topology_name(template: SetTemplate) -> str | None:
     return next(filter(None, (each.topology_name for _, each in written(template))), None)
 
 
-def problems(spec: PodCliqueSetSpec) -> Iterator[str]:
+def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     name = topology_name(spec.template)
     for path, constraint in written(spec.template):
         if constraint.topology_name not in (None, name):
-            yield f"{path}.topologyName differs from {name}: create the set again with one name."
+            yield at(
+                f"{path}.topologyName", f"differs from {name}: create the set again with one name."
+            )
         if constraint.spread and ".cliques[" in path:
-            yield f"{path}.spread needs replicas: create the set again with it on a group."
+            yield at(f"{path}.spread", "needs replicas: create the set again with it on a group.")
         if constraint.pack_domain and constraint.packing.required != constraint.pack_domain:
-            yield f"{path}.packDomain contradicts pack.required: create the set again with one."
+            yield at(
+                f"{path}.packDomain", "contradicts pack.required: create the set again with one."
+            )
         if spec.admission != "Fit":
-            yield f"{path} needs gangop to choose the nodes: set spec.admission to Fit."
+            yield at(path, "needs gangop to choose the nodes: set spec.admission to Fit.")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence, Set
 from datetime import datetime
 
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.planning import handovers
 from gangop.planning.actions import CreatePods, Delete, Plan, Wait
 from gangop.planning.batches import Batch, Opening, Unit
@@ -28,7 +28,9 @@ def create(
         plan.keys.add(key)
         refusal = cluster.refusals.get(key)
         if refusal:
-            unit.refusal = Wait(Reason.POD_CREATION_FAILED, _explain(unit, refusal.message))
+            message = _explain(unit, refusal.message)
+            details = Details(component_message=refusal.answer)
+            unit.refusal = Wait(Reason.POD_CREATION_FAILED, message, details)
         if refusal and refusal.retry_at > now:
             plan.wake_at(refusal.retry_at)
         else:

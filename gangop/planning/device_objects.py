@@ -9,6 +9,7 @@ from gangop.planning import companions, device_templates, domain_scopes, groups,
 from gangop.planning.actions import Create, Delete, Wait, Write
 from gangop.planning.device_templates import KIND
 from gangop.planning.model import Workload
+from gangop.planning.problems import Problem, at
 from gangop.planning.records import CliqueSet
 from gangop.planning.snapshot import Snapshot
 
@@ -17,7 +18,7 @@ _API_VERSION = "resource.k8s.io/v1"
 _CREATING = Wait(Reason.CREATING_PODS, "Creating what its pods' claims need.")
 
 
-def problems(cluster: Snapshot, owner: CliqueSet) -> Iterator[str]:
+def problems(cluster: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
     """What this cluster lacks."""
     assert owner.blueprint
     spec, cliques = owner.blueprint.spec, owner.blueprint.cliques.values()
@@ -26,17 +27,18 @@ def problems(cluster: Snapshot, owner: CliqueSet) -> Iterator[str]:
     fields = [f"{clique.path}.devices" for clique in cliques if clique.template.devices]
     fields += ["spec.template.deviceReadiness.bindTogether"] * spec.binds_together
     if cluster.claim_templates is None and (needing := fields + shared + in_domains):
-        yield f"{needing[0]} needs {_API_VERSION}, which the cluster lacks: use Kubernetes 1.34."
+        yield at(needing[0], f"needs {_API_VERSION}, which the cluster lacks: use Kubernetes 1.34.")
     if in_domains and names.COMPUTE_DOMAIN_CRD not in cluster.installed:
-        yield (
-            f"{in_domains[0]} is to be in a ComputeDomain, but the cluster lacks the CRD "
-            f"{names.COMPUTE_DOMAIN_CRD}: install NVIDIA's DRA driver, or do not ask for one."
+        yield at(
+            in_domains[0],
+            "is to be in a ComputeDomain, but the cluster lacks the CRD "
+            f"{names.COMPUTE_DOMAIN_CRD}: install NVIDIA's DRA driver, or do not ask for one.",
         )
     backends = groups.backends_of(cluster, owner)
     if shared and any(backend.gates for backend in backends):
-        yield f"{shared[0]} makes named claims, which Kueue does not admit: use one or the other."
+        yield at(shared[0], "makes named claims, which Kueue does not admit: use one or the other.")
     if spec.binds_together and (other := next((b for b in backends if b.places), None)):
-        yield (
+        yield Problem(
             f"bindTogether and the admission OnDemand need binding conditions, which {other.title} "
             "is not known to honour: use the default scheduler."
         )
@@ -87,7 +89,7 @@ def writes(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
 def _wait_for(cluster: Snapshot, owner: CliqueSet, name: str) -> Wait | None:
     stored = cluster.holder(KIND, name)
     if stored and (stored.deleting or stored.owner != owner.uid):
-        return companions.in_the_way(f"{KIND} {name}", stored)
+        return companions.in_the_way(KIND, stored)
     return None if stored else _CREATING
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gangop.api import names
 from gangop.api.podgang import Cause
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.placement.selectors import matches
 from gangop.planning import companions, domains, handovers, slots
 from gangop.planning.actions import Wait, Write
@@ -33,6 +33,7 @@ def budgets(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
                         f"The {KIND} {rival} also selects the pods of {name}, and Kubernetes "
                         "evicts no pod that has two, so gangop keeps none for them. Delete it, or "
                         "remove spec.disruptionBudget.",
+                        Details(kind=KIND, name=rival),
                     )
                 )
                 continue

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from gangop.api import names
 from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
 from gangop.api.schema import DNS_LABEL, Json
+from gangop.planning.problems import Problem, at
 
 _KEYS = (names.MNNVL_GROUP, "grove.io/mnnvl-group")
 _NONE, _DEFAULT, _GROUP_REPLICA = "none", "default", "GroupReplica"
@@ -60,7 +61,7 @@ def uses_gpus(clique: CliqueTemplate) -> bool:
     return clique.devices is not None or any(map(asks_for_gpus, containers))
 
 
-def problems(spec: PodCliqueSetSpec, of_set: Annotations) -> Iterator[str]:
+def problems(spec: PodCliqueSetSpec, of_set: Annotations) -> Iterator[Problem]:
     template, root = spec.template, "spec.template"
     places: list[tuple[str, Annotations]] = [("metadata", of_set)]
     places += ((f"{root}.cliques[{n}]", c.annotations) for n, c in enumerate(template.cliques))
@@ -71,14 +72,14 @@ def problems(spec: PodCliqueSetSpec, of_set: Annotations) -> Iterator[str]:
     for path, annotations in places:
         name = group_in(annotations)
         if name is not None and not (len(name) <= 63 and re.fullmatch(DNS_LABEL, name)):
-            yield (
-                f"{path}.annotations[{names.MNNVL_GROUP}] is not a DNS label: use at most 63 of "
-                f"a-z, 0-9 and inner hyphens, or {_NONE}."
+            yield at(
+                f"{path}.annotations[{names.MNNVL_GROUP}]",
+                f"is not a DNS label: use at most 63 of a-z, 0-9 and inner hyphens, or {_NONE}.",
             )
     with_gpus = {clique.name for clique in template.cliques if uses_gpus(clique)}
     for path, domain, cliques in asking:
         if domain and with_gpus.isdisjoint(cliques):
-            yield (
-                f"{path}.computeDomain has no clique with GPUs: give one nvidia.com/gpu or "
-                "devices, or remove it."
+            yield at(
+                f"{path}.computeDomain",
+                "has no clique with GPUs: give one nvidia.com/gpu or devices, or remove it.",
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gangop.api.status import ComputeDomainCounts, Reason
+from gangop.api.status import ComputeDomainCounts, Details, Reason
 from gangop.planning.actions import Wait
 from gangop.planning.model import Gang
 from gangop.planning.records import CliqueSet, ComputeDomain
@@ -74,6 +74,7 @@ def missing(cluster: Snapshot, templates: Iterable[str]) -> Wait | None:
                 Reason.WAITING_FOR_CLAIM_TEMPLATE,
                 f"The ResourceClaimTemplate {name}, named in podSpec.resourceClaims, {state}. "
                 "Create it, or a ComputeDomain with that spec.channel.resourceClaimTemplate.name.",
+                Details(kind="ResourceClaimTemplate", name=name),
             )
     return None
 

@@ -18,6 +18,7 @@ from gangop.planning import companions, failures, gates, slots
 from gangop.planning.actions import Delete, Plan, Wait
 from gangop.planning.batches import Batch, Opening, Unit
 from gangop.planning.model import Clique, Gang, Seat, Workload
+from gangop.planning.problems import Problem, at
 from gangop.planning.records import CliqueSet
 from gangop.planning.reservations.records import Interest, Want
 from gangop.planning.snapshot import Snapshot
@@ -31,7 +32,7 @@ def share_of(clique: Clique) -> GpuShare | None:
     return clique.blueprint.template.gpu_share if clique.blueprint else None
 
 
-def problems(cluster: Snapshot, owner: CliqueSet, backends: Sequence[Backend]) -> Iterator[str]:
+def problems(cluster: Snapshot, owner: CliqueSet, backends: Sequence[Backend]) -> Iterator[Problem]:
     """Those that depend on the cluster."""
     assert owner.blueprint
     for clique in owner.blueprint.cliques.values():
@@ -39,15 +40,17 @@ def problems(cluster: Snapshot, owner: CliqueSet, backends: Sequence[Backend]) -
             continue
         path, templates = f"{clique.path}.gpuShare", cluster.claim_templates
         if templates is None:
-            yield f"{path} needs resource.k8s.io/v1, which the cluster lacks: use Kubernetes 1.34."
+            yield at(
+                path, "needs resource.k8s.io/v1, which the cluster lacks: use Kubernetes 1.34."
+            )
         elif names.RESERVATION_CRD not in cluster.installed:
-            yield f"{path} needs the CRD {names.RESERVATION_CRD}: apply gangop's CRDs again."
+            yield at(path, f"needs the CRD {names.RESERVATION_CRD}: apply gangop's CRDs again.")
         elif any(backend.gates for backend in backends):
-            yield f"{path} gives pods a named claim, which Kueue does not admit: drop one."
+            yield at(path, "gives pods a named claim, which Kueue does not admit: drop one.")
         for name in clique.claim_templates:
             needs = templates[name].devices if templates and name in templates else ()
             if any(need.device_class == share.device_class_name for need in needs):
-                yield f"{path} is beside whole GPUs, from the claim template {name}: drop one."
+                yield at(path, f"is beside whole GPUs, from the claim template {name}: drop one.")
 
 
 def _template(clique: Clique) -> Json:

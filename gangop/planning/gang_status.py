@@ -40,7 +40,7 @@ def observe(
     previous = gang.stored.status if gang.stored else None
     # After a restart, the last answer stands until there is a new one.
     if wait and previous and previous.reason in _ANSWERS.get(wait.reason, ()):
-        wait = Wait(Reason(previous.reason or ""), previous.message or "")
+        wait = Wait(Reason(previous.reason or ""), previous.message or "", previous.details)
     admitted = gang.started or any(gates.may_release(batch) for batch in batches)
     milestones = observe_milestones(gang, admitted, explainer, now)
     tallies = [explainer.tallies[n] for n in gang.claim_templates if n in explainer.tallies]
@@ -49,6 +49,7 @@ def observe(
         phase=_phase(gang, admitted, milestones),
         reason=wait.reason.value if wait else None,
         message=clipped(wait.message) if wait else None,
+        details=wait.details if wait else None,
         attempt=gang.spec.attempt,
         trace_id=trace_context.trace_id(gang.stored.uid, gang.spec.attempt)
         if gang.stored

@@ -11,6 +11,7 @@ from gangop.backends.base import Backend, Group, Member, Packing
 from gangop.planning import constraints
 from gangop.planning.companions import digest
 from gangop.planning.model import Gang, Workload
+from gangop.planning.problems import Problem, at
 from gangop.planning.records import CliqueSet
 from gangop.planning.snapshot import Snapshot
 from gangop.planning.topology import levels_of
@@ -30,23 +31,24 @@ def backends_of(cluster: Snapshot, owner: CliqueSet) -> tuple[Backend, ...]:
     return backends.chosen(owner.blueprint.scheduler, _settings(owner), coscheduler)
 
 
-def problems(cluster: Snapshot, owner: CliqueSet) -> Iterator[str]:
+def problems(cluster: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
     assert owner.blueprint
     written = list(constraints.written(owner.blueprint.spec.template))
     for backend in backends_of(cluster, owner):
         field = "podSpec.schedulerName" if backend.places else f"The label {backends.QUEUE_LABEL}"
         for api in [backend.api, *([kai.TOPOLOGY] if backend.packs and written else ())]:
             if api.name not in cluster.installed:
-                yield (
+                yield Problem(
                     f"{field} asks for {backend.title}, but the cluster lacks the CRD {api.name}: "
                     f"install {backend.title}, or remove that from the set."
                 )
-        yield from backend.problems(_settings(owner))
+        yield from (Problem(each, "metadata.labels") for each in backend.problems(_settings(owner)))
         for path, constraint in written if backend.places else ():
             if constraint.spread or not backend.packs:
-                yield (
-                    f"{path}{'.spread' if backend.packs else ''} cannot be expressed to "
-                    f"{backend.title}: use the default scheduler, or create the set without it."
+                yield at(
+                    f"{path}{'.spread' if backend.packs else ''}",
+                    "cannot be expressed to "
+                    f"{backend.title}: use the default scheduler, or create the set without it.",
                 )
 
 

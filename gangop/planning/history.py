@@ -12,6 +12,7 @@ from gangop.planning import companions
 from gangop.planning.actions import Create, Delete, Update, Write
 from gangop.planning.blueprint import Blueprint, CliqueBlueprint, assemble, read_clique
 from gangop.planning.model import Workload
+from gangop.planning.problems import Problem, at
 from gangop.planning.records import Revision
 from gangop.planning.snapshot import SetSnapshot, Snapshot
 
@@ -28,13 +29,13 @@ def read(name: str, data: Json) -> dict[str, CliqueBlueprint]:
         return {}
 
 
-def problems(snapshot: SetSnapshot, blueprint: Blueprint) -> Iterator[str]:
+def problems(snapshot: SetSnapshot, blueprint: Blueprint) -> Iterator[Problem]:
     name, usable = blueprint.spec.update_strategy.rollback_to, _newest_first(snapshot, blueprint)
     if name and name not in (each.name for each in usable):
         known = ", ".join(each.name for each in usable[:12]) or "those to come"
-        yield (
-            f"spec.updateStrategy.rollbackTo is {name}, which is not a revision of this set: "
-            f"remove it, or use one of {known}."
+        yield at(
+            "spec.updateStrategy.rollbackTo",
+            f"is {name}, which is not a revision of this set: remove it, or use one of {known}.",
         )
 
 
@@ -88,7 +89,7 @@ class History:
         owner, existing = workload.record, self._snapshot.revisions.get(self.name)
         number = self._stored[0].number + 1 if self._stored else 1
         if existing is None and (holder := cluster.holder(KIND, self.name)):
-            workload.notices.append(companions.in_the_way(f"{KIND} {self.name}", holder))
+            workload.notices.append(companions.in_the_way(KIND, holder))
         elif existing is None:
             body = {"apiVersion": "apps/v1", "kind": KIND, "revision": number}
             meta = companions.metadata(owner, None, self.name)

@@ -54,7 +54,7 @@ def _keep(
         head = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": KIND}
         yield Create(owner, KIND, head | {"metadata": meta, "spec": spec})
     elif domain.owner != owner.uid:
-        wait = companions.in_the_way(f"{KIND} {name}", domain)
+        wait = companions.in_the_way(KIND, domain)
     elif domain.deleting:
         pass
     elif domain.num_nodes != size and not any(pod.begun for pod in pods):

@@ -6,7 +6,7 @@ A node has one channel, so each pod that claims the domain stands for one node.
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.planning import domains, seats
 from gangop.planning.actions import Wait
 from gangop.planning.batches import Batch, Unit
@@ -113,7 +113,7 @@ def _parties(
 
 
 def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int) -> Wait:
-    needed = domain.num_nodes
+    needed, fillable = domain.num_nodes, None
     if stranded:
         cause = (
             f"only {total} pods claim it: {stranded} running pods belong to the domain it "
@@ -122,6 +122,7 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
     elif total < needed:
         cause = f"only {total} pods claim it. Raise replicas, or recreate the domain with"
         cause += f" numNodes: {total}."
+        fillable = total
     elif needed > MOST_NODES:
         cause = f"the limit is {MOST_NODES}. Recreate the domain with a smaller numNodes."
     elif usable < needed:
@@ -129,14 +130,17 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
             f"of the {total} pods that claim it only {usable} can be released, as another claim "
             f"holds the rest. See to that claim, or recreate the domain with numNodes: {usable}."
         )
+        fillable = usable
     else:
         cause = (
             f"no choice of whole gangs among the {usable} pods that claim it makes exactly that. "
             f"Change replicas, or recreate the domain with numNodes: {usable}."
         )
+        fillable = usable
     return Wait(
         Reason.COMPUTE_DOMAIN_UNSATISFIABLE,
         f"ComputeDomain {domain.name} needs {needed} nodes, but {cause} {domains.SETTING}",
+        Details(kind="ComputeDomain", name=domain.name, num_nodes=fillable),
     )
 
 

@@ -16,6 +16,7 @@ from gangop.placement.needs import DeviceNeed, Pairing, Wishes
 from gangop.placement.nodes import Occupant
 from gangop.placement.selectors import Selector
 from gangop.planning.blueprint import Blueprint, CliqueBlueprint
+from gangop.planning.problems import Problem
 
 NO_PLACEMENT = Placement()
 PLANNED = "planned/"
@@ -54,7 +55,7 @@ class CliqueSet(Versioned):
     created: datetime
     blueprint: Blueprint | None
     """None if the spec cannot be read at all."""
-    problems: tuple[str, ...]
+    problems: tuple[Problem, ...]
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     status: PodCliqueSetStatus

@@ -8,6 +8,7 @@ from gangop.api.handles import HandleSpec
 from gangop.planning.blueprint import Blueprint
 from gangop.planning.members import PodsByClique
 from gangop.planning.model import Gang, Handle
+from gangop.planning.problems import Problem
 from gangop.planning.records import StoredGang, StoredHandle
 from gangop.planning.snapshot import SetSnapshot
 
@@ -104,12 +105,14 @@ def template_size(blueprint: Blueprint) -> int:
     return blueprint.spec.replicas * per_replica
 
 
-def template_size_problems(blueprint: Blueprint) -> Iterator[str]:
+def template_size_problems(blueprint: Blueprint) -> Iterator[Problem]:
     if (pods := template_size(blueprint)) > names.MAX_PODS:
-        yield _too_many(pods, "spec.replicas, with the replicas in spec.template,")
+        yield Problem(
+            _too_many(pods, "spec.replicas, with the replicas in spec.template,"), "spec.replicas"
+        )
 
 
-def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[str]:
+def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[Problem]:
     per_unit = _pods_per_unit(blueprint)
     groups = {group.name: group for group in blueprint.spec.template.groups}
 
@@ -120,13 +123,14 @@ def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[s
         return f"spec.replicas of the {handle.kind} {handle.name}"
 
     if (total := sum(map(pods, scaled))) > names.MAX_PODS:
-        yield _too_many(total, field(max(scaled, key=pods)))
+        yield Problem(_too_many(total, field(max(scaled, key=pods))), "spec.replicas")
     for handle in scaled:
         replicas, minimum = handle.spec.replicas, handle.spec.min_available
         if 0 < replicas < minimum:
-            yield (
+            yield Problem(
                 f"{field(handle)} is {replicas}, below minAvailable {minimum}: "
-                f"scale it to at least {minimum}, or to 0 for idle."
+                f"scale it to at least {minimum}, or to 0 for idle.",
+                "spec.replicas",
             )
         hostname = names.join(handle.name, max(replicas - 1, 0))
         if handle.kind == SCALING_GROUP.name:
@@ -136,30 +140,34 @@ def scale_problems(blueprint: Blueprint, scaled: Sequence[Handle]) -> Iterator[s
             )
             hostname = names.join(hostname, max(endings, key=len))
         if len(hostname) > names.MAX_HOSTNAME:
-            yield (
+            yield Problem(
                 f"{field(handle)} gives the hostname {hostname}, which is longer than "
-                f"{names.MAX_HOSTNAME} characters: scale it down, or use shorter names."
+                f"{names.MAX_HOSTNAME} characters: scale it down, or use shorter names.",
+                "spec.replicas",
             )
 
 
-def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[str]:
+def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[Problem]:
     for gang in gangs:
         minimum = gang.minimum
         if gang.is_fitted and minimum > names.MAX_FITTED_PODS:
-            yield (
+            yield Problem(
                 f"The gang {gang.name} has a minimum of {minimum:,} pods, but Fit takes at most "
                 f"{names.MAX_FITTED_PODS:,} at once: lower minAvailable, or set spec.admission to "
-                "Optimistic."
+                "Optimistic.",
+                "spec.admission",
             )
         elif minimum > MOST_PEERS and gang.set_spec.template.preflight:
-            yield (
+            yield Problem(
                 f"The gang {gang.name} has a minimum of {minimum:,} pods, but "
                 f"spec.template.preflight takes at most {MOST_PEERS:,}: lower minAvailable, "
-                "or remove it."
+                "or remove it.",
+                "spec.template.preflight",
             )
         elif minimum > names.MAX_FITTED_PODS and gang.set_spec.restarts_whole:
-            yield (
+            yield Problem(
                 f"The gang {gang.name} has a minimum of {minimum:,} pods, but RestartGang keeps "
                 f"track of at most {names.MAX_FITTED_PODS:,}: lower minAvailable, or set "
-                "spec.template.recovery.onMemberLoss to ReplacePod."
+                "spec.template.recovery.onMemberLoss to ReplacePod.",
+                "spec.template.recovery.onMemberLoss",
             )

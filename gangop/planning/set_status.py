@@ -37,6 +37,7 @@ def write(
         conditions=[*conditions.of_gangs(), conditions.updated(rolling), *conditions.of_run(run)],
         reason=wait.reason.value if wait else None,
         message=clipped(wait.message) if wait else None,
+        details=wait.details if wait else None,
         replicas=tally.replicas,
         available_replicas=tally.available,
         updated_replicas=tally.updated,

@@ -183,6 +183,9 @@ class Setbacks:
         setback = Setback(
             reason=reason.value,
             message=message,
+            scheduler_message=next(
+                (pod.trouble for pod in refused if pod.trouble and not pod.node), None
+            ),
             count=count,
             not_before=self._now
             if reason == Reason.PREEMPTED

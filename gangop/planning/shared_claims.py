@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.planning import companions, sharing
 from gangop.planning.actions import Create, Delete, Wait, Write
 from gangop.planning.model import Clique, Workload
+from gangop.planning.problems import Problem
 from gangop.planning.records import CliqueSet
 from gangop.planning.sharing import Share
 from gangop.planning.snapshot import Snapshot
@@ -31,10 +32,10 @@ def _shares(workload: Workload) -> Iterator[tuple[Clique, Share]]:
                 yield from ((clique, share) for share in found)
 
 
-def problems(workload: Workload) -> Iterator[str]:
+def problems(workload: Workload) -> Iterator[Problem]:
     for name, users in Counter(share.claim for _, share in _shares(workload)).most_common(1):
         if users > MOST_USERS:
-            yield (
+            yield Problem(
                 f"resourceSharing gives the ResourceClaim {name} to {users} pods, and Kubernetes "
                 f"allows {MOST_USERS}: lower replicas, or share it at a narrower level."
             )
@@ -46,7 +47,7 @@ def writes(cluster: Snapshot, workload: Workload) -> Iterator[Write]:
         if share.claim not in waits:
             stored, waits[share.claim] = cluster.holder(KIND, share.claim), None
             if stored and (stored.deleting or stored.owner != owner.uid):
-                waits[share.claim] = companions.in_the_way(f"{KIND} {share.claim}", stored)
+                waits[share.claim] = companions.in_the_way(KIND, stored)
             elif stored is None and (source := _source(cluster, owner, share)):
                 waits[share.claim] = Wait(Reason.CREATING_PODS, "Creating its shared claims.")
                 yield Create(owner, KIND, _body(owner, share, source))
@@ -90,10 +91,18 @@ def _missing(owner: CliqueSet, share: Share) -> Wait:
     """It does not say whether a template of another namespace exists."""
     name, namespace = share.entry.name, share.entry.namespace or owner.namespace
     cause = "does not exist. Create it"
+    assert owner.blueprint
+    field = next(
+        f"{path}[{entries.index(share.entry)}].name"
+        for path, entries in sharing.written(owner.blueprint.spec.template)
+        if share.entry in entries
+    )
+    details = Details(kind="ResourceClaimTemplate", name=name, field=field)
     if namespace != owner.namespace:
+        details = Details(field=field)
         cause = (
             f"does not exist in {namespace}, or is not shared. Ask its owner to annotate it with "
             f"{names.SHARE_WITH}: {owner.namespace}"
         )
     message = f"The ResourceClaimTemplate {name}, named in resourceSharing, {cause}."
-    return Wait(Reason.WAITING_FOR_CLAIM_TEMPLATE, message)
+    return Wait(Reason.WAITING_FOR_CLAIM_TEMPLATE, message, details)

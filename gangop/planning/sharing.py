@@ -7,6 +7,7 @@ from gangop.api import names
 from gangop.api.features import SharedClaim
 from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
 from gangop.api.podgang import GangClique
+from gangop.planning.problems import Problem, at
 
 
 class Share(NamedTuple):
@@ -56,30 +57,37 @@ def _reaches(entry: SharedClaim, clique: GangClique) -> bool:
     )
 
 
-def problems(spec: PodCliqueSetSpec) -> Iterator[str]:
+def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     template, again = spec.template, "create the set again"
     inline = {each.name for each in template.resource_claim_templates or ()}
     for position, each in enumerate(template.resource_claim_templates or ()):
         claim = each.template_spec.get("spec")
         devices = claim.get("devices") if isinstance(claim, dict) else None
         if not (isinstance(devices, dict) and devices.get("requests")):
-            yield (
-                f"spec.template.resourceClaimTemplates[{position}].templateSpec has no "
-                f"spec.devices.requests: {again} with at least one."
+            yield at(
+                f"spec.template.resourceClaimTemplates[{position}].templateSpec",
+                f"has no spec.devices.requests: {again} with at least one.",
             )
     cliques, groups = ({each.name for each in kind} for kind in (template.cliques, template.groups))
     for path, entries in written(template):
         for position, entry in enumerate(entries):
             where, only = f"{path}[{position}]", entry.filter
             if entry.name in (earlier.name for earlier in entries[:position]):
-                yield f"{where}.name repeats {entry.name}: {again} with each name once."
+                yield at(f"{where}.name", f"repeats {entry.name}: {again} with each name once.")
             if entry.namespace and entry.name in inline:
-                yield f"{where}.namespace is set for an inline template: {again} without it."
+                yield at(
+                    f"{where}.namespace", f"is set for an inline template: {again} without it."
+                )
             if only is None:
                 continue
             unknown = set(only.child_clique_names or ()) - cliques
             unknown |= set(only.child_scaling_group_names or ()) - groups
             if unknown:
-                yield f"{where}.filter has the unknown name {min(unknown)}: {again} without it."
+                yield at(
+                    f"{where}.filter", f"has the unknown name {min(unknown)}: {again} without it."
+                )
             elif not (only.child_clique_names or only.child_scaling_group_names):
-                yield f"{where}.filter is empty, so no pod would get the claim: {again} without it."
+                yield at(
+                    f"{where}.filter",
+                    f"is empty, so no pod would get the claim: {again} without it.",
+                )

@@ -51,6 +51,8 @@ class Refusal:
 
     pod: str
     message: str
+    answer: str = ""
+    """The server's own words, which the message quotes."""
     retry_at: datetime
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from gangop.api.podgang import Halt, PodGangStatus
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.planning.actions import Tally, Wait
 from gangop.planning.model import Gang, Replica, Workload
 from gangop.planning.records import Pod
@@ -26,7 +26,11 @@ def _first(found: Iterable[tuple[int, Wait] | None]) -> tuple[int, Wait] | None:
 
 def waits_of(gangs: Mapping[Gang, PodGangStatus]) -> dict[Gang, Wait]:
     return {
-        gang: Wait(Reason(status.reason), f"PodGang {gang.name}: {status.message}")
+        gang: Wait(
+            Reason(status.reason),
+            f"PodGang {gang.name}: {status.message}",
+            (status.details or Details()).model_copy(update={"pod_gang": gang.name}),
+        )
         for gang, status in gangs.items()
         if status.reason
     }

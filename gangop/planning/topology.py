@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gangop.api import names
 from gangop.api.features import TopologyConstraint
 from gangop.api.podgang import Domain
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.placement.request import Tie
 from gangop.planning import constraints, domains, ranks, sharing, slots
@@ -108,12 +108,14 @@ class Topology:
         """A required level never falls open."""
         for rule in (r for clique in gang.cliques for r in self.rules(gang, clique) if r.required):
             if rule.level not in self._levels:
-                return Wait(Reason.TOPOLOGY_UNAVAILABLE, self._unknown(rule.level))
+                details = Details(topology_level=rule.level)
+                return Wait(Reason.TOPOLOGY_UNAVAILABLE, self._unknown(rule.level), details)
             if list(self._landed.get(rule, ())) == [None]:
                 return Wait(
                     Reason.TOPOLOGY_UNAVAILABLE,
                     f"The nodes of {rule.scope} have lost the label {self._levels[rule.level]}, so "
                     f"its {rule.level} domain is unknown. Restore the label.",
+                    Details(topology_level=rule.level, node_label=self._levels[rule.level]),
                 )
         return None
 

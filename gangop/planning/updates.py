@@ -9,6 +9,7 @@ from gangop.planning.actions import CheckPod, Plan
 from gangop.planning.gangs import equip
 from gangop.planning.model import Workload
 from gangop.planning.pods import new_pod
+from gangop.planning.problems import Problem
 from gangop.planning.snapshot import Snapshot
 
 
@@ -18,7 +19,7 @@ class CheckPendingError(Exception):
 
 def update_problems(
     cluster: Snapshot, workload: Workload, plan: Plan, now: datetime
-) -> Iterator[str]:
+) -> Iterator[Problem]:
     owner = workload.record
     assert owner.blueprint
     blueprints = owner.blueprint.cliques
@@ -48,7 +49,7 @@ def update_problems(
             equip(owner, gang.spec, changed, gang.backends)
             plan.writes.append(CheckPod(owner, key, new_pod(cluster, gang, changed, 0)))
         if refusal:
-            yield f"{refusal.message} Correct the template, or restore it."
+            yield Problem(f"{refusal.message} Correct the template, or restore it.")
         pending |= refusal is None
     if pending:
         raise CheckPendingError

@@ -13,6 +13,7 @@ from gangop.api.units import parse_duration
 from gangop.placement.devices import CLASS_RESOURCE, TWINS
 from gangop.placement.needs import HOSTNAME, REQUIRED
 from gangop.planning import barriers, constraints, sharing
+from gangop.planning.problems import Problem, at
 
 _CLIQUES = "spec.template.cliques"
 _GROUPS = "spec.template.podCliqueScalingGroups"
@@ -23,7 +24,7 @@ _SET_BY_GANGOP = {
 }
 
 
-def problems(spec: PodCliqueSetSpec) -> Iterator[str]:
+def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     template = spec.template
     yield from _group_membership(template)
     yield from _start_order(template)
@@ -36,66 +37,73 @@ def problems(spec: PodCliqueSetSpec) -> Iterator[str]:
     yield from _devices(spec)
 
 
-def _group_membership(template: SetTemplate) -> Iterator[str]:
+def _group_membership(template: SetTemplate) -> Iterator[Problem]:
     known = {clique.name for clique in template.cliques}
     homes: dict[str, str] = {}
     for position, group in enumerate(template.groups):
         path = f"{_GROUPS}[{position}].cliqueNames"
         for name in group.clique_names:
             if name not in known:
-                yield f"{path} has the unknown clique {name}: use a name from {_CLIQUES}."
+                yield at(path, f"has the unknown clique {name}: use a name from {_CLIQUES}.")
             elif name in homes:
-                yield (
-                    f"{path} repeats the clique {name}, which is already in the group "
-                    f"{homes[name]}: create the set again with each clique in at most one group."
+                yield at(
+                    path,
+                    f"repeats the clique {name}, which is already in the group "
+                    f"{homes[name]}: create the set again with each clique in at most one group.",
                 )
             homes.setdefault(name, group.name)
 
 
-def _start_order(template: SetTemplate) -> Iterator[str]:
+def _start_order(template: SetTemplate) -> Iterator[Problem]:
     after = {clique.name: clique.spec.starts_after or [] for clique in template.cliques}
     for position, clique in enumerate(template.cliques):
         for name in after[clique.name]:
             if name not in after:
-                yield (
-                    f"{_CLIQUES}[{position}].spec.startsAfter has the unknown clique {name}: "
-                    f"create the set again with a name from {_CLIQUES}."
+                yield at(
+                    f"{_CLIQUES}[{position}].spec.startsAfter",
+                    f"has the unknown clique {name}: "
+                    f"create the set again with a name from {_CLIQUES}.",
                 )
     for position, clique in enumerate(template.cliques):
         needed = [names.BARRIER] if template.starts_after(clique.name) or template.preflight else []
         if template.preflight or (template.device_readiness and template.device_readiness.wait_for):
             needed += [names.DEVICE_BARRIER, names.PREFLIGHT]
         for taken in filter(None, (barriers.clash(clique.spec.pod_spec, name) for name in needed)):
-            yield (
-                f"{_CLIQUES}[{position}].spec.podSpec has a container or volume named {taken}, "
-                "but the start barrier needs that name: rename it."
+            yield at(
+                f"{_CLIQUES}[{position}].spec.podSpec",
+                f"has a container or volume named {taken}, "
+                "but the start barrier needs that name: rename it.",
             )
     try:
         graphlib.TopologicalSorter(after).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        yield (
-            f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter makes a cycle, "
-            f"{' after '.join(cycle)}: create the set again without one of these entries."
+        yield at(
+            f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter",
+            "makes a cycle, "
+            f"{' after '.join(cycle)}: create the set again without one of these entries.",
         )
 
 
-def _autoscaling(template: SetTemplate) -> Iterator[str]:
-    def bounds(path: str, config: AutoScaling, replicas: int, minimum: int) -> Iterator[str]:
+def _autoscaling(template: SetTemplate) -> Iterator[Problem]:
+    def bounds(path: str, config: AutoScaling, replicas: int, minimum: int) -> Iterator[Problem]:
         least = config.least(replicas, minimum)
         if least < minimum:
-            yield (
-                f"{path}.minReplicas is {least}, below minAvailable {minimum}: raise it. "
-                "A minAvailable that is left out follows replicas."
+            yield at(
+                f"{path}.minReplicas",
+                f"is {least}, below minAvailable {minimum}: raise it. "
+                "A minAvailable that is left out follows replicas.",
             )
         if config.max_replicas < (needed := max(replicas, least)):
-            yield f"{path}.maxReplicas is {config.max_replicas}: raise it to at least {needed}."
+            yield at(
+                f"{path}.maxReplicas", f"is {config.max_replicas}: raise it to at least {needed}."
+            )
 
     standalone = {clique.name for clique in template.standalone_cliques}
     for position, clique in enumerate(template.cliques):
         path, spec = f"{_CLIQUES}[{position}].spec.autoScalingConfig", clique.spec
         if spec.auto_scaling_config and clique.name not in standalone:
-            yield f"{path} is on a clique of a group: remove it, and use the group's scaleConfig."
+            yield at(path, "is on a clique of a group: remove it, and use the group's scaleConfig.")
         elif spec.auto_scaling_config:
             yield from bounds(path, spec.auto_scaling_config, spec.replicas, spec.minimum)
     for position, group in enumerate(template.groups):
@@ -104,27 +112,28 @@ def _autoscaling(template: SetTemplate) -> Iterator[str]:
             yield from bounds(path, group.scale_config, group.replicas, group.min_available)
 
 
-def _completion(spec: PodCliqueSetSpec) -> Iterator[str]:
+def _completion(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     positions = {clique.name: position for position, clique in enumerate(spec.template.cliques)}
     if spec.completion and not spec.deciding_cliques:
-        yield (
-            "spec.completion needs a clique that can finish: set restartPolicy to Never or "
-            "OnFailure in its podSpec."
+        yield at(
+            "spec.completion",
+            "needs a clique that can finish: set restartPolicy to Never or "
+            "OnFailure in its podSpec.",
         )
     for name in spec.deciding_cliques:
         if name not in positions:
-            yield (
-                f"spec.completion.cliques has the unknown clique {name}: create the set again "
-                f"with a name from {_CLIQUES}."
+            yield at(
+                "spec.completion.cliques",
+                f"has the unknown clique {name}: create the set again with a name from {_CLIQUES}.",
             )
         elif not spec.template.cliques[positions[name]].spec.can_finish:
-            yield (
-                f"{_CLIQUES}[{positions[name]}].spec.podSpec.restartPolicy is Always, so {name} "
-                "would never finish: set it to Never or OnFailure."
+            yield at(
+                f"{_CLIQUES}[{positions[name]}].spec.podSpec.restartPolicy",
+                f"is Always, so {name} would never finish: set it to Never or OnFailure.",
             )
 
 
-def _devices(spec: PodCliqueSetSpec) -> Iterator[str]:
+def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     template = spec.template
     for position, clique in enumerate(template.cliques):
         path, devices = f"{_CLIQUES}[{position}].devices", clique.devices
@@ -132,35 +141,43 @@ def _devices(spec: PodCliqueSetSpec) -> Iterator[str]:
             devices
             and devices.gpu.count * (1 + (devices.nic.per_gpu if devices.nic else 0)) > MOST_DEVICES
         ):
-            yield f"{path} has over {MOST_DEVICES} devices: lower gpu.count or nic.perGPU."
+            yield at(path, f"has over {MOST_DEVICES} devices: lower gpu.count or nic.perGPU.")
         lists = (clique.spec.pod_spec.get(key) or () for key in ("containers", "initContainers"))
         known = [container.get("name") for each in lists for container in each]
         if clique.gpu_share:
             path = f"{_CLIQUES}[{position}].gpuShare"
             if devices or _asks_for_whole_gpus(clique):
-                yield f"{path} is beside whole GPUs, in devices or in a container: drop one."
+                yield at(path, "is beside whole GPUs, in devices or in a container: drop one.")
             for field in _beyond_a_holder(clique.spec.pod_spec):
-                yield (
-                    f"{path} pins each pod to its GPU, which podSpec.{field} could contradict: "
-                    "use topologyConstraint, or anti-affinity by kubernetes.io/hostname."
+                yield at(
+                    path,
+                    f"pins each pod to its GPU, which podSpec.{field} could contradict: "
+                    "use topologyConstraint, or anti-affinity by kubernetes.io/hostname.",
                 )
         asker = clique.gpu_share or devices
         for name in (asker and asker.containers) or ():
             if name not in known:
-                yield f"{path}.containers has the unknown container {name}: use one of its podSpec."
+                yield at(
+                    f"{path}.containers",
+                    f"has the unknown container {name}: use one of its podSpec.",
+                )
     claims = any(c.devices or c.spec.pod_spec.get("resourceClaims") for c in template.cliques)
     if spec.device_readiness.wait_for and not (claims or any(sharing.written(template))):
-        yield "spec.template.deviceReadiness.waitFor needs devices: add some, or remove it."
+        yield at("spec.template.deviceReadiness.waitFor", "needs devices: add some, or remove it.")
     if parse_duration(spec.binding_timeout) > parse_duration("10m"):
-        yield "spec.template.deviceReadiness.timeout is past the scheduler's 10m: lower it."
+        yield at("spec.template.deviceReadiness.timeout", "is past the scheduler's 10m: lower it.")
     if template.preflight is not None:
         env = template.preflight.get("env") or []
         if not template.preflight.get("image"):
-            yield "spec.template.preflight.image is required: add it."
+            yield at("spec.template.preflight.image", "is required: add it.")
         if "restartPolicy" in template.preflight:
-            yield "spec.template.preflight.restartPolicy would keep it from ending: remove it."
+            yield at(
+                "spec.template.preflight.restartPolicy", "would keep it from ending: remove it."
+            )
         if not (isinstance(env, list) and all(isinstance(e, dict) and "name" in e for e in env)):
-            yield "spec.template.preflight.env must be a list of entries that each have a name."
+            yield at(
+                "spec.template.preflight.env", "must be a list of entries that each have a name."
+            )
 
 
 def _beyond_a_holder(spec: Json) -> Iterator[str]:
@@ -192,37 +209,41 @@ def _asks_for_whole_gpus(clique: CliqueTemplate) -> bool:
     )
 
 
-def _clique_fields(template: SetTemplate) -> Iterator[str]:
+def _clique_fields(template: SetTemplate) -> Iterator[Problem]:
     roles: set[str | None] = set()
     schedulers: list[str] = []
     for position, clique in enumerate(template.cliques):
         path, pod_spec = f"{_CLIQUES}[{position}]", clique.spec.pod_spec
         if (role := clique.spec.role_name) and role in roles:
-            yield f"{path}.spec.roleName repeats {role}: create the set again with unique roles."
+            yield at(
+                f"{path}.spec.roleName", f"repeats {role}: create the set again with unique roles."
+            )
         roles.add(role)
         for field, why in _SET_BY_GANGOP.items():
             if pod_spec.get(field):
-                yield f"{path}.spec.podSpec.{field} cannot be set: {why}. Remove it."
+                yield at(f"{path}.spec.podSpec.{field}", f"cannot be set: {why}. Remove it.")
         for key in clique.labels or {}:
             if key.startswith(f"{names.GROUP}/"):
-                yield f"{path}.labels has {key}, but that prefix is gangop's: use another."
+                yield at(f"{path}.labels", f"has {key}, but that prefix is gangop's: use another.")
         schedulers.append(pod_spec.get("schedulerName") or "default-scheduler")
         if schedulers[-1] != schedulers[0]:
-            yield (
-                f"{path}.spec.podSpec.schedulerName is {schedulers[-1]}, but the first clique "
-                f"has {schedulers[0]}: give all cliques the same scheduler."
+            yield at(
+                f"{path}.spec.podSpec.schedulerName",
+                f"is {schedulers[-1]}, but the first clique "
+                f"has {schedulers[0]}: give all cliques the same scheduler.",
             )
 
 
-def _hostname_clashes(template: SetTemplate) -> Iterator[str]:
+def _hostname_clashes(template: SetTemplate) -> Iterator[Problem]:
     """Finds names such as the clique `g-0-c` beside the clique `c` in the group `g`."""
     prefixes = {name: f"{g.name}-<j>-" for g in template.groups for name in g.clique_names}
     patterns = [(prefixes.get(c.name, "") + c.name).split("-") for c in template.cliques]
     for first, second in itertools.combinations(patterns, 2):
         if len(first) == len(second) and all(map(_may_be_equal, first, second)):
-            yield (
-                f"{_CLIQUES} and {_GROUPS} give two pods one hostname, by {'-'.join(first)} and "
-                f"{'-'.join(second)}: create the set again with one of them renamed."
+            yield at(
+                _CLIQUES,
+                f"and {_GROUPS} give two pods one hostname, by {'-'.join(first)} and "
+                f"{'-'.join(second)}: create the set again with one of them renamed.",
             )
 
 

@@ -48,7 +48,7 @@ class Explainer:
             return wait or self._released(gang, [c for c in gang.cliques if not c.minimum_ready])
         wait = most_telling(self._gated(batch) for batch in batches)
         wait = wait or self._released(gang, [c for c in gang.cliques if c.ready < len(c.pods)])
-        return wait and Wait(wait.reason, f"The minimum is running. {wait.message}")
+        return wait and wait._replace(message=f"The minimum is running. {wait.message}")
 
     def _gated(self, batch: Batch) -> Wait | None:
         gang = batch.gang
@@ -79,7 +79,7 @@ class Explainer:
             )
         absent = [opening for opening in batch.openings if opening.pod is None]
         if absent and (refused := most_telling(earlier.refusal for earlier in unit.after)):
-            return Wait(refused.reason, f"Other pods must exist first. {refused.message}")
+            return refused._replace(message=f"Other pods must exist first. {refused.message}")
         if absent:
             clique, index = absent[0]
             first = names.join(

@@ -8,7 +8,7 @@ from itertools import count, takewhile
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE, GANG
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.planning import (
     device_objects,
     fractions,
@@ -25,6 +25,7 @@ from gangop.planning.divisibility import NeedsWholeSetError
 from gangop.planning.history import History
 from gangop.planning.members import PodsByClique
 from gangop.planning.model import Gang, Handle, Replica, Workload
+from gangop.planning.problems import Problem
 from gangop.planning.records import StoredGang
 from gangop.planning.rollouts import Decision, Rollout
 from gangop.planning.snapshot import SetSnapshot, Snapshot
@@ -37,7 +38,7 @@ class _RefusedError(Exception):
     """Its arguments are the problems."""
 
 
-def _require(problems: Iterable[str]) -> None:
+def _require(problems: Iterable[Problem]) -> None:
     if found := list(problems):
         raise _RefusedError(*found)
 
@@ -51,7 +52,9 @@ def build(cluster: Snapshot, snapshot: SetSnapshot, plan: Plan, now: datetime) -
     try:
         return _Builder(cluster, snapshot, pods, recorded, now).build(plan)
     except _RefusedError as refusal:
-        problem = Wait(Reason.INVALID_SPEC, _summary(refusal.args))
+        field = next((each.field for each in refusal.args if each.field), None)
+        message = _summary([each.message for each in refusal.args])
+        problem = Wait(Reason.INVALID_SPEC, message, Details(field=field) if field else None)
     except CheckPendingError:
         if not snapshot.write_failure:
             return None
@@ -165,7 +168,7 @@ class _Builder:
         builder = gangs.GangBuilder(
             cluster, snapshot, self._history, self._pods, backends, decision, self._now
         )
-        workload, conflicts = Workload(snapshot, [], progress=decision.progress), list[str]()
+        workload, conflicts = Workload(snapshot, [], progress=decision.progress), list[Wait]()
         for index, own in handles:
             name = names.join(self._owner.name, index)
             size = partial(decision.size, index)
@@ -182,7 +185,9 @@ class _Builder:
                 built.append(builder.build(index, gang_name, shape, built[0] if built else None))
             workload.replicas.append(Replica(index, name, own, built))
         if conflicts:
-            workload.problem = Wait(Reason.NAME_CONFLICT, _summary(conflicts))
+            workload.problem = conflicts[0]._replace(
+                message=_summary([c.message for c in conflicts])
+            )
         return workload
 
 
@@ -197,10 +202,14 @@ def _frozen(
 
 def _taken(
     cluster: Snapshot, snapshot: SetSnapshot, needed: Iterable[tuple[str, str]]
-) -> list[str]:
+) -> list[Wait]:
     return [
-        f"The set needs the {kind} {name}, but one exists that is not its own, and gangop never "
-        "adopts: delete it, or give the set another metadata.name."
+        Wait(
+            Reason.NAME_CONFLICT,
+            f"The set needs the {kind} {name}, but one exists that is not its own, and gangop "
+            "never adopts: delete it, or give the set another metadata.name.",
+            Details(kind=kind, name=name, field="metadata.name"),
+        )
         for kind, name in needed
         if (holder := cluster.holder(kind, name)) and holder.owner != snapshot.record.uid
     ]

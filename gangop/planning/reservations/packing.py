@@ -91,7 +91,9 @@ class Packer:
         lower = (uid for uid in room.homes if room.occupant(uid).priority < demand.priority)
         trial = Trial(room, self._own.union(lower if leaves and demand.preempts else ()))
         return (
-            explain.shortage(trial, leaves) if leaves and not search.place(trial, leaves) else None
+            explain.shortage(trial, leaves).shortage
+            if leaves and not search.place(trial, leaves)
+            else None
         )
 
     def lack_of_its_own(self, wants: Sequence[Want]) -> str | None:
@@ -100,7 +102,7 @@ class Packer:
         leaves = [Leaf(self._shapes[want.pod.uid], 1, host) for want in wants]
         leaves.append(Leaf(self.binner.holder(wants), 1, host))
         trial = self._trial()
-        return None if search.place(trial, leaves) else explain.shortage(trial, leaves)
+        return None if search.place(trial, leaves) else explain.shortage(trial, leaves).shortage
 
     def reach(self) -> Counter[tuple[str, str]]:
         """By class and node, the GPUs that its fractions could ever be on."""
