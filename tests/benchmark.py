@@ -67,7 +67,7 @@ def placement():
     for title, leaves in gangs().items():
 
         def place(rig, leaves=leaves):
-            assert search.place(Trial(rig.admitter.queue.room), leaves)
+            assert search.place(Trial(rig.operator.admitter.queue.room), leaves)
 
         small, large = medians(place, rigs.values(), Rig.restart)
         print(f"  {title:<41}{small * 1e3:7.1f} ms{large * 1e3:11.1f} ms{large / small:8.1f}")
@@ -84,7 +84,7 @@ def waiting(rig, count):
     for index in range(count):
         party = Party("w", tuple(uids[: 19 + index % 50]), (tie._replace(id=index),))
         name = str(index)
-        rig.admitter.queue.publish(
+        rig.operator.admitter.queue.publish(
             [name], [Demand(frozenset([name]), (party,), (name,), 0, (index,), now)]
         )
     rig.admit_round()
@@ -97,7 +97,7 @@ def events():
             rig.remove("Pod", "brief")
 
     def lap(rig):
-        list(rig.admitter.queue.round(everyone=True, reword=False))
+        list(rig.operator.admitter.queue.round(everyone=True, reword=False))
 
     rigs = {count: cluster(5000) for count in (0, 1000)}
     for count, rig in rigs.items():

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gangop.planning.snapshot import Policy
 from tests.rig import Rig
 
 # The same examples on every run, and no timing rules.
@@ -17,5 +18,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def rig():
-    return Rig()
+def direct_launch():
+    """As shipped, unless the test is marked with `both_paths` or `gated_path`."""
+    return Policy.direct_launch
+
+
+@pytest.fixture
+def rig(direct_launch):
+    return Rig(direct_launch=direct_launch)

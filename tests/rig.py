@@ -1,20 +1,167 @@
-"""The real cache and planner on a virtual clock, with actions applied to objects in memory."""
+"""The real cache, planner and executor on a virtual clock, with the objects in memory.
 
-import copy
+Only `_Operator` knows how the operator is built. Tests look at the objects.
+"""
+
+import asyncio
+import atexit
 import dataclasses
+import functools
 import itertools
+import operator
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
+from gangop.kube.client import JSON_PATCH, ApiError, Client
 from gangop.operator.admitter import Admitter
 from gangop.operator.cache import Cache
-from gangop.planning import actions
+from gangop.operator.executor import Executor
+from gangop.operator.refusals import Refusals
+from gangop.planning.actions import Plan
 from gangop.planning.plan import plan
-from gangop.planning.snapshot import Policy, Refusal
+from gangop.planning.snapshot import Policy
 from gangop.sandbox.nodes import rack
-from tests.manifests import condition, is_barred, is_gated, is_live, pin
+from tests.manifests import condition, is_barred, is_gated, is_live, pin, quota
+from tests.simulator import api
 
 NAMESPACE = "team"
-GRACE = timedelta(seconds=30)
+GRACE_SECONDS = 30
+_QUOTA = "ResourceQuota", quota(0)["metadata"]["name"]
+
+# A new gang's pods are created either pinned and ungated, or gated and then released.
+both_paths = pytest.mark.parametrize("direct_launch", [True, False], ids=["direct", "gated"])
+gated_path = pytest.mark.parametrize("direct_launch", [False], ids=["gated"])
+
+# Shared by all rigs, as a new loop for each pass would cost more than the pass.
+_LOOP = asyncio.new_event_loop()
+atexit.register(_LOOP.close)
+
+
+class _Operator:
+    """The operator's parts, called one at a time in place of its work queues and timers."""
+
+    def __init__(self, client, policy, clock):
+        self._clock, self._refusals = clock, Refusals()
+        self.cache = Cache(client, policy)
+        self.admitter = Admitter(self.cache, clock)
+        # A pass gets half of the writes, so with 2 they go out one by one in the plan's order.
+        self._executor = Executor(client, self.cache, self._refusals, clock, 2)
+
+    def plan(self, name):
+        now, cohort = self._clock(), self.cache.cohort(self.cache.sets.get(NAMESPACE, name))
+        snapshot = dataclasses.replace(
+            self.admitter.inform(self.cache.snapshot(cohort, {})),
+            refusals=self._refusals.of(cohort, self._quotas(), now),
+            checked=self._refusals.checked(cohort),
+            samples=self._refusals.samples(cohort),
+        )
+        decided = plan(snapshot, now)
+        for owner in cohort:
+            self._refusals.keep_only(owner.uid, decided.keys)
+        self.admitter.publish([owner.uid for owner in cohort], decided)
+        return decided
+
+    def reconcile(self, name):
+        """Returns whether the plan had anything to write."""
+        decided = self.plan(name)
+        if decided.is_busy:
+            outcome = _LOOP.run_until_complete(self._executor.execute(decided, self._quotas()))
+            assert not outcome.failures, outcome.failures
+        return decided.is_busy
+
+    def deadline(self, name):
+        return self.plan(name).deadline
+
+    def admit_round(self):
+        verdicts = self.admitter.queue.round(everyone=True, reword=True)
+        return bool(self.admitter.turns.give()) + sum(changed for _, changed in verdicts)
+
+    def awaits_admission(self):
+        return bool(self.admitter.queue.demands)
+
+    def forget(self, uid):
+        self.admitter.publish([uid], Plan())
+
+    def _quotas(self):
+        return self.cache.quotas.find("namespace", NAMESPACE)
+
+
+class _CutShortError(Exception):
+    """The pass has made as many writes as the test allows."""
+
+
+class _Server(Client):
+    """Answers the operator's calls from the rig's objects."""
+
+    def __init__(self, rig):
+        super().__init__(None)
+        self._rig = rig
+        self.writes_left = None
+
+    async def request(self, method, path, body=None, query=None, content_type=None):
+        rig, (plural, _, name, _) = self._rig, api.parse(path)
+        if plural == "events":
+            rig.events.append((body["involvedObject"]["name"], body["reason"], body["message"]))
+            return body
+        kind = self._kind(plural, path)
+        if name and (kind, name) not in rig.objects:
+            raise ApiError(404, "NotFound", f"{plural} {name} not found")
+        if method == "GET":
+            return rig.objects[kind, name] if name else {"metadata": {}, "items": rig.all(kind)}
+        if method == "POST" and kind == "Pod" and (words := rig.refusal_of(body)):
+            raise ApiError(403, "Forbidden", words)
+        if "dryRun" in (query or ()):
+            born = {"uid": "dry", "creationTimestamp": rig.now.isoformat(), "resourceVersion": "0"}
+            return body | {"metadata": body["metadata"] | born}
+        if self.writes_left is not None:
+            if not self.writes_left:
+                raise _CutShortError
+            self.writes_left -= 1
+        if method == "POST":
+            # The rig's cache never lags, so asking for a name that is taken is a mistake.
+            assert (kind, body["metadata"]["name"]) not in rig.objects
+            answer = rig.put(body, kind)
+        elif method == "DELETE":
+            answer = self._delete(kind, name, body)
+        else:
+            answer = self._patch(kind, name, body, content_type)
+        rig.writes += 1
+        rig.after_write()
+        return answer
+
+    def _kind(self, plural, path):
+        """Several schedulers have `podgroups`, so the API group counts too."""
+        return next(
+            kind
+            for kind, informer in self._rig.cache.informers.items()
+            if informer.resource.plural == plural and f"/{informer.resource.api_version}/" in path
+        )
+
+    def _patch(self, kind, name, patch, content_type):
+        old = self._rig.objects[kind, name]
+        if content_type == JSON_PATCH:
+            new = api.copy(old)
+            for operation in patch:
+                *parents, last = operation["path"].split("/")[1:]
+                place = functools.reduce(operator.getitem, parents, new)
+                place[last.replace("~1", "/")] = operation["value"]
+        else:
+            new = api.merged(old, patch, strategic=True)
+        if new["metadata"]["resourceVersion"] != old["metadata"]["resourceVersion"]:
+            raise ApiError(409, "Conflict", "the object has been modified")
+        return self._rig.put(new, kind)
+
+    def _delete(self, kind, name, options):
+        rig, body = self._rig, self._rig.objects[kind, name]
+        assert body["metadata"]["uid"] == options["preconditions"]["uid"]
+        if kind == "PodCliqueSet":
+            rig.delete_set(name)
+        elif body["spec"].get("nodeName") and is_live(body) and "gracePeriodSeconds" not in options:
+            rig.set_pod(body, terminating=True)
+        else:
+            rig.remove(kind, name)
+        return rig.objects.get((kind, name), {})
 
 
 class Rig:
@@ -22,9 +169,9 @@ class Rig:
         self._policy = Policy(**policy)
         self.now = datetime(2026, 1, 1, tzinfo=UTC)
         self.objects = {}
-        self.refusals = {}
-        self.checked = set()
         self.events = []
+        self.writes = 0
+        """How many of the operator's writes have been stored."""
         self.admit = lambda pod: None
         """Returns the server's words to refuse a pod."""
         self.after_write = lambda: None
@@ -34,18 +181,22 @@ class Rig:
         self._anywhere = (f"rack-node-{number % 60}" for number in itertools.count())
         self.refusing = set()
         """Nodes on which the scheduler binds nothing."""
+        self._server = _Server(self)
         self.restart()
         self.add_rack("rack", nodes)
 
     def restart(self):
         """Forgets all that is not in the objects."""
-        self.cache = Cache(None, self._policy)
-        self.cache.informers["ResourceClaimTemplate"].served = True
-        self.cache.informers["ComputeDomain"].served = True
-        self.admitter = Admitter(self.cache, lambda: self.now)
-        self.refusals.clear()
+        self.operator = _Operator(self._server, self._policy, lambda: self.now)
+        self.cache = self.operator.cache
+        self.serve("ResourceClaimTemplate", "ComputeDomain")
         for (kind, _), body in self.objects.items():
-            self.cache.informers[kind].store.listed(copy.deepcopy(body))
+            self.cache.informers[kind].store.listed(api.copy(body))
+
+    def serve(self, *kinds, served=True):
+        """Installs these APIs, or takes them away."""
+        for kind in kinds:
+            self.cache.informers[kind].served = served
 
     def add_rack(self, name, size):
         for node in rack(name, size):
@@ -66,7 +217,7 @@ class Rig:
                 self.remove(*key)
 
     def put(self, body, kind=None):
-        body = copy.deepcopy(body)
+        body = api.copy(body)
         key = kind or body["kind"], body["metadata"]["name"]
         old, version = self.objects.get(key), next(self._versions)
         uid = self.uids.get(key, f"{self.uid_prefix}-{version}")
@@ -84,8 +235,9 @@ class Rig:
             statuses = [{"name": n, "resourceClaimName": f"{meta['name']}-{n}"} for n in generated]
             body["status"] = {"resourceClaimStatuses": statuses}
         self.objects[key] = body
-        self.cache.informers[key[0]].store.watched("MODIFIED", copy.deepcopy(body))
+        self.cache.informers[key[0]].store.watched("MODIFIED", api.copy(body))
         if key[0] == "Pod":
+            self._count_quota()
             self.on_pod_event(self.all("Pod"))
         return body
 
@@ -94,12 +246,13 @@ class Rig:
         body["metadata"]["resourceVersion"] = str(next(self._versions))
         self.cache.informers[kind].store.watched("DELETED", body)
         if kind == "Pod":
+            self._count_quota()
             self.on_pod_event(self.all("Pod"))
         if kind == "PodCliqueSet":
-            self.admitter.publish([body["metadata"]["uid"]], actions.Plan())
+            self.operator.forget(body["metadata"]["uid"])
 
     def edit(self, kind, name, change):
-        body = copy.deepcopy(self.objects[kind, name])
+        body = api.copy(self.objects[kind, name])
         change(body)
         return self.put(body, kind)
 
@@ -142,7 +295,9 @@ class Rig:
             if restarts is not None:
                 status["containerStatuses"] = [{"name": "main", "restartCount": restarts}]
             if terminating:
-                body["metadata"]["deletionTimestamp"] = (self.now + GRACE).isoformat()
+                end = self.now + timedelta(seconds=GRACE_SECONDS)
+                body["metadata"]["deletionTimestamp"] = end.isoformat()
+                body["metadata"]["deletionGracePeriodSeconds"] = GRACE_SECONDS
 
         self.edit("Pod", pod["metadata"]["name"], change)
 
@@ -197,7 +352,7 @@ class Rig:
         self.settle()
         while True:
             names = [each["metadata"]["name"] for each in self.all("PodCliqueSet")]
-            due = min(filter(None, (self.plan(name).deadline for name in names)), default=None)
+            due = min(filter(None, map(self.deadline, names)), default=None)
             if due is None or due > end:
                 self.now = end
                 return
@@ -220,7 +375,7 @@ class Rig:
         def change(body):
             status = body["status"]
             results = status["allocation"]["devices"]["results"]
-            for each in status.setdefault("devices", copy.deepcopy(results)):
+            for each in status.setdefault("devices", api.copy(results)):
                 each.setdefault("conditions", []).extend(
                     {"type": c, "status": "True"} for c in conditions
                 )
@@ -248,26 +403,22 @@ class Rig:
     def advance(self, seconds):
         self.now += timedelta(seconds=seconds)
 
-    def plan(self, name):
-        cohort = self.cache.cohort(self.cache.sets.get(NAMESPACE, name))
-        snapshot = self.admitter.inform(self.cache.snapshot(cohort, {}))
-        snapshot = dataclasses.replace(snapshot, refusals=self.refusals, checked=self.checked)
-        decided = plan(snapshot, self.now)
-        self.admitter.publish([owner.uid for owner in cohort], decided)
-        return decided
+    def deadline(self, name):
+        """When the operator will look at the set again, if nothing happens before."""
+        return self.operator.deadline(name)
 
     def admit_round(self):
         """Returns whether any verdict changed."""
-        verdicts = self.admitter.queue.round(everyone=True, reword=True)
-        return bool(self.admitter.turns.give()) + sum(changed for _, changed in verdicts)
+        return self.operator.admit_round()
 
     def step(self, name, limit=None):
-        """One pass, of which only `limit` actions may run. Returns whether any was planned."""
-        decided = self.plan(name)
-        todo = [*decided.writes, *decided.creations]
-        for action in todo[:limit]:
-            self._apply(action)
-        return bool(todo)
+        """One pass, which is cut short after `limit` writes. Returns whether any was planned."""
+        self._server.writes_left, busy = limit, True
+        try:
+            busy = self.operator.reconcile(name)
+        except* _CutShortError:
+            pass
+        return busy
 
     def settle(self):
         for _ in range(100):
@@ -276,71 +427,22 @@ class Rig:
                 return
         raise AssertionError("The planner never comes to rest")
 
-    def _apply(self, action):
-        match action:
-            case actions.Create(kind=kind, body=body):
-                assert (kind, body["metadata"]["name"]) not in self.objects
-                self.put(body, kind)
-            case actions.Update(kind=kind, target=target, values=values):
-                self._replace(kind, target, values)
-            case actions.WriteStatus(kind=kind, target=target, status=status, event=event):
-                if self._replace(kind, target, {"/status": status}) and event:
-                    self.events.append((target.name, *event))
-            case actions.Release(target=pod):
-                gate = {"name": "gangop.io/gang"}
-
-                def release(body):
-                    body["spec"]["schedulingGates"].remove(gate)
-                    if action.node_affinity:
-                        body["spec"]["affinity"] = {"nodeAffinity": action.node_affinity}
-
-                self.edit("Pod", pod.name, release)
-            case actions.OpenBarrier(target=pod, annotation=key):
-                self.edit(
-                    "Pod", pod.name, lambda b: b["metadata"]["annotations"].update({key: "true"})
-                )
-            case actions.MeetCondition(target=claim):
-                self.report(claim.name, "gangop.io/gang-ready")
-            case actions.Delete(kind="PodCliqueSet", target=target):
-                self.delete_set(target.name)
-            case actions.Delete(kind=kind, target=target):
-                body = self.objects[kind, target.name]
-                assert body["metadata"]["uid"] == target.uid
-                if body["spec"].get("nodeName") and is_live(body) and not action.force:
-                    self.set_pod(body, terminating=True)
-                else:
-                    self.remove(kind, target.name)
-            case actions.CheckPod(key=key, pod=pod):
-                if not self._refuses(key, pod):
-                    self.checked.add(key)
-            case actions.CreatePods(key=key, pods=pods):
-                for pod in pods:
-                    assert ("Pod", pod.name) not in self.objects
-                    if self._refuses(key, pod):
-                        break
-                    self.put(pod.build())
-        self.after_write()
-
-    def _refuses(self, key, pod):
-        self.refusals.pop(key, None)
-        if words := self.admit(pod.build()):
-            retry_at = self.now + timedelta(seconds=30)
-            self.refusals[key] = Refusal(
-                pod=pod.name, message=words, answer=words, retry_at=retry_at
-            )
-        return bool(words)
-
-    def _replace(self, kind, target, values):
-        def change(body):
-            for pointer, value in values.items():
-                *parents, last = pointer.strip("/").split("/")
-                place = body
-                for part in parents:
-                    place = place[part]
-                place[last.replace("~1", "/")] = value
-
-        current = self.objects[kind, target.name]["metadata"]["resourceVersion"] == target.version
-        return current and self.edit(kind, target.name, change)
-
     def limit_pods(self, most):
-        self.admit = lambda pod: "exceeded quota." if len(self.all("Pod")) >= most else None
+        """Sets a ResourceQuota, in which each pod counts until it is gone. None deletes it."""
+        if most is None:
+            self.remove(*_QUOTA)
+        else:
+            body, used = quota(most), {"pods": str(len(self.all("Pod")))}
+            self.put(body | {"status": body["spec"] | {"used": used}})
+
+    def refusal_of(self, pod):
+        most = self._most_pods()
+        is_full = most is not None and len(self.all("Pod")) >= most
+        return self.admit(pod) or ("exceeded quota." if is_full else None)
+
+    def _most_pods(self):
+        return int(self.objects[_QUOTA]["spec"]["hard"]["pods"]) if _QUOTA in self.objects else None
+
+    def _count_quota(self):
+        if (most := self._most_pods()) is not None:
+            self.limit_pods(most)

@@ -1,5 +1,4 @@
 from gangop.placement import search
-from gangop.planning.actions import Release
 from tests.manifests import (
     clique,
     clique_set,
@@ -13,7 +12,7 @@ from tests.manifests import (
     twelve_plus_six,
     uids,
 )
-from tests.rig import Rig
+from tests.rig import Rig, both_paths
 
 WHOLE_NODE = pod_spec(gpus=4)
 
@@ -22,13 +21,18 @@ def reason(rig, name):
     return rig.status("PodGang", name).get("reason")
 
 
-def test_room_is_not_promised_twice_even_across_a_restart():
-    rig = Rig(nodes=15)
+@both_paths
+def test_room_is_not_promised_twice_even_across_a_restart(direct_launch):
+    def promises():
+        statuses = (each.get("status", {}) for each in rig.all("PodGang"))
+        return [uid for each in statuses for uid in each.get("placement", {}).get("promises", ())]
+
+    rig = Rig(nodes=15, direct_launch=direct_launch)
     rig.put(gang("b", 10))
-    while not any(isinstance(write, Release) for write in rig.plan("b").writes):
-        rig.step("b")
-        rig.admit_round()
-    assert len(rig.status("PodGang", "b-0")["placement"]["promises"]) == 10
+    while not (promises() or rig.released()):
+        assert rig.step("b") | rig.admit_round()
+    # A direct launch stores its promises as the pins of its pods.
+    assert (len(promises()), len(rig.released())) == ((0, 10) if direct_launch else (10, 0))
     rig.restart()
     rig.put(gang("a", 10))
     rig.schedule()
@@ -39,8 +43,9 @@ def test_room_is_not_promised_twice_even_across_a_restart():
     )
 
 
-def test_the_order_is_priority_and_then_age():
-    rig = Rig(nodes=0)
+@both_paths
+def test_the_order_is_priority_and_then_age(direct_launch):
+    rig = Rig(nodes=0, direct_launch=direct_launch)
     for name, priority in (("old", 0), ("young", 0), ("urgent", 5)):
         rig.put(gang(name, 2, priority=priority))
         rig.advance(1)
@@ -53,8 +58,9 @@ def test_the_order_is_priority_and_then_age():
     assert started == ["urgent", "old", "young"]
 
 
-def test_every_minimum_goes_before_any_surplus():
-    rig = Rig(nodes=0)
+@both_paths
+def test_every_minimum_goes_before_any_surplus(direct_launch):
+    rig = Rig(nodes=0, direct_launch=direct_launch)
     members = clique("x", 3, 1, pod=WHOLE_NODE), clique("y", 2, 1, pod=WHOLE_NODE)
     rig.put(clique_set("a", *members, groups=[group("g", ["y"], replicas=2)]))
     rig.put(gang("b", 2))
@@ -68,8 +74,9 @@ def test_every_minimum_goes_before_any_surplus():
     assert reason(rig, "a-0") == "InsufficientCapacity"
 
 
-def test_small_gangs_pass_a_large_one_but_cannot_starve_it():
-    rig = Rig(nodes=4)
+@both_paths
+def test_small_gangs_pass_a_large_one_but_cannot_starve_it(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     running = ["first"]
     rig.put(gang("first", 2))
     rig.schedule()
@@ -89,8 +96,9 @@ def test_small_gangs_pass_a_large_one_but_cannot_starve_it():
     raise AssertionError("The large gang starved")
 
 
-def test_a_gang_that_could_never_fit_keeps_no_nodes():
-    rig = Rig(nodes=4)
+@both_paths
+def test_a_gang_that_could_never_fit_keeps_no_nodes(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     rig.put(gang("large", 5))
     for name in "xy":
         rig.schedule()
@@ -100,8 +108,9 @@ def test_a_gang_that_could_never_fit_keeps_no_nodes():
     assert len(rig.released()) == 4
 
 
-def test_a_quorum_is_admitted_whole_and_within_one_nvlink_domain():
-    rig = Rig(nodes=0)
+@both_paths
+def test_a_quorum_is_admitted_whole_and_within_one_nvlink_domain(direct_launch):
+    rig = Rig(nodes=0, direct_launch=direct_launch)
     rig.add_rack("a", 16)
     rig.add_rack("b", 17)
     rig.put(compute_domain("rack", 18))
@@ -117,8 +126,9 @@ def test_a_quorum_is_admitted_whole_and_within_one_nvlink_domain():
     assert {pin(pod)[:2] for pod in rig.pods()} == {"b-"}
 
 
-def test_room_that_is_kept_for_a_scaled_gang_goes_back_to_its_base():
-    rig = Rig(nodes=2)
+@both_paths
+def test_room_that_is_kept_for_a_scaled_gang_goes_back_to_its_base(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
     rig.put(clique_set("s", clique("a", pod=WHOLE_NODE), groups=[group("g", ["a"], replicas=2)]))
     rig.settle()
     base = rig.pod("s-0-g-0-a-0")
@@ -128,8 +138,9 @@ def test_room_that_is_kept_for_a_scaled_gang_goes_back_to_its_base():
     assert hostnames(rig.released()) == ["s-0-g-0-a-0"]
 
 
-def test_fault_3_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_node():
-    rig = Rig(nodes=4)
+@both_paths
+def test_fault_3_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_node(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     rig.refusing = {"rack-node-1"}
     rig.put(gang("s", 3))
     rig.schedule()
@@ -137,34 +148,36 @@ def test_fault_3_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_
     rig.advance(299)
     rig.settle()
     assert uids(rig.pods()) == first
-    rig.now = rig.plan("s").deadline
+    rig.now = rig.deadline("s")
     rig.settle()
     rig.reap()
     assert (len(rig.pods()), rig.released(), first & uids(rig.pods())) == (3, [], set())
     assert reason(rig, "s-0") == "SchedulingTimeout"
-    rig.now = rig.plan("s").deadline
+    rig.now = rig.deadline("s")
     rig.run()
     assert rig.status("PodGang", "s-0")["phase"] == "Running"
     assert "setback" not in rig.objects["PodGang", "s-0"]["spec"]
 
 
-def test_the_backoff_grows_and_the_pin_loosens():
-    rig = Rig(nodes=2)
+@both_paths
+def test_the_backoff_grows_and_the_pin_loosens(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
     rig.refusing = {"rack-node-0", "rack-node-1", None}
     rig.put(gang("s", 1))
     seen = []
     for _ in range(3):
         rig.schedule()
         pinned = pin(rig.pod("s-0-w-0"))
-        rig.now = rig.plan("s").deadline
+        rig.now = rig.deadline("s")
         rig.settle()
-        seen.append((pinned, (rig.plan("s").deadline - rig.now).seconds))
-        rig.now = rig.plan("s").deadline
+        seen.append((pinned, (rig.deadline("s") - rig.now).seconds))
+        rig.now = rig.deadline("s")
     assert seen == [("rack-node-0", 5), ("rack-node-1", 10), (None, 20)]
 
 
-def test_a_replacement_that_times_out_goes_alone():
-    rig = Rig(nodes=3)
+@both_paths
+def test_a_replacement_that_times_out_goes_alone(direct_launch):
+    rig = Rig(nodes=3, direct_launch=direct_launch)
     rig.put(gang("s", 2))
     rig.run()
     rig.refusing = {"rack-node-1"}
@@ -172,13 +185,14 @@ def test_a_replacement_that_times_out_goes_alone():
     rig.remove("Pod", rig.pod("s-0-w-1")["metadata"]["name"])
     for _ in range(2):
         rig.schedule()
-        rig.now = rig.plan("s").deadline
+        rig.now = rig.deadline("s")
     rig.schedule()
     assert (rig.pod("s-0-w-0"), pin(rig.pod("s-0-w-1"))) == (survivor, "rack-node-2")
 
 
-def test_a_quorum_that_stays_short_is_rolled_back_whole():
-    rig = Rig(nodes=19)
+@both_paths
+def test_a_quorum_that_stays_short_is_rolled_back_whole(direct_launch):
+    rig = Rig(nodes=19, direct_launch=direct_launch)
     rig.put(compute_domain("rack", 18))
     rig.put(twelve_plus_six())
     rig.settle()
@@ -195,8 +209,9 @@ def test_a_quorum_that_stays_short_is_rolled_back_whole():
     assert sum("nodeName" in pod["spec"] for pod in rig.pods()) == 18
 
 
-def test_optimistic_skips_the_fit_and_keeps_the_timeout():
-    rig = Rig(nodes=0)
+@both_paths
+def test_optimistic_skips_the_fit_and_keeps_the_timeout(direct_launch):
+    rig = Rig(nodes=0, direct_launch=direct_launch)
     rig.put(gang("s", 2, spec={"admission": "Optimistic"}))
     rig.settle()
     first = uids(rig.released())
@@ -210,8 +225,9 @@ def test_optimistic_skips_the_fit_and_keeps_the_timeout():
     assert reason(rig, "s-0") == "SchedulingTimeout"
 
 
-def test_what_the_fit_does_not_model_is_not_pinned():
-    rig = Rig(nodes=2)
+@both_paths
+def test_what_the_fit_does_not_model_is_not_pinned(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     rig.put(gang("s", 2, pod={"volumes": volumes}))
     rig.put(gang("t", 1))
@@ -219,8 +235,9 @@ def test_what_the_fit_does_not_model_is_not_pinned():
     assert [pin(pod) for pod in rig.released()] == [None, None]
 
 
-def test_pods_of_others_take_room_until_they_have_ended():
-    rig = Rig(nodes=1)
+@both_paths
+def test_pods_of_others_take_room_until_they_have_ended(direct_launch):
+    rig = Rig(nodes=1, direct_launch=direct_launch)
     other = plain_pod("secret", gpus=1, nodeName="rack-node-0")
     other["metadata"]["namespace"] = "hidden"
     rig.put(other)
@@ -234,8 +251,9 @@ def test_pods_of_others_take_room_until_they_have_ended():
     assert rig.released("s-")
 
 
-def test_nodes_that_are_about_to_be_free_go_to_the_head_of_the_queue():
-    rig = Rig(nodes=4)
+@both_paths
+def test_nodes_that_are_about_to_be_free_go_to_the_head_of_the_queue(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     for name, pods in (("done", 4), ("large", 4), ("small", 1)):
         rig.put(gang(name, pods))
         rig.schedule()
@@ -249,8 +267,9 @@ def test_nodes_that_are_about_to_be_free_go_to_the_head_of_the_queue():
     assert (len(rig.released("large")), rig.released("small")) == (4, [])
 
 
-def test_a_replacement_does_not_wait_out_the_timeout_for_a_node_that_has_gone():
-    rig = Rig(nodes=3)
+@both_paths
+def test_a_replacement_does_not_wait_out_the_timeout_for_a_node_that_has_gone(direct_launch):
+    rig = Rig(nodes=3, direct_launch=direct_launch)
     rig.put(gang("s", 2))
     rig.run()
     rig.remove("Pod", rig.pod("s-0-w-1")["metadata"]["name"])
@@ -262,12 +281,13 @@ def test_a_replacement_does_not_wait_out_the_timeout_for_a_node_that_has_gone():
     assert pin(rig.pod("s-0-w-1")) == "rack-node-2"
 
 
-def test_a_demand_that_breaks_the_search_hurts_only_itself(monkeypatch):
+@both_paths
+def test_a_demand_that_breaks_the_search_hurts_only_itself(monkeypatch, direct_launch):
     def place(trial, leaves):
         assert leaves[0].size != 3
         return real(trial, leaves)
 
-    real, rig = search.place, Rig(nodes=5)
+    real, rig = search.place, Rig(nodes=5, direct_launch=direct_launch)
     monkeypatch.setattr(search, "place", place)
     rig.put(gang("a", 3))
     rig.put(gang("b", 2))
@@ -276,8 +296,9 @@ def test_a_demand_that_breaks_the_search_hurts_only_itself(monkeypatch):
     assert "gangop's log" in rig.status("PodGang", "a-0")["message"]
 
 
-def test_a_waiting_gang_cannot_take_the_node_of_a_pod_that_is_being_replaced():
-    rig = Rig(nodes=4)
+@both_paths
+def test_a_waiting_gang_cannot_take_the_node_of_a_pod_that_is_being_replaced(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     rig.put(gang("running", 3))
     rig.run()
     rig.put(gang("waiting", 2))
@@ -292,8 +313,9 @@ def test_a_waiting_gang_cannot_take_the_node_of_a_pod_that_is_being_replaced():
     assert len(rig.released("waiting")) == 2
 
 
-def test_replacements_do_not_count_as_passing_a_waiting_gang():
-    rig = Rig(nodes=4)
+@both_paths
+def test_replacements_do_not_count_as_passing_a_waiting_gang(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     rig.put(gang("running", 3))
     rig.run()
     rig.advance(1)
@@ -307,8 +329,9 @@ def test_replacements_do_not_count_as_passing_a_waiting_gang():
     assert rig.released("small")
 
 
-def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others():
-    rig = Rig(nodes=2)
+@both_paths
+def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
     rig.put(gang("pinned", 1))
     rig.settle()
     rig.put(gang("loose", 1, pod={"volumes": [{"name": "v", "ephemeral": {}}]}))
@@ -321,8 +344,9 @@ def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others():
     ]
 
 
-def test_a_mere_preference_does_not_cost_the_pin():
-    rig = Rig(nodes=1)
+@both_paths
+def test_a_mere_preference_does_not_cost_the_pin(direct_launch):
+    rig = Rig(nodes=1, direct_launch=direct_launch)
     soft = [{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}]
     rig.put(gang("s", 1, pod={"topologySpreadConstraints": soft}))
     rig.settle()

@@ -25,8 +25,7 @@ COSCHEDULER = "scheduler-plugins-scheduler"
 
 @pytest.fixture(autouse=True)
 def installed(rig):
-    for name in (*rig.cache.group_objects, TOPOLOGY.name):
-        rig.cache.informers[name].served = True
+    rig.serve(TOPOLOGY.name, *(each.api.name for each in backends.ALL if each.places))
     rig.put({"kind": "CustomResourceDefinition", "metadata": {"name": backends.KUEUE.api.name}})
 
 
@@ -70,7 +69,7 @@ def test_kai_gets_subgroups_and_topology_and_does_the_placing(rig):
     scaled = rig.pod("s-0-g-1-work-0")
     assert scaled["metadata"]["annotations"]["pod-group-name"] == "s-0-g-1"
     assert scaled["metadata"]["labels"]["kai.scheduler/subgroup-name"] == "g-1-work"
-    assert NVLINK in str(scaled["spec"]["affinity"]), "fault 32"
+    assert NVLINK in str(scaled["spec"]["affinity"]), "a later gang may leave the domain"
 
 
 @pytest.mark.parametrize(
@@ -147,7 +146,7 @@ def test_kueue_grants_quota_before_gangop_looks_for_room(rig):
     manifest["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "q"}
     rig.put(manifest)
     rig.schedule()
-    assert not rig.released() and not rig.admitter.queue.demands
+    assert not rig.released() and not rig.operator.awaits_admission()
     assert "Kueue" in rig.status("PodGang", "s-0")["message"]
     meta = rig.pod("s-0-w-0")["metadata"]
     assert meta["annotations"]["kueue.x-k8s.io/pod-group-total-count"] == "2"

@@ -39,7 +39,9 @@ def reserve(rig, prefix, **fields):
 
 
 def opened(rig):
-    return sum(OURS in device.met for claim in rig.cache.claims for device in claim.results)
+    devices = [d for claim in rig.all("ResourceClaim") for d in claim["status"].get("devices", ())]
+    met = [c["type"] for each in devices for c in each["conditions"] if c["status"] == "True"]
+    return met.count(OURS)
 
 
 def test_a_member_with_no_nic_keeps_its_gate_until_all_nics_are_configured():

@@ -5,6 +5,7 @@ from collections import Counter
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from gangop.api.names import PROMISED
 from tests.manifests import (
     clique,
     clique_set,
@@ -130,7 +131,8 @@ class Observer:
                 continue
             name = pod["metadata"]["labels"]["gangop.io/podgang"]
             gang = rig.objects["PodGang", name]
-            if not of_gang(before, name):
+            # A direct launch creates its pods ungated, and so the first comes before the rest.
+            if not of_gang(before, name) and PROMISED not in pod["metadata"]["annotations"]:
                 assert has_minimum(gang, pods), "part of a gang was released"
             if base := gang["spec"].get("baseGang"):
                 bound = [each for each in pods if "nodeName" in each["spec"]]
@@ -148,11 +150,12 @@ class Observer:
     st.none() | st.integers(0, 30),
     st.integers(0, 24),
     steps,
+    st.booleans(),
 )
 def test_the_invariants_hold_and_the_planner_comes_to_rest(
-    first, second, quorum, quota, nodes, script
+    first, second, quorum, quota, nodes, script, direct
 ):
-    rig = Rig(nodes=nodes)
+    rig = Rig(nodes=nodes, direct_launch=direct)
     rig.after_write = observer = Observer(rig, quorum)
     rig.put(compute_domain("rack", quorum))
     rig.put(first)
@@ -166,7 +169,8 @@ def test_the_invariants_hold_and_the_planner_comes_to_rest(
     for gang in rig.all("PodGang"):
         assert gang["status"].get("reason") or gang["status"]["phase"] == "Running", "silent wait"
 
-    rig.admit = lambda pod: None
+    if quota is not None:
+        rig.limit_pods(None)
     rig.add_rack("rack", 24 + 3 * len(rig.all("PodGang")) * 4)
     for _ in range(2):
         rig.reap()
@@ -202,5 +206,5 @@ def test_the_invariants_hold_and_the_planner_comes_to_rest(
     assert uids(rig.pods()) == healthy
     for owner in rig.all("PodCliqueSet"):
         name = owner["metadata"]["name"]
-        assert owner["status"]["readyPods"] == len(rig.released(f"{name}-")), "fault 28"
+        assert owner["status"]["readyPods"] == len(rig.released(f"{name}-")), "a stale count"
         assert condition(owner, "Ready")["status"] == "True" or owner["status"]["reason"]

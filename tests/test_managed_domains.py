@@ -110,7 +110,7 @@ def test_asking_for_a_domain_later_moves_the_replica_into_it_whole(rig):
 
 
 def test_without_the_crd_only_the_set_that_needs_it_is_refused(rig):
-    rig.cache.informers[DOMAIN].served = False
+    rig.serve(DOMAIN, served=False)
     rig.put(gang("s", 1, computeDomain={}))
     rig.put(gang("t", 1))
     rig.converge()

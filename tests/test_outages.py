@@ -10,6 +10,7 @@ from gangop.kube.informer import Informer
 from gangop.kube.resources import PODS
 from gangop.kube.store import Store
 from tests.manifests import clique, clique_set, plain_pod, uids
+from tests.rig import both_paths
 from tests.simulator.api import Api
 from tests.simulator.link import Link, Weather
 from tests.simulator.world import World, simulated
@@ -18,6 +19,7 @@ NO_ROLES = 'pods is forbidden: User "gangop" cannot create resource "pods" in AP
 NO_PLUGINS = 'pods "x" is forbidden: not yet ready to handle request'
 
 
+@both_paths
 @pytest.mark.parametrize(
     "answers",
     [
@@ -30,12 +32,12 @@ NO_PLUGINS = 'pods "x" is forbidden: not yet ready to handle request'
     ids=["roles", "plugins", "roles-at-the-last-try", "502", "503"],
 )
 @simulated
-async def test_a_server_that_is_not_ready_has_not_refused_a_gang(answers):
-    world, answers, made = World(), list(answers), []
+async def test_a_server_that_is_not_ready_has_not_refused_a_gang(answers, direct_launch):
+    world, answers, made = World(direct_launch=direct_launch), list(answers), []
     world.add_node("n")
 
     def admit(plural, body):
-        if plural == "pods" and made and answers and body["spec"]["hostname"] == "s-0-a-2":
+        if plural == "pods" and answers and body["spec"]["hostname"] == "s-0-a-2":
             status, message = answers.pop(0)
             raise ApiError(status, "", message)
 

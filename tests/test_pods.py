@@ -1,11 +1,12 @@
 import re
 
 from tests.manifests import clique, clique_set, environment, group, hostnames, pod_spec, uids
-from tests.rig import Rig
+from tests.rig import Rig, both_paths
 
 
-def test_a_grouped_pod_has_the_contracts_names_labels_and_environment():
-    rig = Rig(cluster_domain="corp.test")
+@both_paths
+def test_a_grouped_pod_has_the_contracts_names_labels_and_environment(direct_launch):
+    rig = Rig(cluster_domain="corp.test", direct_launch=direct_launch)
     own = [{"name": "GANGOP_RANK", "value": "9"}, {"name": "PEER", "value": "$(GANGOP_RANK)"}]
     spec = pod_spec(initContainers=[{"name": "setup", "image": "busybox"}])
     spec["containers"][0]["env"] = own
@@ -68,6 +69,7 @@ def ranks(rig):
     }
 
 
+@both_paths
 def test_ranks_are_fixed_for_an_attempt(rig):
     rig.put(clique_set("s", clique("a", 1), clique("idle", 0), clique("b", 2)))
     rig.run()
@@ -81,6 +83,7 @@ def test_ranks_are_fixed_for_an_attempt(rig):
     assert ranks(rig) == before | {"s-0-b-2": (None, "3"), "s-0-idle-0": (None, "3")}
 
 
+@both_paths
 def test_fault_4_a_failed_pod_is_no_member_and_is_replaced_in_its_slot(rig):
     rig.put(clique_set("s", clique("a", 2)))
     rig.run()
@@ -91,6 +94,7 @@ def test_fault_4_a_failed_pod_is_no_member_and_is_replaced_in_its_slot(rig):
     assert uids(rig.pods()) & uids([failed, peer]) == uids([peer])
 
 
+@both_paths
 def test_a_slot_whose_pods_die_young_backs_off(rig):
     rig.put(clique_set("s", clique("a")))
     waits = []
@@ -98,7 +102,7 @@ def test_a_slot_whose_pods_die_young_backs_off(rig):
         rig.schedule()
         rig.set_pod(rig.pod("s-0-a-0"), phase="Failed")
         rig.settle()
-        deadline = None if rig.pods() else rig.plan("s").deadline
+        deadline = None if rig.pods() else rig.deadline("s")
         waits.append((deadline - rig.now).seconds if deadline else 0)
         if deadline:
             assert rig.status("PodGang", "s-0")["reason"] == "ReplacingFailedPod"
@@ -106,6 +110,7 @@ def test_a_slot_whose_pods_die_young_backs_off(rig):
     assert waits == [0, 2, 4, 8, 16, 32, 64, 120, 120]
 
 
+@both_paths
 def test_fault_33_a_pod_stuck_terminating_is_replaced_under_another_name(rig):
     rig.put(clique_set("s", clique("a", 2)))
     rig.run()
@@ -115,15 +120,23 @@ def test_fault_33_a_pod_stuck_terminating_is_replaced_under_another_name(rig):
     assert len(rig.released()) == 2
 
 
-def test_fault_5_a_stale_view_asks_for_the_same_names(rig):
+@both_paths
+def test_fault_5_a_stale_view_asks_for_the_same_names(direct_launch):
+    rig = Rig(direct_launch=direct_launch)
     rig.put(clique_set("s", clique("a", 3)))
-    while not (first := rig.plan("s").creations):
-        rig.step("s")
+    while not rig.pods():
+        assert rig.step("s") | rig.admit_round()
+    first = [pod["metadata"]["name"] for pod in rig.pods()]
+    for name in first:  # To the operator, this is as if it had yet to hear of them.
+        rig.remove("Pod", name)
     rig.advance(100)
-    again = rig.plan("s").creations
-    assert [pod.name for pod in first[0].pods] == [pod.name for pod in again[0].pods]
+    rig.restart()
+    rig.settle()
+    assert len(first) == 3
+    assert [pod["metadata"]["name"] for pod in rig.pods()] == first
 
 
+@both_paths
 def test_of_two_live_pods_in_a_slot_the_ready_one_stays(rig):
     rig.put(clique_set("s", clique("a")))
     rig.run()
@@ -134,6 +147,7 @@ def test_of_two_live_pods_in_a_slot_the_ready_one_stays(rig):
     assert uids(rig.pods()) == uids([original])
 
 
+@both_paths
 def test_a_set_that_is_being_deleted_gets_nothing_new(rig):
     rig.put(clique_set("s", clique("a", 2)))
     rig.run()
@@ -158,6 +172,7 @@ def test_names_and_trace_ids_never_change_between_releases():
     assert rig.status("PodCliqueSet", "s")["revision"] == "s-710c94c16a"
 
 
+@both_paths
 def test_resizing_a_gang_that_has_not_started_gives_it_new_ranks(rig):
     rig.put(clique_set("s", clique("a", 4)))
     rig.settle()
@@ -166,6 +181,7 @@ def test_resizing_a_gang_that_has_not_started_gives_it_new_ranks(rig):
     assert ranks(rig) == {"s-0-a-0": ("0", "2"), "s-0-a-1": ("1", "2")}
 
 
+@both_paths
 def test_a_pod_that_loses_its_labels_is_neither_doubled_nor_leaked(rig):
     rig.put(clique_set("s", clique("a")))
     rig.run()

@@ -13,7 +13,7 @@ from tests.manifests import (
     pod_spec,
     uids,
 )
-from tests.rig import Rig
+from tests.rig import Rig, both_paths
 
 
 def full_cluster():
@@ -79,8 +79,9 @@ def test_no_one_is_preempted_for_pods_that_cannot_be_created():
     assert uids(rig.pods()) == before
 
 
-def test_a_victim_that_turns_out_not_to_be_needed_is_spared():
-    rig = Rig(nodes=1)
+@both_paths
+def test_a_victim_that_turns_out_not_to_be_needed_is_spared(direct_launch):
+    rig = Rig(nodes=1, direct_launch=direct_launch)
     for name, gpus, priority in (("tiny", 1, 0), ("large", 3, 1)):
         rig.put(plain_pod(name, gpus=gpus, nodeName="rack-node-0", priority=priority))
     rig.put(clique_set("high", clique("w", pod=pod_spec(gpus=3, priority=9))))
@@ -90,8 +91,9 @@ def test_a_victim_that_turns_out_not_to_be_needed_is_spared():
     assert len(rig.released()) == 2
 
 
-def test_a_quorum_is_preempted_whole_across_sets():
-    rig = Rig(nodes=2)
+@both_paths
+def test_a_quorum_is_preempted_whole_across_sets(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
     rig.put(compute_domain("rack", 2))
     for name in "ab":
         manifest = claimer(name, 1)
@@ -104,20 +106,22 @@ def test_a_quorum_is_preempted_whole_across_sets():
     assert hostnames(rig.released()) == ["high-0-w-0"]
 
 
-def test_a_victim_that_is_stuck_is_not_waited_for_without_end():
-    rig = Rig(nodes=2)
+@both_paths
+def test_a_victim_that_is_stuck_is_not_waited_for_without_end(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
     for index in range(2):
         rig.put(plain_pod(f"p{index}", gpus=4, nodeName=f"rack-node-{index}"))
     rig.put(gang("high", 1, priority=9))
     rig.settle()
-    rig.now = rig.plan("high").deadline
+    rig.now = rig.deadline("high")
     rig.advance(1)
     rig.settle()
     assert all("deletionTimestamp" in rig.objects["Pod", f"p{i}"]["metadata"] for i in range(2))
 
 
-def test_a_set_that_is_not_accepted_can_still_be_preempted():
-    rig = Rig(nodes=1)
+@both_paths
+def test_a_set_that_is_not_accepted_can_still_be_preempted(direct_launch):
+    rig = Rig(nodes=1, direct_launch=direct_launch)
     rig.put(gang("low", 1))
     rig.run()
     rig.put(gang("low", 1, future=1))
@@ -127,9 +131,10 @@ def test_a_set_that_is_not_accepted_can_still_be_preempted():
     assert hostnames(rig.released()) == ["high-0-w-0"]
 
 
+@both_paths
 @pytest.mark.parametrize("spoiler", ["cordon", "pod"])
-def test_a_promise_that_no_longer_holds_is_made_again(spoiler):
-    rig = Rig(nodes=4)
+def test_a_promise_that_no_longer_holds_is_made_again(spoiler, direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
     rig.put(gang("low", 4))
     rig.run()
     rig.put(gang("high", 2, priority=9))
@@ -144,8 +149,9 @@ def test_a_promise_that_no_longer_holds_is_made_again(spoiler):
     assert len(homes) == 2 and node not in homes
 
 
-def test_a_gang_is_spared_if_another_victim_frees_enough():
-    rig = Rig(nodes=0)
+@both_paths
+def test_a_gang_is_spared_if_another_victim_frees_enough(direct_launch):
+    rig = Rig(nodes=0, direct_launch=direct_launch)
     rig.add_rack("z", 4)
     rig.put(gang("older", 4))
     rig.run()
@@ -171,8 +177,9 @@ def test_a_gang_that_another_controller_holds_preempts_no_one():
     assert uids(rig.pods("low")) == before
 
 
-def test_a_gang_that_keeps_timing_out_stops_preempting():
-    rig = Rig(nodes=1)
+@both_paths
+def test_a_gang_that_keeps_timing_out_stops_preempting(direct_launch):
+    rig = Rig(nodes=1, direct_launch=direct_launch)
     rig.put(gang("low", 1))
     rig.run()
     rig.put(gang("high", 1, priority=9))

@@ -268,7 +268,8 @@ def test_a_dry_run_with_no_answer_holds_up_no_other_set(rig):
     rig.run()
     rig.put(claimer("a", 1, priorityClassName="new"))
     rig.remove("Pod", rig.pod("b-0-a-0")["metadata"]["name"])
-    assert rig.plan("b").creations
+    rig.step("b")  # One pass, whose plan cannot know what the dry run for `a` will say.
+    assert hostnames(rig.pods("b-")) == ["b-0-a-0"]
 
 
 def test_no_pod_is_released_while_one_lacks_its_claims(rig):

@@ -16,6 +16,7 @@ from tests.manifests import (
     strategy,
     versioned,
 )
+from tests.rig import both_paths, gated_path
 from tests.simulator.api import key
 from tests.simulator.history import is_direct
 from tests.simulator.policies import Ban
@@ -34,9 +35,10 @@ async def cluster(nodes, **policy):
         yield world
 
 
+@gated_path
 @simulated
-async def test_a_promise_that_breaks_while_it_is_being_stored_is_made_anew():
-    async with cluster(2) as world:
+async def test_a_promise_that_breaks_while_it_is_being_stored_is_made_anew(direct_launch):
+    async with cluster(2, direct_launch=direct_launch) as world:
 
         async def remove_the_promised_node(method, path, body):
             status = body[-1]["value"] if path.endswith("/status") else {}
@@ -49,12 +51,15 @@ async def test_a_promise_that_breaks_while_it_is_being_stored_is_made_anew():
         world.apply(gang("s", 1))
         await world.until(world.ready, 60)
         (pod,) = world.pods()
-        assert world.api.get("nodes", "", pin(pod))
+        assert [key(node)[1] for node in world.api.all("nodes")] == [pin(pod)]
 
 
+@both_paths
 @simulated
-async def test_a_released_pod_keeps_its_room_and_its_timeout_when_its_podgang_is_deleted():
-    async with cluster(1) as world:
+async def test_a_released_pod_keeps_its_room_and_its_timeout_when_its_podgang_is_deleted(
+    direct_launch,
+):
+    async with cluster(1, direct_launch=direct_launch) as world:
         world.controllers.refusing.add("n0")
         world.apply(gang("s", 1, schedulingTimeout="60s"))
         await world.until(lambda: any(map(pin, world.pods())))
@@ -66,9 +71,12 @@ async def test_a_released_pod_keeps_its_room_and_its_timeout_when_its_podgang_is
         await world.until(lambda: not world.api.get("pods", *key(first)), 60)
 
 
+@both_paths
 @simulated
-async def test_a_gang_that_loses_surplus_under_an_invalid_spec_says_why_it_stays_short():
-    async with cluster(2) as world:
+async def test_a_gang_that_loses_surplus_under_an_invalid_spec_says_why_it_stays_short(
+    direct_launch,
+):
+    async with cluster(2, direct_launch=direct_launch) as world:
         world.apply(clique_set("s", clique("a", 2, 1)))
         await world.until(lambda: len(world.ready()) == 2)
         world.apply(clique_set("s", clique("a", 2, 1, pod=pod_spec(nodeName="n0"))))
@@ -161,9 +169,12 @@ async def test_a_deleted_podgang_costs_a_degraded_gang_no_pod(direct):
         assert world.ready() == [survivor]
 
 
+@both_paths
 @simulated
-async def test_an_older_set_that_cannot_use_a_quotas_room_does_not_keep_it_from_a_younger():
-    async with cluster(4) as world:
+async def test_an_older_set_that_cannot_use_a_quotas_room_does_not_keep_it_from_a_younger(
+    direct_launch,
+):
+    async with cluster(4, direct_launch=direct_launch) as world:
         PodQuota(world, 4)
         world.apply(gang("other", 1))
         cliques = clique("a", 2), clique("b")
@@ -178,14 +189,15 @@ async def test_an_older_set_that_cannot_use_a_quotas_room_does_not_keep_it_from_
         await world.until(lambda: world.ready("t"), 20)
 
 
+@both_paths
 @simulated
-async def test_a_scaled_gang_that_rolls_behind_a_refused_base_names_the_refusal():
+async def test_a_scaled_gang_that_rolls_behind_a_refused_base_names_the_refusal(direct_launch):
     def pair(version):
         cliques = clique("a", pod=versioned(version)), clique("b", pod=versioned(version))
         rolling = strategy(type="Coherent", maxUnavailable=2)
         return clique_set("s", *cliques, groups=[group("g", ["b"], 2, 1)], spec=rolling)
 
-    async with cluster(4) as world:
+    async with cluster(4, direct_launch=direct_launch) as world:
         world.apply(pair(1))
         await world.until(lambda: len(world.ready()) == 3)
         Ban(world).impose("s-0-a-0", 3600)
@@ -198,9 +210,10 @@ async def test_a_scaled_gang_that_rolls_behind_a_refused_base_names_the_refusal(
         assert reason == "PodCreationFailed"
 
 
+@both_paths
 @simulated
-async def test_a_node_that_a_gang_left_is_forgotten_as_it_opens_again():
-    async with World().running() as world:
+async def test_a_node_that_a_gang_left_is_forgotten_as_it_opens_again(direct_launch):
+    async with World(direct_launch=direct_launch).running() as world:
         for name in "n0", "n1":
             world.add_node(name)
         budget = {"disruptionBudget": {"onDrain": "MoveGang"}}
@@ -214,9 +227,10 @@ async def test_a_node_that_a_gang_left_is_forgotten_as_it_opens_again():
             assert world.api.all("podgangs")[0]["spec"].get("vacated") == vacated
 
 
+@both_paths
 @simulated
-async def test_a_scaled_gang_that_lost_its_pods_restarts_its_replica_only_once():
-    async with World().running() as world:
+async def test_a_scaled_gang_that_lost_its_pods_restarts_its_replica_only_once(direct_launch):
+    async with World(direct_launch=direct_launch).running() as world:
         world.add_node("n0")
         groups = [group("g", ["a"], 2, 1)]
         world.apply(clique_set("s", clique("a"), groups=groups, terminationDelay="20s"))

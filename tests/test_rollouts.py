@@ -333,8 +333,11 @@ def test_fault_39_a_restart_after_every_write_changes_nothing():
         floor = start(rig, ten_pods(True, replicas=2), TenPods([0, 1]))
         rig.on_pod_event = lambda pods: (floor(pods), seen.update(uids(pods)))
         rig.put(ten_pods(True, "222", replicas=2))
+        writes = rig.writes
         while restarting and (rig.step("s", limit=1) or rig.admit_round() or rig.tick()):
-            if not rig.admitter.queue.demands:
+            # Dry runs and verdicts are only in memory, so the next write may need them.
+            if rig.writes > writes and not rig.operator.awaits_admission():
+                writes = rig.writes
                 rig.restart()
         finish(rig, "2" * 20)
         return len(seen)

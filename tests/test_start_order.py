@@ -16,7 +16,7 @@ from tests.manifests import (
     pod_spec,
     ten_pods,
 )
-from tests.rig import Rig
+from tests.rig import Rig, both_paths
 
 IN_ORDER, EXPLICIT = "CliqueStartupTypeInOrder", "CliqueStartupTypeExplicit"
 
@@ -50,6 +50,7 @@ SCENARIOS = {
 }
 
 
+@both_paths
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_order(rig, scenario):
     manifest, expected = SCENARIOS[scenario]
@@ -58,6 +59,7 @@ def test_the_order(rig, scenario):
     assert rig.condition("Ready")["status"] == "True"
 
 
+@both_paths
 def test_a_base_replica_waits_for_all_the_base_replicas_of_a_clique(rig):
     rig.put(ordered(True))
     rig.converge(lambda pod: pod["spec"]["hostname"] != "s-0-x-1-b-0")
@@ -65,8 +67,9 @@ def test_a_base_replica_waits_for_all_the_base_replicas_of_a_clique(rig):
     assert "of c start once the clique b has" in rig.status("PodCliqueSet", "s")["message"]
 
 
-def test_fault_2_a_leader_after_17_workers_in_a_blocking_domain_of_18():
-    rig, pod = Rig(nodes=18), pod_spec(4, ["rack"])
+@both_paths
+def test_fault_2_a_leader_after_17_workers_in_a_blocking_domain_of_18(direct_launch):
+    rig, pod = Rig(nodes=18, direct_launch=direct_launch), pod_spec(4, ["rack"])
     rig.put(compute_domain("rack", 18))
     members = clique("workers", 17, pod=pod), clique("leader", pod=pod)
     rig.put(clique_set("s", *members, cliqueStartupType=IN_ORDER))
@@ -74,11 +77,13 @@ def test_fault_2_a_leader_after_17_workers_in_a_blocking_domain_of_18():
     assert ["initContainers" in each["spec"] for each in rig.pods()].count(True) == 1
 
 
+@both_paths
 def test_an_idle_clique_passes_its_order_on(rig):
     rig.put(clique_set("s", clique("a"), clique("b", 0), clique("c"), cliqueStartupType=IN_ORDER))
     assert list(rounds(rig)) == [{"a"}, {"c"}]
 
 
+@both_paths
 def test_after_the_start_any_replica_of_a_group_lets_a_replacement_go(rig):
     rig.put(ordered(False, a="b"))
     rig.converge()
@@ -90,14 +95,16 @@ def test_after_the_start_any_replica_of_a_group_lets_a_replacement_go(rig):
     assert is_barred(rig.pod("s-0-a-1"))
 
 
+@both_paths
 def test_starts_after_without_explicit_is_said_to_have_no_effect(rig):
     rig.put(clique_set("s", clique("a"), clique("b", spec={"startsAfter": ["a"]})))
     assert list(rounds(rig)) == [{"a", "b"}]
     assert "startsAfter has no effect" in rig.condition("Accepted")["message"]
 
 
-def test_the_barrier_costs_no_resources_and_has_its_image_from_the_settings():
-    rig, pod = Rig(barrier_image="mirror/shell:1"), pod_spec(4)
+@both_paths
+def test_the_barrier_costs_no_resources_and_has_its_image_from_the_settings(direct_launch):
+    rig, pod = Rig(barrier_image="mirror/shell:1", direct_launch=direct_launch), pod_spec(4)
     pod["containers"][0]["resources"]["limits"]["cpu"] = "2"
     rig.put(clique_set("s", clique("a", pod=pod), clique("b", pod=pod), cliqueStartupType=IN_ORDER))
     rig.settle()

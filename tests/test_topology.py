@@ -2,14 +2,14 @@ import pytest
 
 from gangop.sandbox.nodes import NVLINK, RACK
 from tests.manifests import clique, clique_set, gang, group, packed, pin, pod_spec, topology_binding
-from tests.rig import Rig
+from tests.rig import Rig, both_paths
 
 WHOLE_NODE = pod_spec(gpus=4)
 
 
 @pytest.fixture
-def rig():
-    made = Rig(nodes=0)
+def rig(direct_launch):
+    made = Rig(nodes=0, direct_launch=direct_launch)
     for name, size in (("a", 2), ("b", 4), ("c", 8)):
         made.add_rack(name, size)
     return made
@@ -24,6 +24,7 @@ def replicated(replicas, of_group=None, **fields):
     return clique_set("s", clique("w", 2, pod=WHOLE_NODE), groups=groups, **fields)
 
 
+@both_paths
 def test_fault_32_later_gangs_and_replacements_stay_in_the_chosen_domain(rig):
     rig.put(replicated(2, **packed("nvlink")))
     rig.run()
@@ -36,12 +37,14 @@ def test_fault_32_later_gangs_and_replacements_stay_in_the_chosen_domain(rig):
     assert "in the nvlink domain b, where its peers are" in rig.status("PodGang", "s-0")["message"]
 
 
+@both_paths
 def test_each_group_replica_has_its_own_pack(rig):
     rig.put(replicated(3, packed("nvlink")))
     rig.run()
     assert [racks(rig, f"s-0-g-{index}") for index in range(3)] == ["aa", "bb", "bb"]
 
 
+@both_paths
 @pytest.mark.parametrize(("kind", "expected"), [("required", "aabbcc"), ("preferred", "aabbbbcc")])
 def test_spread_gives_each_replica_a_domain_of_its_own(rig, kind, expected):
     rig.put(replicated(4, packed(key="spread", **{kind: "nvlink"})))
@@ -49,6 +52,7 @@ def test_spread_gives_each_replica_a_domain_of_its_own(rig, kind, expected):
     assert racks(rig) == expected
 
 
+@both_paths
 def test_set_replicas_spread_too(rig):
     rig.put(gang("s", 1, replicas=4, **packed("nvlink", key="spread")))
     rig.run()
@@ -56,6 +60,7 @@ def test_set_replicas_spread_too(rig):
     assert "all 3 are taken" in rig.status("PodGang", "s-3")["message"]
 
 
+@both_paths
 @pytest.mark.parametrize(("pods", "values", "met"), [(4, ["b"], True), (9, ["b", "c"], False)])
 def test_status_says_whether_a_preference_was_met(rig, pods, values, met):
     rig.put(gang("s", pods, **packed(preferred="nvlink")))
@@ -64,6 +69,7 @@ def test_status_says_whether_a_preference_was_met(rig, pods, values, met):
     assert (domain["values"], domain["met"], domain["required"]) == (values, met, False)
 
 
+@both_paths
 def test_a_required_level_that_is_unknown_or_gone_never_falls_open(rig):
     def blocked(words):
         rig.schedule()
@@ -85,6 +91,7 @@ def test_a_required_level_that_is_unknown_or_gone_never_falls_open(rig):
     assert racks(rig) == "a"
 
 
+@both_paths
 def test_a_loose_pod_is_still_held_to_its_domain_and_keeps_its_own_affinity(rig):
     own = {"key": "kubernetes.io/os", "operator": "Exists"}
     required = "requiredDuringSchedulingIgnoredDuringExecution"

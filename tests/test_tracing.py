@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -221,6 +222,12 @@ def sending(rig, monkeypatch):
     return state
 
 
+def outside_the_loop(act):
+    """The rig has an event loop of its own, which cannot run within the simulator's."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(act).result()
+
+
 @simulated
 async def test_a_batch_that_is_too_large_is_halved_and_a_refused_span_is_dropped(
     rig, sending, caplog
@@ -231,7 +238,7 @@ async def test_a_batch_that_is_too_large_is_halved_and_a_refused_span_is_dropped
     sending.takes = lambda batch: len(batch) <= 3 and not any(map(is_refused, batch))
     await sending.start()
     rig.put(clique_set("s", clique("a"), replicas=4))
-    rig.converge()
+    outside_the_loop(rig.converge)
     await asyncio.sleep(60)
     assert len(sending.received) == len({span.id for span in sending.received}) == 19
     assert caplog.text.count("Dropped the span gang of") == 1
@@ -243,10 +250,10 @@ async def test_an_outage_drops_no_span_and_the_record_is_still_kept(rig, sending
     sending.takes = lambda batch: False
     await sending.start()
     rig.put(clique_set("s", clique("a")))
-    rig.settle()
+    outside_the_loop(rig.settle)
     await asyncio.sleep(600)
     assert [span["name"] for span in json.loads(sending.record())["open"]] == ["gang"]
-    rig.converge()
+    outside_the_loop(rig.converge)
     await asyncio.sleep(600)
     sending.takes = lambda batch: True
     await asyncio.sleep(11)

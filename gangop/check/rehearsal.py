@@ -54,7 +54,9 @@ class Rehearsal:
         self.unreadable: set[Key] = set()
         self.victims = Counter[str]()
         """How many pods each set has preempted, by its UID."""
-        self.cache = Cache(cast(Any, None), policy)
+        # A direct launch needs the answer to a dry run, and there may be no server to give one.
+        # Both paths ask the same admission queue, so the gated one gives the same verdict.
+        self.cache = Cache(cast(Any, None), dataclasses.replace(policy, direct_launch=False))
         self._admitter = Admitter(self.cache, lambda: self._now)
         for kind, informer in self.cache.informers.items():
             informer.served = kind not in world.unserved

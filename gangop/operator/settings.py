@@ -22,7 +22,7 @@ class Settings:
     reschedule_conditions: str = ",".join(Policy.reschedule_conditions)
     watch_namespace: tuple[str, ...] = ()
     watch_timeout: timedelta = timedelta(minutes=3)
-    direct_launch: bool = True
+    direct_launch: bool = Policy.direct_launch
     leader_election: bool = True
     lease_namespace: str | None = None
     lease_name: str = "gangop"

@@ -38,7 +38,7 @@ class Policy:
     reschedule_conditions: frozenset[str] = frozenset({"FabricDeviceReschedule"})
     namespaces: frozenset[str] = frozenset()
     """Those in which it acts. Empty for all."""
-    direct_launch: bool = False
+    direct_launch: bool = True
     focus_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
     holders: HolderSettings = field(default_factory=HolderSettings)
