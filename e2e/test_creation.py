@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from e2e.cluster import until
@@ -7,6 +9,7 @@ from tests.manifests import (
     clique_set,
     condition,
     is_gated,
+    is_ready,
     plain_pod,
     pod_spec,
     quota,
@@ -65,11 +68,18 @@ def test_fault_36_two_sets_of_10_in_a_quota_of_12(cluster, idle_operator):
 def test_room_in_a_quota_goes_to_the_oldest_waiting_set(cluster, operator):
     cluster.add_rack(1)
     cluster.set_quota(quota(0))
-    for name in "abcd":
+    oldest = cluster.create(clique_set("c", clique("w", 3)))
+    cluster.wait_reason("c", "PodCreationFailed")
+    # Ages are whole seconds, and between equals the name decides.
+    born = datetime.fromisoformat(oldest["metadata"]["creationTimestamp"])
+    until(lambda: datetime.now(UTC) >= born + timedelta(seconds=1))
+    for name in "adb":
         cluster.create(clique_set(name, clique("w", 3)))
         cluster.wait_reason(name, "PodCreationFailed")
     cluster.set_quota(quota(3))
-    cluster.wait_ready("a", 3)
+    ready = until(lambda: [pod for pod in cluster.pods() if is_ready(pod)])
+    assert {pod["metadata"]["labels"]["gangop.io/podcliqueset"] for pod in ready} == {"c"}
+    cluster.wait_ready("c", 3)
 
 
 @pytest.mark.parametrize("direct", ["false", "true"])

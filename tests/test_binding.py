@@ -145,6 +145,7 @@ def test_no_member_starts_before_all_nics_are_up_and_all_preflights_have_passed(
     )
     founders = ["s-0-cpu-0", "s-0-w-0", "s-0-w-1"]
     claims = reserve(rig, "s-0-w", request="nic-0")
+    assert len(claims) == 2
     rig.schedule()
     for claim in claims:
         assert barred(rig, "gangop.io/devices-ready") == founders

@@ -231,6 +231,7 @@ def test_resizing_a_run_keeps_its_ranks_whole(size):
     found = [
         (e.get("GANGOP_RANK"), e.get("GANGOP_WORLD_SIZE")) for e in map(environment, rig.pods())
     ]
+    assert found
     assert set(found) == {(str(k), str(len(found))) for k in range(len(found))}
 
 
@@ -289,6 +290,7 @@ def test_a_crashing_revision_under_restart_gang_leaves_the_router_alone():
     settings = {"router": True, "recovery": {"onMemberLoss": "RestartGang"}}
     rig = up(grouped("1", **settings))
     routers = uids(rig.pods("s-0-r"))
+    assert len(routers) == 2
     rig.put(grouped("2", **settings))
     rig.converge(good)
     for pod in rig.pods("s-0-g-0"):

@@ -311,9 +311,8 @@ def test_a_shared_claim_counts_once_and_keeps_its_pods_on_one_node():
     rig.settle()
     (shared,), (other,) = rig.gang("s-0")["status"]["placement"]["nodes"], rig.released("t-")
     assert {shared, pin(other)} == {"n0", "n1"}
-    assert all(
-        f"'values': ['{shared}']" in str(pod["spec"]["affinity"]) for pod in rig.released("s-")
-    )
+    affinities = [str(pod["spec"]["affinity"]) for pod in rig.released("s-")]
+    assert [f"'values': ['{shared}']" in each for each in affinities] == [True] * 3
 
 
 def test_a_pod_whose_claims_are_never_listed_together_is_made_again():

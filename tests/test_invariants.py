@@ -166,6 +166,7 @@ def test_the_invariants_hold_and_the_planner_comes_to_rest(
         disturb(rig, kind, number)
         observer.released = rig.released()
     rig.schedule()
+    assert rig.all("PodGang")
     for gang in rig.all("PodGang"):
         assert gang["status"].get("reason") or gang["status"]["phase"] == "Running", "silent wait"
 

@@ -67,7 +67,7 @@ async def test_a_released_pod_keeps_its_room_and_its_timeout_when_its_podgang_is
         world.delete("podgangs", "s-0")
         world.apply(gang("t", 1))
         await asyncio.sleep(30)
-        assert not any(map(pin, world.pods("t")))
+        assert list(map(pin, world.pods("t"))) == [None]
         await world.until(lambda: not world.api.get("pods", *key(first)), 60)
 
 
@@ -151,7 +151,7 @@ async def test_a_direct_launch_that_is_cut_short_and_then_edited_begins_again():
         await cut_a_launch_short(world)
         world.apply(three_pods(2))
         await asyncio.sleep(25)
-        assert not any(map(pin, world.pods()))
+        assert set(map(pin, world.pods())) == {None}
         await world.until(lambda: len(world.ready()) == 3, 90)
 
 

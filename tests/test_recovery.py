@@ -312,7 +312,7 @@ def test_with_no_spare_in_its_domain_the_gang_moves_after_the_delay():
     assert len(replaced_after_the_delay(rig, "s-0-w-1")) == 2
     rig.wait(5)
     rig.converge()
-    assert all(node.startswith("other-") for node in homes(rig.pods()).values())
+    assert [node.partition("-")[0] for node in homes(rig.pods()).values()] == ["other"] * 3
 
 
 def test_a_restart_does_not_lose_its_nodes_to_a_waiting_gang():

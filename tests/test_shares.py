@@ -163,7 +163,7 @@ async def test_a_gpu_that_a_device_plugin_has_given_out_is_not_reserved(admissio
         await start(world, clique_set("whole", clique("a", pod=pod_spec(gpus=1))))
         world.apply(clique_set("s", share("a"), spec={"admission": admission}))
         await asyncio.sleep(100)
-        assert all(map(is_gated, world.pods("s-")))
+        assert list(map(is_gated, world.pods("s-"))) == [True]
         world.delete("podcliquesets", "whole")
         await start(world)
         world.apply(clique_set("whole", clique("a", pod=pod_spec(gpus=1))))
@@ -222,7 +222,7 @@ async def test_no_member_starts_before_all_have_room_and_shares(holders):
     async with cluster(1, holders=holders) as world:
         world.apply(clique_set("s", share("a"), clique("whole", pod=pod_spec(gpus=4))))
         await asyncio.sleep(30)
-        assert all(map(is_gated, world.pods()))
+        assert list(map(is_gated, world.pods())) == [True, True]
         assert "nvidia.com/gpu" in world.status("s")["message"]
         world.add_node("big", 0, plugin=4)
         await start(world)
@@ -381,6 +381,7 @@ async def race(holders, crash):
         await asyncio.sleep(90)
         assert len(uids(world.ready()) - stays) == 2
         world.rules.check_at_rest()
+        assert world.starts == (2 if crash else 1)
         return sorted(numbers)
 
 
@@ -389,7 +390,9 @@ THOROUGH = settings().max_examples > 100
 
 @both_ways
 def test_the_race_and_the_cascade_survive_a_crash_at_any_write(holders):
-    for number in list(clock.run(race(holders, None)))[:: 1 if THOROUGH else 3]:
+    numbers = clock.run(race(holders, None))
+    assert len(numbers) >= 10, "too few writes to crash at"
+    for number in numbers[:: 1 if THOROUGH else 3]:
         clock.run(race(holders, (number, True)))
 
 
@@ -443,7 +446,9 @@ async def schedule(seed):
         await world.until(world.is_converged)
         await world.assert_quiet()
         world.rules.check_at_rest()
-        assert all(reservation_of(pod) for pod in world.pods() if "-c-" not in key(pod)[1])
+        fractions = [pod for pod in world.pods() if "-c-" not in key(pod)[1]]
+        assert bool(fractions) == bool(world.api.all("podcliquesets"))
+        assert all(map(reservation_of, fractions))
         for owner in world.api.all("podcliquesets"):
             world.api.delete("podcliquesets", owner)
         await asyncio.sleep(60)

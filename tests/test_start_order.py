@@ -63,7 +63,7 @@ def test_the_order(rig, scenario):
 def test_a_base_replica_waits_for_all_the_base_replicas_of_a_clique(rig):
     rig.put(ordered(True))
     rig.converge(lambda pod: pod["spec"]["hostname"] != "s-0-x-1-b-0")
-    assert all(map(is_barred, rig.pods("s-0-x-0-c")))
+    assert set(map(is_barred, rig.pods("s-0-x-0-c"))) == {True}
     assert "of c start once the clique b has" in rig.status("PodCliqueSet", "s")["message"]
 
 
