@@ -74,6 +74,7 @@ def bomb(leaf):
         ("#" * (loader.MOST_BYTES + 1), "over 16 MiB"),
         ("a:\n\tb: 1", "2: error: This is not valid YAML"),
         ('{"a": 1,\n"b" 2}', "2: error: This is not valid YAML or JSON"),
+        ('{"a": 1}{"a": 2}', "on a line of its own"),
         ("a: {{ .Values.a }}", "render it first"),
         ("a: !!python/object/apply:os.getcwd []", "1: error: The tag"),
         ("a: 1", "apiVersion: is required"),

@@ -10,8 +10,9 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from gangop.operator import span_sender
 from gangop.operator.observers import Observers
 from gangop.telemetry import tracing
+from gangop.telemetry.otlp import TracingError
 from gangop.telemetry.outbox import Outbox
-from gangop.telemetry.tracing import GangTracer, TracingError
+from gangop.telemetry.tracing import GangTracer
 from tests.manifests import clique, clique_set, environment
 from tests.rig import Rig
 from tests.simulator.api import Api

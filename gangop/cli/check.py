@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gangop.check.report import GangReport, Report, SetReport
 
 MOST_GANGS_SHOWN = 20
-# For a gang, and for a set.
+# By fit: the words for a gang, the words for a set, and their colour.
 _FITS = {
     "Never": ("never", "cannot start", "red"),
     "NotNow": ("not now", "does not fit now", "yellow"),

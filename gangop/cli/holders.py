@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gangop.cli.options import Target
+from gangop.cli.options import Target, context_option, kubeconfig_option
 from gangop.cli.run import namespaces
 
 if TYPE_CHECKING:
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--kubeconfig", help="Defaults to KUBECONFIG, or ~/.kube/config.")
-@click.option("--context", help="Defaults to the kubeconfig's current context.")
+@kubeconfig_option
+@context_option
 @click.option(
     "-n",
     "--namespace",

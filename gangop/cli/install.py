@@ -10,33 +10,26 @@ from click.core import ParameterSource
 
 from gangop.api.names import SYSTEM_NAMESPACE
 from gangop.cli import install_env
-from gangop.cli.options import Target, plain_errors
+from gangop.cli.options import Target, context_option, kubeconfig_option, plain_errors
 from gangop.cli.run import namespaces
 
 if TYPE_CHECKING:
     from gangop.kube.client import Client
 
 
-def _place(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--kubeconfig", help="Defaults to KUBECONFIG, or ~/.kube/config."),
-        click.option("--context", help="Defaults to the kubeconfig's current context."),
-        click.option(
-            "-n",
-            "--namespace",
-            default=SYSTEM_NAMESPACE,
-            callback=_one_namespace,
-            help="The operator's own.",
-        ),
-    ):
-        command = option(command)
-    return command
-
-
 def _one_namespace(context: object, option: object, value: str) -> str:
     if namespaces(context, option, (value,)) != (value,):
         raise click.BadParameter(f"{value!r} is not the name of a namespace.")
     return value
+
+
+_namespace_option = click.option(
+    "-n",
+    "--namespace",
+    default=SYSTEM_NAMESPACE,
+    callback=_one_namespace,
+    help="The operator's own.",
+)
 
 
 def _values(given: dict[str, Any], installed: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +56,7 @@ def _values(given: dict[str, Any], installed: dict[str, Any]) -> dict[str, Any]:
         for key, value in installed.items()
         if key not in (*chosen, "env") and value != defaults[key]
     ]
-    # A variable's value may be a collector's token.
+    # Only the names of variables are printed, as a value may be a collector's token.
     if kept := kept + [f"env {name}" for name in inherited]:
         click.echo(f"Kept as installed: {', '.join(kept)}.", err=True)
     if "image" not in chosen and values["image"] == defaults["image"]:
@@ -125,7 +118,9 @@ def _follow(target: Target, lines: "Callable[[Client], AsyncIterator[str]]") -> 
     type=click.Path(file_okay=False, path_type=Path),
     help="Write a Helm chart into this folder instead.",
 )
-@_place
+@_namespace_option
+@context_option
+@kubeconfig_option
 def install(
     apply: bool, reset_values: bool, chart: Path | None, namespace: str, **given: Any
 ) -> None:
@@ -159,7 +154,9 @@ def install(
     help="Delete the CRDs too, and with them every PodCliqueSet and its pods.",
 )
 @click.option("--yes", is_flag=True, help="Do not ask before that.")
-@_place
+@_namespace_option
+@context_option
+@kubeconfig_option
 def uninstall(
     delete_workloads: bool, yes: bool, namespace: str, kubeconfig: str | None, context: str | None
 ) -> None:
@@ -169,6 +166,6 @@ def uninstall(
     if delete_workloads and not yes:
         click.confirm("Delete every PodCliqueSet of the cluster, with its pods?", abort=True)
     target = Target(kubeconfig, context)
-    _follow(target, lambda client: cluster.uninstall(client, namespace, delete_workloads, 45))
+    _follow(target, lambda client: cluster.uninstall(client, namespace, delete_workloads))
     kept = "" if delete_workloads else ", as do the CRDs and all workloads"
     click.echo(f"gangop is not installed. The namespace {namespace} stays{kept}.")

@@ -9,7 +9,7 @@ import click
 
 from gangop.cli.run import run
 
-# A sound watch is silent for up to 75 s, and a dead one is replaced after 90 s.
+# A healthy watch is silent for up to 75 s, and a dead one is replaced after 90 s.
 SHORTEST_WATCH_TIMEOUT = timedelta(seconds=90)
 _PERMISSIONS = "needs other permissions: use --watch-namespace or -n"
 _ACCOUNT = "cannot be set, as the Deployment uses its service account"
@@ -53,7 +53,7 @@ def objection(variables: Mapping[str, str], replicas: int) -> str | None:
     if settings.get("GANGOP_LEADER_ELECTION") is False and replicas > 1:
         return f"With GANGOP_LEADER_ELECTION off, all {replicas} replicas lead. Pass --replicas=1."
     if settings.get("GANGOP_WATCH_TIMEOUT", SHORTEST_WATCH_TIMEOUT) < SHORTEST_WATCH_TIMEOUT:
-        return "A GANGOP_WATCH_TIMEOUT under 90s would have a sound operator restarted."
+        return "A GANGOP_WATCH_TIMEOUT under 90s would have a healthy operator restarted."
     try:
         otlp.check(variables)
     except otlp.TracingError as error:

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import json
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -25,6 +27,8 @@ INTERRUPTED = 130
 output_option = click.option(
     "-o", "--output", type=click.Choice(["json", "yaml"]), help="Print data, for programs."
 )
+kubeconfig_option = click.option("--kubeconfig", help="Defaults to KUBECONFIG, or ~/.kube/config.")
+context_option = click.option("--context", help="Defaults to the kubeconfig's current context.")
 all_namespaces_option = click.option(
     "-A", "--all-namespaces", is_flag=True, help="Look in every namespace."
 )
@@ -98,8 +102,8 @@ def live_names(context: click.Context, api_version: str, plural: str, start: str
     async def names() -> list[str]:
         credentials = Credentials(given.get("kubeconfig"), given.get("context"))
         async with asyncio.timeout(COMPLETION_SECONDS), Client(credentials) as client:
-            pages = client.pages(resource, given.get("namespace") or credentials.namespace)
-            return [each["metadata"]["name"] async for page in pages for each in page["items"]]
+            found = await client.items(resource, given.get("namespace") or credentials.namespace)
+            return [each["metadata"]["name"] for each in found]
 
     try:
         with plain_errors():
@@ -138,8 +142,8 @@ def cluster_options(command: Command) -> Command:
         help="Defaults to that of the context.",
         shell_complete=lambda context, _, start: live_names(context, "v1", "namespaces", start),
     )
-    @click.option("--context", help="Defaults to the kubeconfig's current context.")
-    @click.option("--kubeconfig", help="Defaults to KUBECONFIG, or ~/.kube/config.")
+    @context_option
+    @kubeconfig_option
     @functools.wraps(command)
     def wrapped(
         kubeconfig: str | None, context: str | None, namespace: str | None, **others: Any
@@ -166,10 +170,17 @@ def operator_options(command: Command) -> Command:
     return wrapped
 
 
+def duration(_context: object, _option: object, value: str) -> timedelta:
+    from gangop.api.units import parse_duration
+
+    try:
+        return parse_duration(value)
+    except ValueError as error:
+        raise click.BadParameter(f"{value!r} {error}.") from error
+
+
 def emit(data: object, output: str) -> None:
     if output == "json":
-        import json
-
         click.echo(json.dumps(data, indent=2))
     else:
         import yaml

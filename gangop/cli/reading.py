@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime
 
@@ -24,7 +25,7 @@ BINDINGS = Resource(
     names.API_VERSION, "ClusterTopologyBinding", "clustertopologybindings", namespaced=False
 )
 
-# A Lease that runs out makes no event.
+# A Lease that runs out makes no event, so a watching command reads again after this long.
 LONGEST_QUIET_SECONDS = 10
 LEAST_PAUSE_SECONDS = 0.25
 POLL_SECONDS = 2
@@ -83,9 +84,7 @@ class Reader:
             jobs[BOUND_PODS] = self._if_allowed(resources.PODS, "", {"fieldSelector": _BOUND})
         lists = zip(jobs, await asyncio.gather(*jobs.values()), strict=True)
         more = {kind: items for kind, items in lists if items is not None}
-        return Scene(
-            scene.owner, scene.now, {**scene.objects, **more}, scene.operator_namespace, scene.flags
-        )
+        return dataclasses.replace(scene, objects={**scene.objects, **more})
 
     async def follow(self, wanted: Collection[str], *kinds: Resource) -> AsyncIterator[list[Scene]]:
         """Reads again whenever a set or a gang has changed."""
@@ -135,7 +134,8 @@ class Reader:
         self._home = self._home or await installed_in(self._client) or names.SYSTEM_NAMESPACE
         try:
             lease = await self._client.get(resources.LEASES, self._home, LEASE)
-            if lease is None and self._home == names.SYSTEM_NAMESPACE:  # It may run in a shell.
+            # With no install, an operator in a shell keeps its Lease in `default`.
+            if lease is None and self._home == names.SYSTEM_NAMESPACE:
                 lease = await self._client.get(resources.LEASES, "default", LEASE)
         except ApiError as error:
             if error.status != 403:
@@ -158,6 +158,9 @@ class Reader:
     ) -> list[Json]:
         items = []
         async for page in self._client.pages(kind, namespace, selectors):
+            # managedFields are half of a pod. A set keeps them, as `-o json` prints it whole.
+            for each in page["items"] if kind != SETS else ():
+                each["metadata"].pop("managedFields", None)
             items += page["items"]
             self._versions[kind] = page["metadata"]["resourceVersion"], selectors
         return items

@@ -10,6 +10,7 @@ from gangop.cli.options import (
     KubectlGroup,
     Target,
     cluster_options,
+    duration,
     emit,
     operator_options,
     output_option,
@@ -25,13 +26,8 @@ _ON_DELETE = "Under OnDelete, a pod changes only when you delete it."
 _NO_REVISIONS = "You may not list ControllerRevisions."
 
 
-def _seconds(_context: object, _option: object, value: str) -> float | None:
-    from gangop.api.units import parse_duration
-
-    try:
-        return None if value in ("0", "0s") else parse_duration(value).total_seconds()
-    except ValueError as error:
-        raise click.BadParameter(f"{value!r} {error}.") from error
+def _seconds(context: object, option: object, value: str) -> float | None:
+    return None if value in ("0", "0s") else duration(context, option, value).total_seconds()
 
 
 @click.group(cls=KubectlGroup)

@@ -6,12 +6,14 @@ from typing import Any
 
 import click
 
+from gangop.cli.options import Command, duration
+
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_LABEL}(\.{_LABEL})*"
 _KEY = rf"({_DNS_NAME}/)?[A-Za-z0-9]([\w.-]{{0,61}}[A-Za-z0-9])?"
 
 
-def _setting(flag: str, **details: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
     variable = "GANGOP_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(flag, envvar=variable, show_envvar=True, **details)
 
@@ -63,15 +65,6 @@ def _advice(status: int, message: str) -> str:
     return "Check it with `kubectl version`."
 
 
-def _duration(_context: object, _option: object, value: str) -> object:
-    from gangop.api.units import parse_duration
-
-    try:
-        return parse_duration(value)
-    except ValueError as error:
-        raise click.BadParameter(f"{value!r} {error}.") from error
-
-
 @click.command()
 @_setting("--kubeconfig", help="Defaults to KUBECONFIG, the in-cluster account, or ~/.kube/config.")
 @_setting("--context", help="Defaults to the kubeconfig's current context.")
@@ -104,8 +97,9 @@ def _duration(_context: object, _option: object, value: str) -> object:
     "--watch-timeout",
     default="3m",
     metavar="DURATION",
-    callback=_duration,
-    help="How long a watch may be silent before /healthz fails. A sound one speaks every 75s.",
+    callback=duration,
+    help="How long a watch may be silent before /healthz fails. "
+    "A healthy one is renewed every 75s.",
 )
 @_setting(
     "--compute-domain-mode",
@@ -165,7 +159,7 @@ def _duration(_context: object, _option: object, value: str) -> object:
     "--holder-timeout",
     default="5m",
     metavar="DURATION",
-    callback=_duration,
+    callback=duration,
     help="How long a holder may be Pending before it counts as queued.",
 )
 @_setting(
@@ -207,14 +201,15 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
     from gangop.operator import host
     from gangop.operator.settings import Settings
     from gangop.telemetry import logs
-    from gangop.telemetry.tracing import TracingError
+    from gangop.telemetry.otlp import TracingError
 
     logs.configure(log_level, log_format)
     if (
         values["holder_scheduler_name"] == "slurm-bridge-scheduler"
         and not values["holder_resource"]
     ):
-        values["holder_resource"] = "deviceclass.resource.kubernetes.io/"  # It refuses claims.
+        # slurm-bridge refuses a pod that has a claim, so holders ask for an extended resource.
+        values["holder_resource"] = "deviceclass.resource.kubernetes.io/"
     if in_cluster():
         values["health_address"] = values["health_address"] or "0.0.0.0:8080"
     try:

@@ -4,18 +4,21 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime, timedelta
 
 from gangop import backends
 from gangop.api import crds, names
 from gangop.api.schema import Json
 from gangop.backends import kai
-from gangop.install import rivals
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Resource
 from gangop.kube.store import key_of
 from gangop.operator import finalizers, home
 
+# A Lease is written by another machine's clock.
+SKEW_SECONDS = 15
+STOP_SECONDS = 45
 _RBAC = "rbac.authorization.k8s.io/v1"
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 ROLE_BINDINGS = Resource(_RBAC, "RoleBinding", "rolebindings")
@@ -51,8 +54,7 @@ async def listed(
     client: Client, resource: Resource, selector: str = "", namespace: str = ""
 ) -> list[Json]:
     try:
-        pages = client.pages(resource, namespace, {"labelSelector": selector})
-        return [item async for page in pages for item in page["items"]]
+        return await client.items(resource, namespace, selector)
     except ApiError as error:
         if error.status != 404:
             raise
@@ -64,7 +66,7 @@ async def _remove(client: Client, resource: Resource, found: Json) -> str:
     return f"{resource.kind}/{found['metadata']['name']} deleted"
 
 
-async def _check_place(client: Client, namespace: str) -> None:
+async def _check_earlier_install(client: Client, namespace: str) -> None:
     role = await client.get(resources.CLUSTER_ROLES, "", home.ROLE)
     labels = role["metadata"].get("labels", {}) if role else {}
     if labels.get(names.MANAGED_BY) == "Helm":
@@ -75,11 +77,26 @@ async def _check_place(client: Client, namespace: str) -> None:
         raise InstallError(f"gangop is installed in the namespace {other}. Pass -n {other}.")
 
 
+async def _check_no_other_leader(client: Client, namespace: str) -> None:
+    """A `gangop run` with its Lease in another namespace would lead beside the installed one."""
+    for other in (each for each in home.FALLBACKS if each != namespace):
+        spec = (await client.get(resources.LEASES, other, "gangop") or {}).get("spec", {})
+        holder, renewed = spec.get("holderIdentity"), spec.get("renewTime")
+        if not (holder and renewed):
+            continue
+        seconds = spec.get("leaseDurationSeconds", 0) + SKEW_SECONDS
+        if datetime.now(UTC) - datetime.fromisoformat(renewed) <= timedelta(seconds=seconds):
+            raise InstallError(
+                f"The operator {holder} holds the Lease {other}/gangop, and would lead beside one "
+                f"in {namespace}. Stop that `gangop run`, and try again. If it was killed, its "
+                f"Lease runs out within {seconds}s."
+            )
+
+
 async def apply(client: Client, namespace: str, objects: Sequence[Json]) -> AsyncIterator[str]:
     """Yields a line for each object. What an earlier install had beyond these is removed."""
-    await _check_place(client, namespace)
-    if words := await rivals.objection(client, namespace):
-        raise InstallError(words)
+    await _check_earlier_install(client, namespace)
+    await _check_no_other_leader(client, namespace)
     for other in sorted({key_of(body)[0] for body in objects} - {"", namespace}):
         if not await client.get(resources.NAMESPACES, "", other):
             raise InstallError(
@@ -96,15 +113,13 @@ async def apply(client: Client, namespace: str, objects: Sequence[Json]) -> Asyn
                 yield await _remove(client, resource, found)
 
 
-async def uninstall(
-    client: Client, namespace: str, workloads: bool, patience: float
-) -> AsyncIterator[str]:
-    await _check_place(client, namespace)
+async def uninstall(client: Client, namespace: str, workloads: bool) -> AsyncIterator[str]:
+    await _check_earlier_install(client, namespace)
     for resource in _INSTALLED:
         for found in await listed(client, resource, f"{names.INSTALLED_IN}={namespace}"):
             yield await _remove(client, resource, found)
         if resource is DEPLOYMENTS:
-            await _wait_for_its_pods(client, namespace, patience)
+            await _wait_for_its_pods(client, namespace)
     for resource, name in (resources.LEASES, "gangop"), (resources.CONFIG_MAPS, "gangop-traces"):
         if left := await client.get(resource, namespace, name):
             yield await _remove(client, resource, left)
@@ -115,9 +130,11 @@ async def uninstall(
             yield line
 
 
-async def _wait_for_its_pods(client: Client, namespace: str, patience: float) -> None:
-    """One that is stuck on a dead node loses its permissions next, so it can add no finalizer."""
-    end, selector = time.monotonic() + patience, "app.kubernetes.io/name=gangop"
+async def _wait_for_its_pods(client: Client, namespace: str) -> None:
+    """A running operator would put finalizers back. One that is stuck on a dead node is not
+    waited for, as its permissions are removed next.
+    """
+    end, selector = time.monotonic() + STOP_SECONDS, "app.kubernetes.io/name=gangop"
     while await listed(client, resources.PODS, selector, namespace) and time.monotonic() < end:
         await asyncio.sleep(0.2)
 

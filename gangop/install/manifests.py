@@ -64,10 +64,11 @@ def _block(opening: str, body: str) -> str:
 
 
 def _quoted(value: Any) -> str:
+    if json.dumps(value, ensure_ascii=False).isascii():
+        return json.dumps(value)
+    # JSON would escape an emoji as a surrogate pair, which YAML does not allow.
     text = yaml.safe_dump([value], default_flow_style=True, default_style='"', width=1 << 30)
-    return (
-        json.dumps(value) if json.dumps(value, ensure_ascii=False).isascii() else text.strip()[1:-1]
-    )
+    return text.strip()[1:-1]
 
 
 def _render(name: str, dialect: _Literal | _Helm) -> str:
@@ -96,8 +97,7 @@ def text(namespace: str, values: Json) -> str:
 
 
 def objects(namespace: str, values: Json) -> list[Json]:
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    return list(filter(None, yaml.load_all(text(namespace, values), loader)))
+    return list(filter(None, yaml.load_all(text(namespace, values), yaml.CSafeLoader)))
 
 
 def chart() -> dict[str, str]:

@@ -110,6 +110,10 @@ class Client:
                 return
             query["continue"] = token
 
+    async def items(self, resource: Resource, namespace: str = "", labels: str = "") -> list[Json]:
+        pages = self.pages(resource, namespace, {"labelSelector": labels})
+        return [item async for page in pages for item in page["items"]]
+
     async def watch(
         self,
         resource: Resource,
@@ -184,7 +188,8 @@ class Client:
                 send = self._once if method == "GET" else self._write
                 return await send(method, path, body, query or {}, content_type)
             except ApiError as error:
-                # Counted apart, as they come just when an outage has used the other tries up.
+                # A server that is starting refuses writes just after an outage, when the ordinary
+                # tries are used up. So those refusals have a count of their own.
                 premature = error.may_be_premature and method != "GET"
                 tries = failures[premature] = failures[premature] + 1
                 if not (error.transient or premature) or tries == TRIES:
@@ -262,7 +267,11 @@ def _plural(path: str) -> str:
 
 
 def _encoded(body: object) -> bytes:
-    """As Go would. The server compares a ControllerRevision's data byte by byte at each update."""
+    """Sorts and escapes as Go does.
+
+    A ControllerRevision's data is immutable, and the server compares it byte by byte with its own
+    encoding. With any other encoding, it would refuse every later update.
+    """
     text = orjson.dumps(body, option=orjson.OPT_SORT_KEYS)
     for character, escape in _GO_ESCAPES:
         text = text.replace(character, escape)

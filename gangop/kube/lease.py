@@ -38,7 +38,7 @@ class Lease:
 
     @property
     def is_safe(self) -> bool:
-        """A third of its time is left for writes that are under way."""
+        """Whether a write may begin. The last third of the Lease is kept for writes to end in."""
         return time.monotonic() < self._safe_until
 
     async def wait_until_safe(self) -> None:
@@ -48,12 +48,15 @@ class Lease:
 
     async def try_acquire(self) -> bool:
         self._see(await self._client.get(LEASES, self.namespace, self.name))
+        if self._free_in() > 0:
+            return False
         try:
-            return self._free_in() <= 0 and await self._claim()
+            await self._claim()
         except ApiError as error:
             if error.status != 409:
                 raise
             return False
+        return True
 
     async def acquire(self) -> None:
         while True:
@@ -68,7 +71,7 @@ class Lease:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def keep(self) -> None:
-        """Returns once another process has it. Through an outage it is only not safe."""
+        """Renews the Lease until another process has it. An outage only makes `is_safe` false."""
         while True:
             await asyncio.sleep(self._seconds / 5 if self.is_safe else 0)
             try:
@@ -95,7 +98,7 @@ class Lease:
 
     @property
     def _term(self) -> tuple[object, object]:
-        """The count alone will not do, as it starts again in a Lease that was deleted."""
+        """Changes with each new holder. The count alone starts again if the Lease is deleted."""
         return self._spec.get("leaseTransitions"), self._spec.get("acquireTime")
 
     def _see(self, stored: Json | None) -> None:
@@ -137,7 +140,7 @@ class Lease:
             if self._stored is None or (self.holder in ("", self._identity) and self._term == term):
                 await self._claim()
 
-    async def _claim(self) -> bool:
+    async def _claim(self) -> None:
         sent, now = time.monotonic(), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
         spec: Json = {"holderIdentity": self._identity, "renewTime": now}
         if self.holder != self._identity:
@@ -146,7 +149,6 @@ class Lease:
         await self._write(spec | {"leaseDurationSeconds": self._seconds})
         self._safe_until = sent + self._seconds * 2 / 3
         self._renewed.set()
-        return True
 
     async def _write(self, spec: Json) -> None:
         if self._stored and "metadata" in self._stored:
@@ -156,6 +158,5 @@ class Lease:
                 await self._client.patch(path, {"metadata": version, "spec": spec}, MERGE_PATCH)
             )
         else:
-            meta = {"name": self.name, "namespace": self.namespace}
-            head = {"apiVersion": LEASES.api_version, "kind": LEASES.kind}
-            self._see(await self._client.create(LEASES, head | {"metadata": meta, "spec": spec}))
+            body = LEASES.manifest(self.name, self.namespace, spec=spec)
+            self._see(await self._client.create(LEASES, body))

@@ -21,6 +21,10 @@ class Resource:
         parts += [self.plural, quote(name, safe=""), subresource]
         return "/" + "/".join(part for part in parts if part)
 
+    def manifest(self, name: str, namespace: str = "", **fields: Any) -> Json:
+        meta = {"name": name} | ({"namespace": namespace} if namespace else {})
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": meta, **fields}
+
     @property
     def qualified_name(self) -> str:
         """The name that its CustomResourceDefinition would have."""

@@ -6,7 +6,7 @@ import re
 from gangop.api.schema import Json
 
 _PLAIN = {"str": "string", "int": "integer", "bool": "boolean", "float": "number"}
-# The models call these strings.
+# The models type these as strings, although they are quantities, which may be numbers too.
 _QUANTITIES = {"limits", "requests", "overhead", "capacity", "allocatable", "sizeLimit", "divisor"}
 _QUANTITY_VALUES = {"V1DeviceCapacity", "V1Counter", "V1CapacityRequestPolicyRange"}
 # The models do not say which fields are required. These are the ones that gangop reads.
@@ -27,6 +27,8 @@ _REQUIRED = {
 }
 
 
+# "may-grow" is our own keyword. It marks a schema that may gain fields, so that an unknown field
+# is only a warning.
 def _object(*required: str, **properties: Json) -> Json:
     known = {"properties": properties, "additionalProperties": {"description": "Not read."}}
     return {"type": "object", "required": required, **known}

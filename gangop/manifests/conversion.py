@@ -84,7 +84,7 @@ def _reshape(draft: Draft, topologies: Sequence[str]) -> bool:
     elif source.kind in grove.TOPOLOGIES:
         grove.convert_topology(draft)
     elif source.kind in ("PodClique", "PodCliqueScalingGroup", "PodGang"):
-        draft.lose(
+        draft.warn(
             ("kind",),
             f"The {source.kind} {source.name} is left out, as gangop makes its own from the set. "
             "If you had scaled it, scale the new one.",
@@ -132,7 +132,7 @@ def _name_leftovers(draft: Draft, defined: set[str], *, is_set: bool) -> None:
         text = f"{path[-1] if path else ''} {value if isinstance(value, str) else ''}"
         if match := _LEFTOVER.search(text):
             words = f"still refers to {match[0]}, which gangop does not provide. Change it by hand."
-            draft.lose(draft.origin(path), words)
+            draft.warn(draft.origin(path), words)
         for name in sorted(set(variables.NAME.findall(text)) - defined - own):
             if is_set or name in known:
-                draft.lose(draft.origin(path), f"uses {name}, which gangop does not set.")
+                draft.warn(draft.origin(path), f"uses {name}, which gangop does not set.")

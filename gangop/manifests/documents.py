@@ -89,7 +89,7 @@ def path_of(text: str) -> Path:
 
 
 def dig(value: Any, *path: str) -> Any:
-    """None where the shape is another."""
+    """The value at this path, or None if a step is missing or is not in a mapping."""
     for step in path:
         value = value.get(step) if isinstance(value, dict) else None
     return value

@@ -31,14 +31,14 @@ class Draft:
     def fail(self, path: Path, message: str) -> None:
         self.findings.append(self.source.finding("error", path, message))
 
-    def lose(self, path: Path, message: str) -> None:
+    def warn(self, path: Path, message: str) -> None:
         self.findings.append(self.source.finding("warning", path, message))
 
     def note(self, path: Path, message: str) -> None:
         self.findings.append(self.source.finding("note", path, message))
 
-    def forget_server(self) -> None:
-        """For the output of `kubectl get`."""
+    def drop_server_fields(self) -> None:
+        """The input may come from `kubectl get`, with fields that only the server may set."""
         self.body.pop("status", None)
         if isinstance(meta := self.body.get("metadata"), dict):
             for key in _SERVER_METADATA:
@@ -46,15 +46,15 @@ class Draft:
             if isinstance(annotations := meta.get("annotations"), dict):
                 annotations.pop(_LAST_APPLIED, None)
             if meta.pop("ownerReferences", None):
-                self.lose(
+                self.warn(
                     ("metadata", "ownerReferences"),
                     "is dropped. The owner will go on making the old object until you change it.",
                 )
 
-    def free_pod_names(self, pod: object, path: Path) -> None:
+    def drop_hostname(self, pod: object, path: Path) -> None:
         for key in ("hostname", "subdomain") if isinstance(pod, dict) else ():
             if isinstance(pod, dict) and pod.pop(key, None):
-                self.lose((*path, key), "is dropped, as gangop sets it for each pod.")
+                self.warn((*path, key), "is dropped, as gangop sets it for each pod.")
 
 
 def containers(body: Json) -> list[tuple[str, Json]]:

@@ -20,16 +20,16 @@ _TEMPLATE: Path = ("spec", "template")
 
 
 def convert_topology(draft: Draft) -> None:
-    draft.forget_server()
+    draft.drop_server_fields()
     draft.body |= {"apiVersion": names.API_VERSION, "kind": crds.TOPOLOGY.name}
     _keys(draft, draft.body.get("metadata"), ("metadata",))
 
 
 def convert_set(draft: Draft, topologies: Sequence[str]) -> None:
     """`topologies` names those in the same input."""
-    draft.forget_server()
+    draft.drop_server_fields()
     draft.body |= {"apiVersion": names.API_VERSION, "kind": crds.SET.name}
-    template = dig(draft.body, *map(str, _TEMPLATE))
+    template = dig(draft.body, "spec", "template")
     holders: list[tuple[Path, Json]] = [(("metadata",), draft.body.get("metadata", {}))]
     for key in ("cliques", "podCliqueScalingGroups"):
         holders += (((*_TEMPLATE, key, index), each) for index, each in entries(template, key))
@@ -44,7 +44,7 @@ def convert_set(draft: Draft, topologies: Sequence[str]) -> None:
     )
     # Whether the driver blocks is a fact about the cluster, and the default starts under both.
     if first := next(in_domains, None):
-        draft.lose(
+        draft.warn(
             (*first, "annotations", "grove.io/mnnvl-group"),
             "makes a ComputeDomain of a fixed size by default, where Grove's has numNodes: 0. To "
             "scale freely, set spec.computeDomainMode: NonBlocking, if your driver does not block.",
@@ -63,7 +63,7 @@ def _keys(draft: Draft, holder: object, path: Path) -> None:
                 found[_KEYS[key]] = found.pop(key)
             elif f".{key.partition('/')[0]}".endswith(".grove.io"):
                 del found[key]
-                draft.lose((*path, part, key), "is dropped, as it means nothing to gangop.")
+                draft.warn((*path, part, key), "is dropped, as it means nothing to gangop.")
 
 
 def _clique(draft: Draft, clique: Json, path: Path) -> None:
@@ -72,9 +72,9 @@ def _clique(draft: Draft, clique: Json, path: Path) -> None:
     if spec.get("replicas") == 0:
         spec["replicas"] = 1
         draft.note((*path, "replicas"), "becomes 1, as Grove reads it. To gangop, 0 means idle.")
-    draft.free_pod_names(spec.get("podSpec"), (*path, "podSpec"))
+    draft.drop_hostname(spec.get("podSpec"), (*path, "podSpec"))
     if dig(spec, "podSpec", "schedulerName") == "lpx-scheduler":
-        draft.lose(
+        draft.warn(
             (*path, "podSpec", "schedulerName"),
             "has no backend in gangop, which will choose the nodes itself and pin the pods to "
             "them. To leave that to the scheduler, set spec.admission: Optimistic.",
@@ -93,7 +93,7 @@ def _topology(draft: Draft, holders: list[tuple[Path, Json]], topologies: Sequen
         first["topologyName"] = topologies[0]
         draft.note((*path, "topologyConstraint"), f"gets topologyName: {topologies[0]}.")
     elif unknown := sorted(levels - BUILT_IN_LEVELS.keys()):
-        draft.lose(
+        draft.warn(
             (*path, "topologyConstraint"),
             f"names no topology, and gangop has no level {unknown[0]} of its own. Convert the "
             "ClusterTopology in the same run, or add topologyName.",
@@ -105,7 +105,7 @@ def _sharing(draft: Draft, holders: list[tuple[Path, Json]]) -> None:
     for path, holder in holders:
         for index, entry in entries(holder, "resourceSharing"):
             if entry.get("namespace") not in (None, "", home):
-                draft.lose(
+                draft.warn(
                     (*path, "resourceSharing", index, "namespace"),
                     f"needs consent from {entry['namespace']}, unless the set goes there. Annotate "
                     f"the ResourceClaimTemplate {entry.get('name')} with {names.SHARE_WITH}: "

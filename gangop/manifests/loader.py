@@ -91,8 +91,14 @@ def roots(data: bytes) -> Iterator[yaml.Node]:
         if error.context_mark and error.context_mark.line + 1 != line:
             message += f", {error.context} from line {error.context_mark.line + 1}"
         nearby = data.decode(errors="replace").split("\n")[max(line - 3, 0) : line]
-        hints = (f" {h}" for sign, h in _HINTS.items() if any(re.match(sign, n) for n in nearby))
-        raise UnreadableError(line, f"{message}.{next(hints, '')}") from error
+        raise UnreadableError(line, f"{message}.{_hint(nearby)}") from error
+
+
+def _hint(lines: list[str]) -> str:
+    for pattern, hint in _HINTS.items():
+        if any(re.match(pattern, line) for line in lines):
+            return f" {hint}"
+    return ""
 
 
 def _json_as_yaml(data: bytes) -> bytes:

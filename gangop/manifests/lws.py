@@ -65,13 +65,13 @@ _SCHEMA = _object("metadata", "spec", apiVersion={}, kind={}, metadata=_METADATA
 
 def convert(draft: Draft) -> bool:
     """Returns whether it had a shape that can be converted."""
-    draft.forget_server()
+    draft.drop_server_fields()
     found = flaws(draft.body, _SCHEMA)
     for flaw in found:
         if flaw.certain:
             draft.fail(flaw.path, flaw.message)
         else:
-            draft.lose(flaw.path, "is dropped, as convert does not know it.")
+            draft.warn(flaw.path, "is dropped, as convert does not know it.")
     if any(flaw.certain for flaw in found):
         return False
     meta, old = draft.body["metadata"], draft.body["spec"]
@@ -102,7 +102,7 @@ def _clique(draft: Draft, group: Json, index: int, name: str, source: str, size:
     pod, path = copy.deepcopy(group[source]), (*_GROUP_TEMPLATE, source)
     meta, spec = pod.get("metadata", {}), pod["spec"]
     _drop_own_keys(draft, meta, (*path, "metadata"))
-    draft.free_pod_names(spec, (*path, "spec"))
+    draft.drop_hostname(spec, (*path, "spec"))
     for _, claim in entries(group, "volumeClaimTemplates"):
         title = claim["metadata"].get("name")
         marks = {k: v for k, v in claim["metadata"].items() if k in ("labels", "annotations")}
@@ -125,7 +125,7 @@ def _strategy(draft: Draft, old: Json) -> Json:
     rolling: dict[str, Any] = dig(old, *map(str, _ROLLING[1:])) or {}
     draft.origins["spec", "updateStrategy"] = _ROLLING
     if rolling.get("partition"):
-        draft.lose(
+        draft.warn(
             (*_ROLLING, "partition"),
             "is dropped, so a change reaches every replica. updateStrategy.paused holds a rollout.",
         )
@@ -146,7 +146,7 @@ def _topology(draft: Draft, meta: Json) -> Json:
         head = {"apiVersion": names.API_VERSION, "kind": crds.TOPOLOGY.name}
         levels = [{"domain": level, "key": label}]
         draft.companions.append(head | {"metadata": {"name": title}, "spec": {"levels": levels}})
-    draft.lose(
+    draft.warn(
         ("metadata", "annotations", key),
         "becomes pack and spread. Each replica gets a domain apart from the set's others, but "
         "other workloads may use it too.",
@@ -160,7 +160,7 @@ def _drop_own_keys(draft: Draft, meta: Json, path: Path) -> None:
             del meta[part][key]
             # RestartGang always waits until every rank has started.
             if not key.endswith("recreate-group-after-start"):
-                draft.lose((*path, part, key), "is dropped, as it means nothing to gangop.")
+                draft.warn((*path, part, key), "is dropped, as it means nothing to gangop.")
         if meta.get(part) == {}:
             del meta[part]
 
@@ -175,20 +175,20 @@ def _losses(draft: Draft, old: Json) -> None:
         "spells out the old names.",
     )
     if not group["restartPolicy"].startswith("Recreate") and group["size"] > 1:
-        draft.lose(
+        draft.warn(
             (*_GROUP_TEMPLATE, "restartPolicy"),
             "carries over, but a rollout then replaces single pods, and not whole groups.",
         )
     if old["groupIdentity"] == "Hash":
-        draft.lose(("spec", "groupIdentity"), "is dropped: replicas are numbered from 0.")
+        draft.warn(("spec", "groupIdentity"), "is dropped: replicas are numbered from 0.")
     for key, words in {
         "subGroupPolicy": "is dropped. Split the workers into cliques or a scaling group.",
         "volumeClaimTemplates": "become ephemeral volumes, whose data is deleted with each pod.",
         "persistentVolumeClaimRetentionPolicy": "is dropped: no claim outlives its pod.",
     }.items():
         if group.get(key):
-            draft.lose((*_GROUP_TEMPLATE, key), words)
+            draft.warn((*_GROUP_TEMPLATE, key), words)
     for path, _ in walk(group, _GROUP_TEMPLATE):
         if path[-1] == "google.com/tpu":
-            draft.lose(path, "gets no TPU_WORKER_* variables from gangop. Set them yourself.")
+            draft.warn(path, "gets no TPU_WORKER_* variables from gangop. Set them yourself.")
             break

@@ -68,13 +68,13 @@ class References:
             if not isinstance(value, str):
                 continue
             if key == "grove.io/podgang" and self._is_scaled(value):
-                draft.lose(
+                draft.warn(
                     (*path, key),
                     "names a scaled gang. Add the group's minAvailable to its last number, as "
                     "gangop counts from the first group replica.",
                 )
             if key == "app.kubernetes.io/component" and re.fullmatch("pcsg?-podclique", value):
-                draft.lose((*path, key), f"is not set by gangop. Select by {names.CLIQUE}.")
+                draft.warn((*path, key), f"is not set by gangop. Select by {names.CLIQUE}.")
             if new := self._equivalent(key, value):
                 del labels[key]
                 labels |= new

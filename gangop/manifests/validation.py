@@ -70,7 +70,7 @@ def validate(document: Document) -> list[Finding]:
 
 
 def _near_misses(document: Document) -> Iterator[Finding]:
-    """An object with a slip in its head would otherwise be passed over in silence."""
+    """An object with a typo in its kind or apiVersion would otherwise be skipped in silence."""
     letters = re.sub("[^a-z]", "", unicodedata.normalize("NFKC", document.kind).lower())
     for version, kind in (*CONTEXT, (names.API_VERSION, crds.SET.name)):
         if letters == kind.lower() and document.group != "grove.io":

@@ -36,11 +36,8 @@ class ControlPlane(contextlib.ExitStack):
 
     def start_api(self, *flags: str) -> None:
         client_port, peer_port, api_port = free_ports(3)
-        ca, certificate, key = (
-            self._authority.certificate,
-            self._server_certificate,
-            self._server_key,
-        )
+        ca = self._authority.certificate
+        certificate, key = self._server_certificate, self._server_key
         etcd, peer = f"https://127.0.0.1:{client_port}", f"https://127.0.0.1:{peer_port}"
         self._start(
             "etcd",

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Hashable
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from gangop.kube import resources
@@ -10,7 +9,7 @@ from gangop.kube.client import MERGE_PATCH
 from gangop.kube.resources import Json
 from gangop.kube.store import key_of
 from gangop.kube.workqueue import WorkQueue
-from gangop.sandbox.world import World
+from gangop.sandbox.world import World, timestamp
 
 K = TypeVar("K", bound=Hashable)
 
@@ -19,10 +18,9 @@ GPU_DRIVER, NIC_DRIVER = "gpu.nvidia.com", "dra.net"
 GANG_READY = "gangop.io/gang-ready"
 
 
-def knob(node: Json | None, name: str, default: str = "") -> str:
-    return str(
-        (node["metadata"].get("annotations", {}) if node else {}).get(PREFIX + name, default)
-    )
+def knob(holder: Json | None, name: str) -> str:
+    """The value of one of the sandbox's annotations, or nothing."""
+    return str(holder["metadata"].get("annotations", {}).get(PREFIX + name, "")) if holder else ""
 
 
 def items(node: Json, name: str) -> list[str]:
@@ -38,8 +36,7 @@ def number(node: Json | None, name: str, default: float = 0.0) -> float:
 
 def device_class(name: str, expression: str) -> Json:
     spec = {"selectors": [{"cel": {"expression": expression}}]}
-    head = {"apiVersion": resources.DEVICE_CLASSES.api_version, "kind": "DeviceClass"}
-    return head | {"metadata": {"name": name}, "spec": spec}
+    return resources.DEVICE_CLASSES.manifest(name, spec=spec)
 
 
 async def publish(world: World, name: str, spec: Json, devices: list[Json]) -> None:
@@ -51,12 +48,13 @@ async def publish(world: World, name: str, spec: Json, devices: list[Json]) -> N
     elif devices and (stored is None or stored["spec"]["devices"] != devices):
         generation = stored["spec"]["pool"]["generation"] + 1 if stored else 1
         pool = {"name": name, "generation": generation, "resourceSliceCount": 1}
-        body = {"metadata": {"name": name}, "spec": spec | {"pool": pool, "devices": devices}}
+        body = resources.RESOURCE_SLICES.manifest(
+            name, spec=spec | {"pool": pool, "devices": devices}
+        )
         if stored:
             path = resources.RESOURCE_SLICES.path(name=name)
             world.slices.observed(await world.client.patch(path, body, MERGE_PATCH))
         else:
-            body |= {"apiVersion": resources.RESOURCE_SLICES.api_version, "kind": "ResourceSlice"}
             world.slices.observed(await world.client.create(resources.RESOURCE_SLICES, body))
 
 
@@ -87,18 +85,16 @@ async def report(
     if all((each["pool"], each["device"], kind) in have for each, kinds in met for kind in kinds):
         return
     true = {"status": "True", "reason": "Simulated", "message": ""}
-    true["lastTransitionTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    true["lastTransitionTime"] = timestamp()
     devices = [
         {key: each[key] for key in ("driver", "pool", "device")}
         | {"conditions": [true | {"type": kind} for kind in kinds]}
         for each, kinds in met
     ]
-    meta = {key: claim["metadata"][key] for key in ("name", "resourceVersion")}
-    body = {"apiVersion": resources.CLAIMS.api_version, "kind": "ResourceClaim", "metadata": meta}
+    body = resources.CLAIMS.manifest(claim["metadata"]["name"], status={"devices": devices})
+    body["metadata"]["resourceVersion"] = claim["metadata"]["resourceVersion"]
     path = resources.CLAIMS.path(*key_of(claim), "status")
-    world.claims.observed(
-        await world.client.apply(path, body | {"status": {"devices": devices}}, manager)
-    )
+    world.claims.observed(await world.client.apply(path, body, manager))
 
 
 class Delays:

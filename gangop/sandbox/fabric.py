@@ -62,17 +62,14 @@ class Fabrics:
         self._detach(name, attached, bool(waiting))
 
         async def publish_pool(present: list[str]) -> None:
-            conditions = {"bindsToNode": True, "bindingConditions": [READY]}
-            conditions["bindingFailureConditions"] = [RESCHEDULE] * (design == "reschedule") + [
-                FAILED
-            ]
-            devices = [{"name": unit, "attributes": _ATTRIBUTES, **conditions} for unit in present]
+            failures = [RESCHEDULE, FAILED] if design == "reschedule" else [FAILED]
+            conditions = {"bindingConditions": [READY], "bindingFailureConditions": failures}
+            device = {"attributes": _ATTRIBUTES, "bindsToNode": True, **conditions}
+            devices = [device | {"name": unit} for unit in present if design != "autoscaler"]
             term = {"matchExpressions": [{"key": LABEL, "operator": "In", "values": [name]}]}
             driver = GPU_DRIVER if design == "vendor" else "fabric.sandbox.gangop.io"
             spec = {"driver": driver, "nodeSelector": {"nodeSelectorTerms": [term]}}
-            await device_knobs.publish(
-                self._world, f"{name}-pool", spec, devices * (design != "autoscaler")
-            )
+            await device_knobs.publish(self._world, f"{name}-pool", spec, devices)
 
         # A GPU leaves one slice before it enters the other.
         await publish_pool([unit for unit in units if unit not in attached and unit not in before])
@@ -108,7 +105,7 @@ class Fabrics:
         return answers
 
     def _waiting_pods(self) -> list[tuple[Json, int]]:
-        """Those that are out and not bound, each with the GPUs that it has yet to be allocated."""
+        """Ungated pods with no node, each with the GPUs that it has yet to be allocated."""
         found = []
         for pod in self._world.pods.find("node", None):
             names = (

@@ -9,14 +9,14 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from gangop.kube.client import STRATEGIC_PATCH
 from gangop.kube.resources import PODS, Json
 from gangop.kube.store import Key, key_of
 from gangop.kube.workqueue import WorkQueue
 from gangop.sandbox.nodes import is_simulated
-from gangop.sandbox.world import World, on_either
+from gangop.sandbox.world import World, on_either, timestamp
 
 BEHAVIOR = "sandbox.gangop.io/behavior"
 START_SECONDS = "sandbox.gangop.io/start-seconds"
@@ -81,14 +81,23 @@ class Kubelets:
             self._runtimes[meta["uid"]] = _Runtime(address, "", running, 0.0 if running else None)
         runtime = self._runtimes[meta["uid"]]
         if "deletionTimestamp" in meta:
-            deaf = "trap '' TERM" in " ".join(pod["spec"]["containers"][0].get("command", ()))
-            await self._stop(pod, runtime, _seconds(knobs, STOP_SECONDS, math.inf if deaf else 0.0))
+            ignores_term = "trap '' TERM" in " ".join(
+                pod["spec"]["containers"][0].get("command", ())
+            )
+            delay = _seconds(knobs, STOP_SECONDS, math.inf if ignores_term else 0.0)
+            await self._stop(pod, runtime, delay)
         elif pod["status"]["phase"] not in ("Succeeded", "Failed"):
             stage = self._stage(pod, runtime, knobs)
             if stage != runtime.stage:
-                patch = {"metadata": {"uid": meta["uid"]}, "status": _status(pod, stage, runtime)}
-                await self._world.client.patch(PODS.path(*key, "status"), patch, STRATEGIC_PATCH)
+                await self._report(pod, stage, runtime)
                 runtime.stage = stage
+
+    async def _report(self, pod: Json, stage: str, runtime: _Runtime) -> None:
+        patch = {
+            "metadata": {"uid": pod["metadata"]["uid"]},
+            "status": _status(pod, stage, runtime),
+        }
+        await self._world.client.patch(PODS.path(*key_of(pod), "status"), patch, STRATEGIC_PATCH)
 
     def _stage(self, pod: Json, runtime: _Runtime, knobs: Json) -> str:
         behavior = knobs.get(BEHAVIOR, "")
@@ -139,9 +148,7 @@ class Kubelets:
         runtime.stopping_since = runtime.stopping_since or time.monotonic()
         if grace and self._has_passed(pod, runtime.stopping_since + min(delay, grace)):
             if meta.get("finalizers"):  # Their owners may wait for the phase.
-                patch = {"metadata": {"uid": meta["uid"]}, "status": _status(pod, "fail", runtime)}
-                path = PODS.path(*key_of(pod), "status")
-                await self._world.client.patch(path, patch, STRATEGIC_PATCH)
+                await self._report(pod, "fail", runtime)
             await self._world.client.delete(PODS, *key_of(pod), meta["uid"], gracePeriodSeconds=0)
 
     def _has_passed(self, pod: Json, moment: float) -> bool:
@@ -162,7 +169,7 @@ def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
     if stage == "reject":
         message = "Pod was rejected: the simulated node refuses it"
         return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
-    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    now = timestamp()
     before: Json = next(iter(pod["status"].get("containerStatuses", ())), {})
     started_at = before.get("state", {}).get("running", {}).get("startedAt", now)
     restarts = before.get("restartCount", 0) + (stage == "crash")
@@ -217,7 +224,7 @@ def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
 
 
 def _condition(pod: Json, kind: str, holds: bool, now: str) -> Json:
-    """A lapse is dated later than the readiness before it, however fast a test goes."""
+    """Times have whole seconds, so a condition that turns false is dated at least one later."""
     before = next((c for c in pod["status"].get("conditions", ()) if c["type"] == kind), None)
     since = now
     if before and before["status"] == str(holds):

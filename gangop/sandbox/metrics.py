@@ -3,13 +3,13 @@
 import contextlib
 import ssl
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 
 from aiohttp import web
 
 from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.resources import Json, Resource
+from gangop.sandbox.world import timestamp
 
 USAGE = "sandbox.gangop.io/cpu-usage"
 API_SERVICES = Resource("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
@@ -26,9 +26,8 @@ async def serving(client: Client, tls: ssl.SSLContext) -> AsyncIterator[None]:
         return web.json_response(head | {"resources": [pods]})
 
     async def usage(request: web.Request) -> web.Response:
-        selectors = {"labelSelector": request.query.get("labelSelector", "")}
-        pages = client.pages(resources.PODS, request.match_info.get("namespace", ""), selectors)
-        pods = [pod async for page in pages for pod in page["items"]]
+        labels = request.query.get("labelSelector", "")
+        pods = await client.items(resources.PODS, request.match_info.get("namespace", ""), labels)
         items = [_measured(pod) for pod in pods if pod["status"]["phase"] == "Running"]
         head = {"kind": "PodMetricsList", "apiVersion": _API_VERSION, "metadata": {}}
         return web.json_response(head | {"items": items})
@@ -50,7 +49,7 @@ async def serving(client: Client, tls: ssl.SSLContext) -> AsyncIterator[None]:
 async def _register(client: Client, port: int) -> None:
     # An endpoint may not be on loopback, but an ExternalName may.
     external = {"type": "ExternalName", "externalName": "127.0.0.1"}
-    service = {"apiVersion": "v1", "kind": "Service", "metadata": _SERVICE, "spec": external}
+    service = resources.SERVICES.manifest(**_SERVICE, spec=external)
     await client.create(resources.SERVICES, service)
     spec = {
         "group": _GROUP,
@@ -60,19 +59,16 @@ async def _register(client: Client, port: int) -> None:
         "insecureSkipTLSVerify": True,
         "service": _SERVICE | {"port": port},
     }
-    head = {"apiVersion": API_SERVICES.api_version, "kind": API_SERVICES.kind}
-    await client.create(
-        API_SERVICES, head | {"metadata": {"name": f"{_VERSION}.{_GROUP}"}, "spec": spec}
-    )
+    await client.create(API_SERVICES, API_SERVICES.manifest(f"{_VERSION}.{_GROUP}", spec=spec))
 
 
 def _measured(pod: Json) -> Json:
-    """The first container uses all of it."""
+    """The annotation gives the pod's whole usage, which is put down to its first container."""
     meta = pod["metadata"]
     used = meta.get("annotations", {}).get(USAGE, "0")
     return {
         "metadata": {key: meta[key] for key in ("name", "namespace", "labels") if key in meta},
-        "timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "timestamp": timestamp(),
         "window": "1s",
         "containers": [
             {"name": each["name"], "usage": {"cpu": "0" if position else used, "memory": "0"}}

@@ -1,6 +1,7 @@
 """The objects that NVIDIA's ComputeDomain driver installs and generates, reduced to essentials."""
 
-from gangop.kube.resources import COMPUTE_DOMAINS, Json
+from gangop.kube.resources import COMPUTE_DOMAINS, CRDS, Json
+from gangop.sandbox.device_knobs import device_class
 
 DRIVER = "compute-domain.nvidia.com"
 CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
@@ -27,35 +28,23 @@ def definition() -> Json:
     )
     status = _fields(status=readiness, nodes={"type": "array", "items": node})
     group, version = COMPUTE_DOMAINS.api_version.split("/")
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": COMPUTE_DOMAINS.qualified_name},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": COMPUTE_DOMAINS.kind, "plural": COMPUTE_DOMAINS.plural},
-            "versions": [
-                {
-                    "name": version,
-                    "served": True,
-                    "storage": True,
-                    "subresources": {"status": {}},
-                    "schema": {"openAPIV3Schema": _fields(spec=spec, status=status)},
-                }
-            ],
-        },
+    served = {
+        "name": version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": _fields(spec=spec, status=status)},
     }
+    names = {"kind": COMPUTE_DOMAINS.kind, "plural": COMPUTE_DOMAINS.plural}
+    return CRDS.manifest(
+        COMPUTE_DOMAINS.qualified_name,
+        spec={"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
+    )
 
 
 def channel_class() -> Json:
     match = f"device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == 'channel'"
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "DeviceClass",
-        "metadata": {"name": CHANNEL_CLASS},
-        "spec": {"selectors": [{"cel": {"expression": match}}]},
-    }
+    return device_class(CHANNEL_CLASS, match)
 
 
 def slice_name(node: str) -> str:

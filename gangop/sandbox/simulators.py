@@ -3,8 +3,7 @@
 import asyncio
 
 from gangop.kube import resources
-from gangop.kube.client import ApiError, Client
-from gangop.kube.resources import Json, Resource
+from gangop.kube.client import Client
 from gangop.sandbox import nvidia_objects, slurm
 from gangop.sandbox.device_drivers import CLASSES, DeviceDrivers
 from gangop.sandbox.fabric import CLASSES as FABRIC_CLASSES
@@ -12,15 +11,7 @@ from gangop.sandbox.fabric import Fabrics
 from gangop.sandbox.kubelet import Kubelets
 from gangop.sandbox.nvidia_driver import NvidiaDriver
 from gangop.sandbox.slurm import SlurmBridge
-from gangop.sandbox.world import World
-
-
-async def ensure(client: Client, resource: Resource, body: Json) -> None:
-    try:
-        await client.create(resource, body)
-    except ApiError as error:
-        if error.reason != "AlreadyExists":
-            raise
+from gangop.sandbox.world import World, ensure
 
 
 async def install_driver(client: Client) -> None:

@@ -6,28 +6,32 @@ The ledger is the ConfigMap kube-system/simulated-slurm. It has an entry for eac
 import itertools
 import json
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 
 from gangop.kube import resources
-from gangop.kube.client import STRATEGIC_PATCH, ApiError
+from gangop.kube.client import STRATEGIC_PATCH
 from gangop.kube.resources import Json, Resource
 from gangop.kube.store import key_of
 from gangop.kube.workqueue import WorkQueue
 from gangop.sandbox import device_knobs
-from gangop.sandbox.world import World, on_either
+from gangop.sandbox.world import World, ensure, on_either, timestamp
 
 SCHEDULER = "slurm-bridge-scheduler"
 TAINT = {"key": "slinky.slurm.net/managed-node", "value": SCHEDULER, "effect": "NoExecute"}
 FINALIZER = "scheduler.slinky.slurm.net/finalizer"
 JOB_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
-LEDGER = Resource("v1", "ConfigMap", "configmaps").path("kube-system", "simulated-slurm")
+NAME = "simulated-slurm"
+LEDGER = resources.CONFIG_MAPS.path("kube-system", NAME)
 _OPTION = "slurmjob.slinky.slurm.net/"
 _CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _ADMISSION = "admissionregistration.k8s.io/v1"
+_POLICIES = Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", False)
+_POLICY_BINDINGS = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", False
+)
 
 
 def admission() -> list[tuple[Resource, Json]]:
-    """What the real one's webhook refuses."""
+    """A policy that refuses the pods that slurm-bridge's webhook would refuse."""
     pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
     policy = {
         "matchConstraints": {"resourceRules": [pods | {"operations": ["CREATE"]}]},
@@ -40,15 +44,10 @@ def admission() -> list[tuple[Resource, Json]]:
             for field in ("resourceClaims", "topologySpreadConstraints")
         ],
     }
-    binding = {"policyName": "simulated-slurm", "validationActions": ["Deny"]}
-    kinds = {
-        ("ValidatingAdmissionPolicy", "validatingadmissionpolicies"): policy,
-        ("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"): binding,
-    }
-    head = {"apiVersion": _ADMISSION, "metadata": {"name": "simulated-slurm"}}
+    binding = {"policyName": NAME, "validationActions": ["Deny"]}
     return [
-        (Resource(_ADMISSION, *names, namespaced=False), head | {"kind": names[0], "spec": spec})
-        for names, spec in kinds.items()
+        (_POLICIES, _POLICIES.manifest(NAME, spec=policy)),
+        (_POLICY_BINDINGS, _POLICY_BINDINGS.manifest(NAME, spec=binding)),
     ]
 
 
@@ -89,8 +88,7 @@ class SlurmBridge:
         jobs = (job for job in self._jobs.values() if job.state != "CANCELLED")
         data = {str(job.id): json.dumps(asdict(job)) for job in jobs}
         if data != self._published:
-            body: Json = {"apiVersion": "v1", "kind": "ConfigMap", "data": data}
-            body["metadata"] = {"name": LEDGER.rpartition("/")[2]}
+            body = resources.CONFIG_MAPS.manifest(NAME, data=data)
             await self._world.client.apply(LEDGER, body, SCHEDULER)
             self._published = data
 
@@ -146,27 +144,19 @@ class SlurmBridge:
         name, user = f"{meta['name']}-job-{job.id}", {key: meta[key] for key in ("name", "uid")}
         owner = user | {"apiVersion": "v1", "kind": "Pod", "controller": True}
         request = {"name": "gpu", "exactly": {"deviceClassName": job.device[0]}}
-        claim = {
-            "apiVersion": resources.CLAIMS.api_version,
-            "kind": resources.CLAIMS.kind,
-            "metadata": {
-                "name": name,
-                "namespace": meta["namespace"],
-                "ownerReferences": [owner],
-                "annotations": {"resource.kubernetes.io/extended-resource-claim": "true"},
-            },
-            "spec": {"devices": {"requests": [request]}},
+        claim = resources.CLAIMS.manifest(
+            name, meta["namespace"], spec={"devices": {"requests": [request]}}
+        )
+        claim["metadata"] |= {
+            "ownerReferences": [owner],
+            "annotations": {"resource.kubernetes.io/extended-resource-claim": "true"},
         }
-        try:
-            await client.create(resources.CLAIMS, claim)
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
+        await ensure(client, resources.CLAIMS, claim)
         result = dict(zip(("driver", "pool", "device"), job.device, strict=True))
         field = {"key": "metadata.name", "operator": "In", "values": [job.node]}
         allocation = {
             # Without it, kube-scheduler adds one for the next user, which the server refuses.
-            "allocationTimestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "allocationTimestamp": timestamp(),
             "devices": {"results": [result | {"request": "gpu"}]},
             "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [field]}]},
         }

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Iterable
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from gangop.kube import resources
@@ -16,6 +17,18 @@ logger = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
 WORKERS = 8
+
+
+def timestamp() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+async def ensure(client: Client, resource: Resource, body: Json) -> None:
+    try:
+        await client.create(resource, body)
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
 
 
 def _whole(raw: Json, _: Json | None) -> Json:

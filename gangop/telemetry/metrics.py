@@ -42,7 +42,7 @@ class Metrics:
             "gangop.gangs", [self._gangs], description="Gangs, by phase and reason"
         )
         meter.create_observable_gauge(
-            "gangop.queue.depth", [self._queues], description="Sets to plan, and demands for room"
+            "gangop.queue.depth", [self._queues], description="Sets to plan, and admission requests"
         )
         meter.create_observable_gauge(
             "gangop.leader",

@@ -16,7 +16,8 @@ from gangop.planning.records import CliqueSet, StoredGang
 from gangop.telemetry import spans
 from gangop.telemetry.spans import Span
 
-# A milestone is stored at most this long after the time that it states.
+# A milestone is stored at most this long after the time that it states. No span can turn up with
+# an earlier end, so the record need not list older ones.
 SLACK = timedelta(minutes=2)
 BATCH, MOST_WAITING = 512, 20_000
 # A ConfigMap holds 1 MiB.
@@ -115,10 +116,10 @@ class Outbox:
             self.on_change()
 
     def batch(self) -> list[Span]:
-        """Suspects go last and alone, so that they hold up no other."""
-        sound = (span for key, span in self._waiting.items() if key not in self._suspects)
+        """A span that has failed alone may be one that the collector refuses, so it goes last."""
+        others = (span for key, span in self._waiting.items() if key not in self._suspects)
         suspect = [self._waiting[key] for key in islice(self._suspects, 1)]
-        return list(islice(sound, self._batch_size)) or suspect
+        return list(islice(others, self._batch_size)) or suspect
 
     def mark_sent(self, batch: Sequence[Span]) -> None:
         self._finish(batch)

@@ -12,8 +12,6 @@ from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlag
 
 from gangop.planning import trace_context
 from gangop.telemetry import otlp
-from gangop.telemetry.otlp import TracingError as TracingError
-from gangop.telemetry.spans import PHASES as PHASES
 from gangop.telemetry.spans import Span
 
 
