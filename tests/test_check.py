@@ -12,6 +12,8 @@ from gangop.check.world import LOAD, World
 from gangop.kube import client
 from gangop.manifests import rules, validation
 from gangop.manifests.documents import walk
+from gangop.planning.actions import Wait
+from gangop.planning.problems import Problem
 from gangop.sandbox.nodes import RACK, rack
 from tests.commands import ROOT, check, fits, gangop, in_memory, said, text_of
 from tests.manifests import (
@@ -233,3 +235,51 @@ def test_a_set_whose_named_claim_is_missing_does_not_fit(monkeypatch, kind):
     assert "There is no" not in said(check(wanted, claim)[1], "error")
     api.create(f"{kind.lower()}s", claim, "default")
     assert "There is no" not in said(check(wanted)[1], "error")
+
+
+def sharing(**entry):
+    entries = [{"name": "t", "scope": "AllReplicas", **entry}]
+    return clique_set("s", clique("a"), clique("b", resourceSharing=entries))
+
+
+SHARED = "spec.template.cliques[1].resourceSharing[0].name"
+
+
+@pytest.mark.parametrize(
+    ("bodies", "severity", "field"),
+    [
+        ([one(pod=pod_spec(nodeName="a"))], "error", f"{CLIQUE}.spec.podSpec.nodeName"),
+        ([gang("s", 1, spec=strategy(rollbackTo="s-1"))], "error", "rollbackTo"),
+        ([gang("s", 1, **packed("row"))], "error", "pack.required"),
+        ([gang("s", 3, **packed("nvlink")), *rack("r", 2)], "error", "pack.required"),
+        ([twelve_plus_six(prefill=2)], "error", "resourceClaimTemplateName"),
+        (
+            [twelve_plus_six(prefill=2), compute_domain("rack", 19)],
+            "error",
+            "resourceClaimTemplateName",
+        ),
+        ([sharing()], "error", SHARED),
+        ([sharing(namespace="other")], "warning", SHARED),
+    ],
+)
+def test_rewording_the_messages_changes_no_finding(monkeypatch, bodies, severity, field):
+    async def survey(*_):
+        """Of a user who may list claim templates only in the set's own namespace."""
+        return World(seen_nearby=frozenset({"ResourceClaimTemplate", "ComputeDomain"}))
+
+    def diagnosis():
+        code, report = check(*bodies)
+        messages = [each.pop("message") for each in report["findings"]]
+        return (code, report), messages
+
+    in_memory(monkeypatch)
+    monkeypatch.setattr("gangop.check.checker.survey", survey)
+    before, _ = diagnosis()
+    (found,) = (each for each in before[1]["findings"] if each["severity"] != "note")
+    assert (found["severity"], found["field"].endswith(field)) == (severity, True), found
+    wait, problem = Wait.__new__, Problem.__new__
+    monkeypatch.setattr(Wait, "__new__", lambda c, why, _, *rest: wait(c, why, "Hush.", *rest))
+    monkeypatch.setattr(Problem, "__new__", lambda c, _, *rest: problem(c, "Hush.", *rest))
+    after, messages = diagnosis()
+    assert any(message.endswith("Hush.") for message in messages)
+    assert after == before

@@ -9,6 +9,7 @@ import pytest
 
 from gangop.api.status import Reason
 from gangop.cli import drawing, page, screen
+from gangop.manifests.documents import walk
 from gangop.reports import explanation, liveness, racks, reasons, revisions, startup, tree
 from gangop.reports.scene import BOUND_PODS, Scene
 from tests.manifests import (
@@ -121,15 +122,21 @@ def test_cliques_that_each_fit_are_counted_together():
     assert commands(chain_of(rig)) == ["kubectl uncordon rack-node-2"]
 
 
-def test_a_quorum_is_counted_whole_and_takes_no_more():
+def quorum(nodes):
+    """18 pods claim a ComputeDomain of this size, and one of the 18 nodes is cordoned."""
     rig = Rig(nodes=18)
     rig.cordon("rack-node-3")
-    domain = rig.put(compute_domain("rack", 18))
+    domain = rig.put(compute_domain("rack", nodes))
     label = {"resource.nvidia.com/computeDomain": domain["metadata"]["uid"]}
     meta = {"name": "rack-channel", "labels": label}
     rig.put({"kind": "ResourceClaimTemplate", "metadata": meta, "spec": {"spec": {}}})
     rig.put(twelve_plus_six("s"))
     rig.settle()
+    return rig
+
+
+def test_a_quorum_is_counted_whole_and_takes_no_more():
+    rig = quorum(18)
     chain = chain_of(rig)
     assert "room for 17 of the 18 pods" in chain.causes[0]
     assert commands(chain) == ["kubectl uncordon rack-node-3"]
@@ -397,3 +404,131 @@ def test_a_new_set_without_a_status_is_not_taken_for_a_forgotten_one(rig, lease_
     rig.put(gang("s", 2))
     rig.advance(age)
     assert ("One is running" in liveness.warning(scene_of(rig, lease_age=lease_age))) == hopeful
+
+
+def settled(*bodies, refusal=None):
+    rig = Rig(nodes=4)
+    if refusal:
+        rig.admit = lambda pod: refusal
+    for body in bodies:
+        rig.put(body)
+    rig.settle()
+    return rig
+
+
+def timed_out(seconds):
+    """The pod that the scheduler refused is gone, and so is what the scheduler wrote on it."""
+    rig = refused("1 node(s) didn't match pod anti-affinity rules")
+    rig.cordon("rack-node-1")
+    for step in 301, seconds:
+        rig.advance(step)
+        rig.settle()
+    return rig
+
+
+def lost_label():
+    rig = settled(gang("s", 2, 1, **packed("nvlink")))
+    rig.converge()
+    for node in rig.all("Node"):
+        name = node["metadata"]["name"]
+        rig.edit("Node", name, lambda n: n["metadata"]["labels"].pop("nvidia.com/gpu.clique"))
+    rig.lose("s-0-w-1")
+    rig.settle()
+    return rig
+
+
+def out_of_restarts(**fields):
+    rig = settled(gang("s", 1, startupTimeout="1m", recovery={"maxRestarts": 0}, **fields))
+    rig.schedule()
+    rig.wait(61)
+    return rig
+
+
+SERVICE = {"kind": "Service", "metadata": {"name": "s-0"}, "spec": {}}
+QUOTA = "exceeded quota: limit, requested: pods=1, used: pods=2, limited: pods=2"
+# For each wait: how to bring it about, and what only the right diagnosis says.
+WAITS = {
+    "a taken name": (lambda: settled(SERVICE, gang("s", 1)), "kubectl delete service s-0"),
+    "an unknown revision": (
+        lambda: settled(gang("s", 1, spec=strategy(rollbackTo="s-gone"))),
+        "rollout undo --clear",
+    ),
+    "a quota": (lambda: settled(gang("s", 3), refusal=QUOTA), "patch resourcequota limit"),
+    "a quorum without nodes": (lambda: quorum(18), "17 of the 18 pods"),
+    "a quorum without pods": (lambda: quorum(19), "Make rack again with 18 nodes"),
+    "a lost label": (lost_label, "--label-columns=nvidia.com/gpu.clique"),
+    "an unknown level": (lambda: settled(gang("s", 1, **packed("row"))), "Create the binding"),
+    "a timeout in its backoff": (lambda: timed_out(1), "ruled out by podAntiAffinity"),
+    "a timeout with no capacity": (lambda: timed_out(60), "ruled out by podAntiAffinity"),
+    "replicas that are alike": (lambda: settled(gang("s", 5, replicas=3)), '"s-1", "s-2"]'),
+    "no restarts left": (out_of_restarts, "allow 3 more restarts"),
+    "a run that has failed": (
+        lambda: out_of_restarts(spec={"completion": {}}, pod={"restartPolicy": "Never"}),
+        "Create the set again",
+    ),
+}
+
+
+def written_by_the_operator(scene):
+    found = walk([scene.owner, scene.all("PodGang")])
+    return [each for _, each in found if isinstance(each, dict)]
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_rewording_the_messages_changes_no_diagnosis(wait):
+    make, diagnosis = WAITS[wait]
+    scene = scene_of(rig := make())
+    before = json.dumps(explanation.explain(scene).to_json())
+    assert diagnosis in before
+    scene, originals = scene_of(rig), {}
+    for index, each in enumerate(written_by_the_operator(scene)):
+        if "message" in each:
+            originals[f"<{index}>"], each["message"] = each["message"], f"<{index}>"
+    after = json.dumps(explanation.explain(scene).to_json())
+    assert after != before
+    for stand_in, message in originals.items():
+        after = after.replace(stand_in, json.dumps(message)[1:-1])
+    assert after == before
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_status_from_before_details_gets_general_advice(wait):
+    rig = WAITS[wait][0]()
+    scene = scene_of(rig)
+    for each in written_by_the_operator(scene):
+        each.pop("details", None)
+    old, new = (explanation.explain(each).chains for each in (scene, scene_of(rig)))
+    assert {c.links[-1].reason for c in old} == {c.links[-1].reason for c in new}
+    assert old[0].links[-1].kind == new[0].links[-1].kind
+    assert all(chain.remedies for chain in old)
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_restarted_operator_does_not_write_the_details_again(wait):
+    rig = WAITS[wait][0]()
+    before = copy.deepcopy([rig.all("PodCliqueSet"), rig.all("PodGang")[:1]])
+    rig.restart()
+    rig.settle()
+    assert [rig.all("PodCliqueSet"), rig.all("PodGang")[:1]] == before
+
+
+def test_gangs_whose_pods_fail_differently_are_explained_apart(rig):
+    rig.put(gang("s", 1, replicas=3))
+    rig.schedule()
+    for replica, reason in enumerate(["ImagePullBackOff", "CrashLoopBackOff", "ImagePullBackOff"]):
+        break_container(rig, f"s-{replica}-w-0", {"waiting": {"reason": reason}})
+    chains = explanation.explain(scene_of(rig)).chains
+    assert [chain.links[-1].names for chain in chains] == [["s-0", "s-2"], ["s-1"]]
+
+
+def test_details_are_bounded_and_name_nothing_of_another_namespace():
+    rig = settled(gang("s", 1), refusal="no" * 5000)
+    assert rig.gang("s-0")["status"]["details"] == {"componentMessage": "no" * 1024}
+    shared = [{"name": "theirs", "namespace": "other", "scope": "AllReplicas"}]
+    details = settled(gang("s", 1, resourceSharing=shared)).status("PodCliqueSet", "s")["details"]
+    assert details == {"podGang": "s-0", "field": "spec.template.resourceSharing[0].name"}
+
+
+def test_a_set_that_has_failed_for_good_still_names_the_gang():
+    rig = WAITS["a run that has failed"][0]()
+    assert rig.status("PodCliqueSet", "s")["details"] == {"podGang": "s-0"}

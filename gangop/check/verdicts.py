@@ -1,16 +1,15 @@
 """Reads from rehearsals which gangs fit, which wait for room, and which would wait forever."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from gangop.api import crds
 from gangop.api.podgang import PodGangStatus
 from gangop.api.schema import Json
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.check.rehearsal import Rehearsal
 from gangop.check.report import Fit, GangReport, Report, SetReport
 from gangop.check.world import HARDWARE, LOAD, World
-from gangop.manifests.documents import Path, Severity, walk
+from gangop.manifests.documents import Path, Severity, path_of, walk
 from gangop.planning import constraints
 from gangop.planning.snapshot import Policy
 
@@ -66,8 +65,7 @@ class Judge:
         rehearsal: Rehearsal,
     ) -> Fit:
         def tell(severity: Severity, status: PodGangStatus, start: str = "") -> None:
-            words = (status.message or "").removeprefix("The minimum is running. ")
-            message = f"PodGang {gang.name}{start}: {words}"
+            message = f"PodGang {gang.name}{start}: {status.message}"
             self._say(owner, severity, _field(owner, gang, status), message, status.reason)
 
         if now.scheduled_pods >= gang.minimum:
@@ -108,8 +106,9 @@ class Judge:
 
     def _may_exist_unseen(self, owner: SetReport, status: PodGangStatus, run: Rehearsal) -> bool:
         if status.reason == Reason.WAITING_FOR_CLAIM_TEMPLATE:
-            abroad = "is not shared" in (status.message or "")
-            seen = self._world.seen if abroad else self._world.seen_nearby
+            # The details name no template of another namespace.
+            nearby = status.details and status.details.name
+            seen = self._world.seen_nearby if nearby else self._world.seen
             return not seen >= {"ResourceClaimTemplate", "ComputeDomain"}
         blueprint = run.owner(owner.key).blueprint
         name = blueprint and constraints.topology_name(blueprint.spec.template)
@@ -158,9 +157,10 @@ def _why_unknown(run: Rehearsal, owner: SetReport) -> str:
 
 
 def _field(owner: SetReport, gang: GangReport, status: PodGangStatus) -> Path:
-    """The field that the message is most likely about."""
-    message, spec = status.message or "", owner.document.body["spec"]
-    words = set(re.findall(r"[\w.-]*\w", message))
+    """The field that the wait is about: the one that it names, or else the likeliest."""
+    details, spec = status.details or Details(), owner.document.body["spec"]
+    if details.field:
+        return path_of(details.field)
     members = {name for c in gang.spec.cliques for name in (c.name, c.group)}
 
     def is_meant(path: Path, value: str) -> bool:
@@ -168,11 +168,11 @@ def _field(owner: SetReport, gang: GangReport, status: PodGangStatus) -> Path:
         if listed and spec["template"][path[2]][path[3]]["name"] not in members:
             return False
         if status.reason in (*_SHORT, Reason.TOPOLOGY_UNAVAILABLE):
-            named = f" {value} domain" in message or f"level {value}," in message
+            named = value == details.topology_level
             return named and "topologyConstraint" in path and path[-1] != "preferred"
         claims = path[-1] == "resourceClaimTemplateName"
         if status.reason == Reason.WAITING_FOR_CLAIM_TEMPLATE:
-            return value in words and (claims or path[-3::2] == ("resourceSharing", "name"))
+            return claims and value == details.name
         return claims
 
     texts = (each for each in walk(spec, ("spec",)) if isinstance(each[1], str))

@@ -57,7 +57,7 @@ def explain(target: Target, name: str, output: str | None) -> None:
             resources.COMPUTE_DOMAINS,
             reading.RESERVATIONS,
             reading.BINDINGS,
-            bound_pods=any(gang.status.reason in reasons.ABOUT_ROOM for gang in scene.gangs),
+            bound_pods=any(gang.status.reason in reasons.ABOUT_CAPACITY for gang in scene.gangs),
         )
 
     report = explanation.explain(target.run(job))

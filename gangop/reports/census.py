@@ -98,7 +98,8 @@ def take(case: Case) -> Count | None:
 
 
 def _is_quorum(case: Case) -> bool:
-    return "ComputeDomain's quorum" in case.message
+    """Whether the pods of a whole ComputeDomain found no capacity, and not just this gang's."""
+    return case.details.kind == "ComputeDomain"
 
 
 def _waiting(case: Case) -> list[Json]:

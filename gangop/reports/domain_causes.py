@@ -1,6 +1,5 @@
 """Waits whose cause is in a ComputeDomain, a claim template or a topology."""
 
-import re
 import shlex
 
 from gangop.api import names
@@ -30,14 +29,14 @@ def unjoined(case: Case) -> Findings:
 
 
 def unsatisfiable(case: Case) -> Findings:
-    found = re.search(r"ComputeDomain (\S+) needs .* numNodes: (\d+)", case.message)
-    if found and (domain := case.scene.get("ComputeDomain", found[1])):
+    name, size = case.details.name or "", case.details.num_nodes
+    if size is not None and (domain := case.scene.get("ComputeDomain", name)):
         kept = {k: v for k, v in domain["metadata"].items() if k in ("name", "labels")}
         body = {key: domain[key] for key in ("apiVersion", "kind")}
-        body |= {"metadata": kept, "spec": domain["spec"] | {"numNodes": int(found[2])}}
+        body |= {"metadata": kept, "spec": domain["spec"] | {"numNodes": size}}
         yield fix(
-            f"Make {found[1]} again with {found[2]} nodes, as its size cannot be changed.",
-            case.kubectl("delete", "computedomain", found[1]),
+            f"Make {name} again with {size} nodes, as its size cannot be changed.",
+            case.kubectl("delete", "computedomain", name),
             f"printf %s {shlex.quote(compact(body))} | {case.kubectl('create', '-f', '-')}",
         )
     yield fix("Scale the set until its pods make the domain's number.", case.edit)
@@ -79,11 +78,13 @@ def claim_template(case: Case) -> Findings:
 
 def topology(case: Case) -> Findings:
     scene = case.scene
-    if found := re.search(r"have lost the label (\S+),", case.message):
+    if not case.details.topology_level:
+        return
+    if key := case.details.node_label:
         nodes = filter(None, (scene.get("Node", node_of(pod)) for pod in case.pods))
-        if bare := [name_of(node) for node in nodes if not label(node, found[1])]:
-            yield f"Without the label {found[1]}: {listed(bare)}."
-        labels = case.kubectl("get", "nodes", f"--label-columns={found[1]}", namespace="")
+        if bare := [name_of(node) for node in nodes if not label(node, key)]:
+            yield f"Without the label {key}: {listed(bare)}."
+        labels = case.kubectl("get", "nodes", f"--label-columns={key}", namespace="")
         yield look("Put the label back, with the value that it had.", labels)
     elif scene.topology_name and scene.get("ClusterTopologyBinding", scene.topology_name):
         edit = case.kubectl("edit", "clustertopologybinding", scene.topology_name, namespace="")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from gangop.api.podgang import Halt
 from gangop.api.schema import Model
 from gangop.api.status import Reason
-from gangop.reports import liveness, reasons
+from gangop.reports import liveness, objects, reasons
 from gangop.reports.findings import Case, Findings, Remedy, look
 from gangop.reports.scene import Gang, Scene
 from gangop.reports.words import counted, lasting, listed
@@ -16,6 +16,8 @@ OPERATOR_DOWN, OPERATOR_BEHIND = "OperatorNotRunning", "OperatorBehind"
 _ORDER = {reason.value: position for position, reason in enumerate(Reason)}
 # What a set says for itself, while a gang has the cause.
 _EFFECTS = Reason.ROLLOUT_STALLED, Reason.ROLLING_UPDATE, Reason.SCALE_IN_DEFERRED
+# The other way round: the set has the cause, and its gangs only repeat it.
+_SET_WIDE = Reason.INVALID_SPEC, Reason.NAME_CONFLICT, Reason.WRITE_FAILED, Reason.DEADLINE_EXCEEDED
 
 
 class Link(Model):
@@ -50,7 +52,7 @@ def explain(scene: Scene) -> Explanation:
     if rest := [path[-1].name for group in groups[MOST_CHAINS:] for path in group]:
         notes.append(f"Also waiting: {listed(rest)}. `gangop status` has their reasons.")
     for link in _of_set(scene):
-        own = _chain([link], Case(scene, None, link.message))
+        own = _chain([link], Case(scene))
         if link.reason in _EFFECTS and chains:
             chains[0] = _joined(own, chains[0])
         else:
@@ -94,9 +96,11 @@ def _of_set(scene: Scene) -> Iterator[Link]:
     waits = {status.reason: status.message or ""} if status.reason else {}
     if updated and updated.reason in _ORDER:
         waits.setdefault(updated.reason, updated.message)
-    repeated = tuple(f"PodGang {gang.name}: " for gang in scene.gangs if gang.status.reason)
+    of_gangs = {gang.name: gang.status.reason for gang in scene.gangs if gang.status.reason}
     for reason, message in waits.items():
-        if not message.startswith(repeated):
+        # The gang that the set names may have gone on to another reason since.
+        named = reason == status.reason and Case(scene).details.pod_gang in of_gangs
+        if not named and (reason in _SET_WIDE or reason not in of_gangs.values()):
             yield _link("PodCliqueSet", [scene.name], reason, message)
 
 
@@ -114,10 +118,22 @@ def _alike(scene: Scene) -> list[list[list[Gang]]]:
         path = [gang]
         while (culprit := _culprit(path[-1], by_name, short)) and culprit not in path:
             path.append(culprit)
-        root = path[-1].status
-        message = re.sub(rf"\b{re.escape(scene.name)}-\d\S*|\d\d:\d\d:\d\d", "", root.message or "")
-        groups.setdefault((root.reason or "", message), []).append(path)
+        groups.setdefault(_likeness(scene, path[-1]), []).append(path)
     return [groups[key] for key in sorted(groups, key=lambda key: _ORDER.get(key[0], 0))]
+
+
+def _likeness(scene: Scene, gang: Gang) -> tuple[str, str]:
+    """Equal for gangs that one diagnosis covers."""
+    case, reason = Case(scene, gang), gang.status.reason or ""
+    facts = [
+        *case.details.to_json().values(),
+        *sorted(filter(None, map(objects.trouble, case.pods)))[:1],
+    ]
+    if reason in reasons.ABOUT_CAPACITY and not case.details.name:
+        # Gangs of other cliques need other nodes, unless they wait together in a ComputeDomain.
+        facts += {clique.name: None for clique in gang.spec.cliques}
+    # The names of a set's pods and other children differ from one replica to the next.
+    return reason, re.sub(rf"\b{re.escape(scene.name)}-\d[-\w.()]*", "", str(facts))
 
 
 def _culprit(gang: Gang, by_name: dict[str, Gang], short: Sequence[Gang]) -> Gang | None:
@@ -140,7 +156,7 @@ def _of_gangs(scene: Scene, paths: Sequence[Sequence[Gang]]) -> Chain:
         level = [longest[depth], *(path[depth] for path in paths if len(path) >= -depth)]
         names = (gang.name for gang in level if gang.status.reason == status.reason)
         links.append(_link("PodGang", names, status.reason or "", status.message or ""))
-    return _chain(links, Case(scene, longest[-1], links[-1].message))
+    return _chain(links, Case(scene, longest[-1]))
 
 
 def _chain(links: list[Link], case: Case) -> Chain:
@@ -171,7 +187,10 @@ def _past(case: Case) -> Findings:
     if case.gang is None or case.gang.spec.halt == Halt.SUSPENDED:
         return
     spec, now = case.gang.spec, case.scene.now
-    if (failure := spec.last_failure) and failure.message not in case.message:
+    failure = spec.last_failure
+    # During its backoff, and once it has ended the gang, the failure is itself the wait.
+    backing_off = failure and failure.reason == case.gang.status.reason and failure.not_before > now
+    if failure and not (backing_off or spec.halt == Halt.FAILED):
         ago = lasting((now - failure.at).total_seconds())
         yield f"Attempt {failure.attempt} failed {ago} ago ({failure.reason}): {failure.message}"
     for past in (spec.last_failure, spec.setback):

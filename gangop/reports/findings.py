@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gangop.api.schema import Json, Model
+from gangop.api.status import Details
 from gangop.reports.scene import Gang, Scene
 
 
@@ -35,7 +36,11 @@ class Case:
 
     scene: Scene
     gang: Gang | None = None
-    message: str = ""
+
+    @property
+    def details(self) -> Details:
+        """Empty if the wait has none, or if an earlier release wrote the status."""
+        return (self.gang or self.scene).status.details or Details()
 
     @property
     def pods(self) -> list[Json]:

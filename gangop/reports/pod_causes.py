@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.operator.pod_status import containers
+from gangop.operator.pod_status import containers, trouble
 from gangop.reports import objects
 from gangop.reports.findings import Case, Findings, compact, fix, look
 from gangop.reports.objects import label, name_of, node_of
@@ -72,8 +72,9 @@ def unready(case: Case) -> Findings:
 
 def _of_container(case: Case, pod: Json) -> Findings:
     statuses = [c for c in containers(pod.get("status", {})) if c["name"] not in _BARRIERS]
-    named = (c for c in statuses if f"container {c['name']}:" in objects.trouble(pod))
-    status = next(named, next((c for c in statuses if not c.get("ready")), {}))
+    failing = [c for c in statuses if trouble({"containerStatuses": [c]}, {})]
+    suspects = sorted(failing, key=lambda c: bool(c.get("ready")))
+    status = next(iter(suspects or [c for c in statuses if not c.get("ready")]), {})
     describe = case.kubectl("describe", "pod", name_of(pod))
     if "Image" in status.get("state", {}).get("waiting", {}).get("reason", ""):
         specs = [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]

@@ -83,7 +83,7 @@ ENTRIES = {
 }
 
 # Those for which it is worth reading the pods of the whole cluster.
-ABOUT_ROOM = frozenset(
+ABOUT_CAPACITY = frozenset(
     reason
     for reason, entry in ENTRIES.items()
     if {capacity.inquire, scheduler.inquire, _room_if_unbound} & set(entry.inquiries)

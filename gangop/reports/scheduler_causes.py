@@ -25,8 +25,8 @@ def inquire(case: Case) -> Findings:
     pods = [pod for pod in case.pods if objects.is_live(pod) and not node_of(pod)]
     if not pods:
         return
-    # After a timeout the pods are new, and only the gang's message has the scheduler's words.
-    said = " ".join([case.message, *map(objects.trouble, pods)])
+    # After a timeout the pods are new, and only the gang's status has the scheduler's words.
+    said = " ".join([case.details.component_message or "", *map(objects.trouble, pods)])
     if missing := _missing(case, pods, said):
         for (kind, name), users in missing.items():
             yield f"There is no {kind} {name}, which is named by {listed(users, 3)}."

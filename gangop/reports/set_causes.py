@@ -15,17 +15,16 @@ _QUOTA = re.compile(r"exceeded quota: ([a-z0-9][-a-z0-9.]*), requested: (\S+), u
 
 
 def invalid(case: Case) -> Findings:
-    if "rollbackTo is" in case.message:
+    if case.details.field == "spec.updateStrategy.rollbackTo":
         yield fix("Follow the template again.", case.gangop("rollout", "undo", "--clear"))
     yield fix("Change the field that is named. Running pods are left alone till then.", case.edit)
 
 
 def conflict(case: Case) -> Findings:
-    if found := re.search(r"[Tt]he ([A-Z][A-Za-z]+) ([a-z0-9][-a-z0-9.]*)[ ,]", case.message):
-        kind, name = found[1].lower(), found[2]
-        yield look("See whose it is.", case.kubectl("describe", kind, name))
-        yield fix("If it is left over, delete it.", case.kubectl("delete", kind, name))
-    yield look("Or create the set under another name.")
+    if (kind := case.details.kind) and (name := case.details.name):
+        yield look("See whose it is.", case.kubectl("describe", kind.lower(), name))
+        yield fix("If it is left over, delete it.", case.kubectl("delete", kind.lower(), name))
+        yield look("Or create the set under another name.")
 
 
 def write_failed(case: Case) -> Findings:
@@ -35,8 +34,11 @@ def write_failed(case: Case) -> Findings:
 
 
 def refused(case: Case) -> Findings:
-    scene = case.scene
-    if found := _QUOTA.search(case.message):
+    """The API server gives its cause only in words, so these are matched."""
+    scene, said = case.scene, case.details.component_message
+    if not said:
+        return
+    if found := _QUOTA.search(said):
         quota = scene.get("ResourceQuota", found[1]) or {}
         # A refused gang's gated pods come and go with each try.
         kept = sum(is_live(pod) and names.GATE not in gates(pod) for pod in scene.pods())
@@ -54,9 +56,9 @@ def refused(case: Case) -> Findings:
             patch = case.patch("resourcequota", found[1], {"hard": hard})
             yield fix("Raise the quota.", patch)
         yield look("Or free some of it.", case.kubectl("describe", "resourcequota", found[1]))
-    elif found := re.search(r'serviceaccount "([a-z0-9][-a-z0-9.]*)" not found', case.message):
+    elif found := re.search(r'serviceaccount "([a-z0-9][-a-z0-9.]*)" not found', said):
         yield fix("Create the account.", case.kubectl("create", "serviceaccount", found[1]))
-    elif found := re.search(r"no PriorityClass with name ([a-z0-9][-a-z0-9.]*) was", case.message):
+    elif found := re.search(r"no PriorityClass with name ([a-z0-9][-a-z0-9.]*) was", said):
         create = case.kubectl("create", "priorityclass", found[1], "--value=0", namespace="")
         yield fix("Create the class. Give it a value above 0 if it is to preempt others.", create)
         classes = case.kubectl("get", "priorityclasses", namespace="")
