@@ -145,7 +145,7 @@ class Checker:
 
 
 def _depends_on_others(document: Document) -> bool:
-    """If not, a rehearsal with no nodes could find nothing."""
+    """Whether it names claims or topologies, the only things a rehearsal checks without nodes."""
     return any(path and path[-1] in _DEPENDENCIES for path, _ in walk(document.body["spec"]))
 
 

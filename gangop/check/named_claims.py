@@ -16,7 +16,7 @@ _RESOURCES = {claims.DEVICES: resources.CLAIMS, claims.VOLUME: resources.VOLUME_
 async def judge(
     client: Client, documents: Sequence[Document], namespace: str, report: Report
 ) -> None:
-    """It comes last, as it overrules what the room alone would say of a gang."""
+    """It comes last, as it overrules what capacity alone would say of a gang."""
     known = {(each.kind, each.namespace(namespace), each.name): True for each in documents}
     for owner in report.sets:
         for index, clique in enumerate(owner.document.body["spec"]["template"]["cliques"]):

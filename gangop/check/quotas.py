@@ -1,4 +1,4 @@
-"""Whether a namespace's quotas have room for the sets. A dry run tries only one pod at a time."""
+"""Whether a namespace's quotas are enough for the sets. A dry run tries only one pod at a time."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping

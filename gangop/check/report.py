@@ -54,7 +54,7 @@ class SetReport:
     namespace: str
     gangs: list[GangReport] = field(default_factory=list)
     ceiling: Fit = Fit.NOW
-    """What holds the whole set back, whatever room its gangs have."""
+    """The best that the set can get, as a problem of its own may outweigh its gangs' fit."""
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -1,4 +1,4 @@
-"""Reads from rehearsals which gangs fit, which wait for room, and which would wait forever."""
+"""Reads from rehearsals which gangs fit, which wait for capacity, and which would wait forever."""
 
 from collections.abc import Mapping, Sequence
 
@@ -72,15 +72,16 @@ class Judge:
             if (surplus := gang.pods - now.scheduled_pods) > 0:
                 words = f"PodGang {gang.name}: {surplus} surplus pods would wait."
                 self._say(owner, "warning", _TEMPLATE, words, "Surplus")
-            return self._fitting()
-        # Emptying the nodes also takes away other workloads' part of a quorum.
+            return Fit.NOW if self._sees_load else Fit.WHEN_EMPTY
+        # Emptying the nodes also removes other workloads' pods from a shared quorum. So a gang that
+        # only lacks capacity today is not called stuck because of what the empty cluster shows.
         if best.reason in _STUCK and now.reason not in _SHORT:
             if self._may_exist_unseen(owner, best, rehearsal):
                 tell("warning", best, ", going by the files alone")
                 return Fit.UNKNOWN
             tell("error", best)
             return Fit.NEVER
-        if now.reason in _STUCK:  # Other pods hold the seats of its quorum.
+        if now.reason in _STUCK:  # Other pods already make up the nodes of its quorum.
             tell("warning", now)
             return Fit.NOT_NOW
         if not self._sees_nodes:
@@ -101,9 +102,6 @@ class Judge:
             )
         return Fit.UNKNOWN
 
-    def _fitting(self) -> Fit:
-        return Fit.NOW if self._sees_load else Fit.WHEN_EMPTY
-
     def _may_exist_unseen(self, owner: SetReport, status: PodGangStatus, run: Rehearsal) -> bool:
         if status.reason == Reason.WAITING_FOR_CLAIM_TEMPLATE:
             # The details name no template of another namespace.
@@ -120,7 +118,7 @@ class Judge:
         )
 
     def _lacks_devices(self, run: Rehearsal, owner: SetReport) -> bool:
-        """Whether a shortage may only be one of knowledge."""
+        """Whether the pods claim devices that may exist, but that this check could not see."""
         pods = run.cache.pods.find("owner", run.owner(owner.key).uid)
         claiming = (set(p.claim_templates) - set(run.cache.domain_templates(p)) for p in pods)
         shared = any(len(pod.claims) > len(pod.claim_templates) for pod in pods)

@@ -9,9 +9,9 @@ from gangop.placement.nodes import CORDON
 
 # The cache's name for the kind, the namespace and the name.
 Key = tuple[str, str, str]
-# What a node has to be for the fit to see all of it.
+# The kinds that describe capacity. Without all of them, a node's devices are not known.
 HARDWARE = ("Node", "ResourceSlice", "DeviceClass")
-# What takes room.
+# The kinds that use up capacity.
 LOAD = ("Pod", "PodGang", "ResourceClaim")
 # How NVIDIA's driver marks what it makes for a ComputeDomain.
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"

@@ -1,4 +1,4 @@
-"""Why a gang has no room, by name, and the least that would make some."""
+"""Why a gang does not fit, node by node, and the least that would free enough capacity."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,14 @@ from gangop.placement import needs
 from gangop.placement.needs import MILLI
 from gangop.placement.nodes import CORDON
 from gangop.reports import census, objects
-from gangop.reports.census import Count, Seat
+from gangop.reports.census import Count, NodeFit
 from gangop.reports.findings import Case, Findings, Remedy, compact, fix, look
 from gangop.reports.objects import label, name_of
 from gangop.reports.scene import BOUND_PODS
 from gangop.reports.words import counted, listed
 
 MOST_CAUSES = 8
-# Kubernetes puts these back for as long as the node is unwell.
+# Removing such a taint is no remedy: Kubernetes puts it back while the node is unhealthy.
 _CONDITION_TAINTS = "node.kubernetes.io/"
 
 
@@ -39,34 +39,34 @@ def inquire(case: Case) -> Findings:
         yield from unknown
         return
     best, *others = count.ranking
-    seats, needed, room = count.domains[best], len(count.pods), count.room(best)
+    fits, needed, free = count.domains[best], len(count.pods), count.capacity(best)
     place = f"{count.scope.level} domain {best}" if best else "cluster"
-    peers = ", where its peers are," if count.tied else ""
+    peers = ", where its peers are," if count.has_bound_peers else ""
     if count.is_short:
-        yield f"The {place}{peers} has room for {room} of the {counted(needed, 'pod')}."
+        yield f"The {place}{peers} has room for {free} of the {counted(needed, 'pod')}."
     else:
-        yield from _uncounted(case, place, seats)
+        yield from _uncounted(case, place, fits)
     causes: dict[str, list[str]] = {}
-    for seat in seats:
-        if words := _state(count, seat):
-            causes.setdefault(words, []).append(seat.node.name)
+    for fit in fits:
+        if words := _state(count, fit):
+            causes.setdefault(words, []).append(fit.node.name)
     for words, nodes in list(causes.items())[:MOST_CAUSES]:
         yield f"{listed(nodes)} {'is' if len(nodes) == 1 else 'are'} {words}."
     if rest := [node for nodes in list(causes.values())[MOST_CAUSES:] for node in nodes]:
         yield f"{counted(len(rest), 'more node')} cannot be used either."
     if others:
-        yield f"Of the others, {listed(f'{name} has {count.room(name)}' for name in others)}."
+        yield f"Of the others, {listed(f'{name} has {count.capacity(name)}' for name in others)}."
     if BOUND_PODS not in scene.objects:
         yield "You may not list the pods of other namespaces, so what they hold is not counted."
-    if mended := _make_room(case, seats, needed - room if count.is_short else None):
-        yield mended
+    if remedy := _free_capacity(case, fits, needed - free if count.is_short else None):
+        yield remedy
     if count.is_short:
-        yield from _ask_for_less(case, count, room)
-        if all(seat.unselected for seat in seats):
+        yield from _ask_for_less(case, count, free)
+        if all(fit.unselected for fit in fits):
             yield fix("Correct the nodeSelector or the affinity.", labels, case.edit)
-        elif not any(seat.if_empty for seat in seats):
+        elif not any(fit.if_empty for fit in fits):
             yield fix("No node could take such a pod: lower its requests.", case.edit)
-        yield look(f"Add nodes for {counted(needed - room, 'more pod')} to the {place}.")
+        yield look(f"Add nodes for {counted(needed - free, 'more pod')} to the {place}.")
 
 
 def _unknown_resources(case: Case, count: Count) -> Findings:
@@ -86,34 +86,34 @@ def _unknown_resources(case: Case, count: Count) -> Findings:
         yield look("If it is right, add nodes that have it, or start its device plugin.", nodes)
 
 
-def _uncounted(case: Case, place: str, seats: Sequence[Seat]) -> Findings:
+def _uncounted(case: Case, place: str, fits: Sequence[NodeFit]) -> Findings:
     yield (
         f"By requests, selectors and taints alone, the {place} has room. That leaves DRA devices, "
         "spread constraints, volumes, and room that is kept for another gang."
     )
-    nodes = {seat.node.name for seat in seats}
-    pods = case.scene.objects.get(BOUND_PODS, case.scene.all("Pod"))
+    nodes = {fit.node.name for fit in fits}
+    pods = case.scene.bound_pods
     users = [p for p in pods if objects.node_of(p) in nodes and p["spec"].get("resourceClaims")]
     if users:
-        yield f"Devices there are claimed by {listed(map(_holder, users))}."
+        yield f"Devices there are claimed by {listed(map(_workload, users))}."
     everything = case.kubectl("get", "podgangs,resourceclaims", "-A", namespace="")
     yield look("See who else waits, and who has the devices.", everything)
 
 
-def _state(count: Count, seat: Seat) -> str:
-    if seat.unselected:
+def _state(count: Count, fit: NodeFit) -> str:
+    if fit.unselected:
         selector = count.pods[0]["spec"].get("nodeSelector") or {}
-        unmet = [f"{k}={v}" for k, v in selector.items() if seat.node.labels.get(k) != v]
+        unmet = [f"{k}={v}" for k, v in selector.items() if fit.node.labels.get(k) != v]
         return f"without the label {listed(unmet)}" if unmet else "outside its node affinity"
-    if not seat.if_empty:
+    if not fit.if_empty:
         requests = sorted(count.shape.footprint.requests, key=lambda each: "/" not in each[0])
         for name, amount in requests:
-            if (has := seat.node.allocatable.get(name, 0)) < amount:
+            if (has := fit.node.allocatable.get(name, 0)) < amount:
                 return f"too small, with {_amount(name, has)} of {_amount(name, amount)} {name}"
         return "too small, beside the DaemonSets' pods"
-    parts = ["cordoned" if t == CORDON else f"tainted {t.key}:{t.effect}" for t in seat.barring]
-    if seat.holders:
-        parts.append(f"held by {listed(map(_holder, seat.holders), 3)}")
+    parts = ["cordoned" if t == CORDON else f"tainted {t.key}:{t.effect}" for t in fit.untolerated]
+    if fit.occupants:
+        parts.append(f"held by {listed(map(_workload, fit.occupants), 3)}")
     return " and ".join(parts)
 
 
@@ -128,63 +128,65 @@ def _owner(pod: Json) -> tuple[str, str]:
     return next(((each["kind"], each["name"]) for each in owners), ("pod", name_of(pod)))
 
 
-def _holder(pod: Json) -> str:
+def _workload(pod: Json) -> str:
     kind, name = _owner(pod)
     return f"the {kind} {pod['metadata']['namespace']}/{name}"
 
 
-def _make_room(case: Case, seats: Sequence[Seat], lacking: int | None) -> Remedy | None:
-    """The steps that harm least, until there is enough. With no number, only the harmless."""
+def _free_capacity(case: Case, fits: Sequence[NodeFit], lacking: int | None) -> Remedy | None:
+    """The least harmful steps that free enough. If it is not known how much, it only uncordons."""
     usable = [
-        seat
-        for seat in seats
-        if all(t == CORDON or not t.key.startswith(_CONDITION_TAINTS) for t in seat.barring)
+        fit
+        for fit in fits
+        if all(t == CORDON or not t.key.startswith(_CONDITION_TAINTS) for t in fit.untolerated)
     ]
-    closed = [seat for seat in usable if seat.barring and seat.if_open]
-    closed.sort(key=lambda seat: seat.barring != (CORDON,))
+    closed = [fit for fit in usable if fit.untolerated and fit.if_open]
+    closed.sort(key=lambda fit: fit.untolerated != (CORDON,))
     if lacking is None:
-        steps = [(seat, False) for seat in closed if seat.barring == (CORDON,)]
+        steps = [(fit, False) for fit in closed if fit.untolerated == (CORDON,)]
     else:
-        held = [s for s in usable if s.holders and all(_eviction(case, p) for p in s.holders)]
-        held.sort(key=lambda seat: (len(seat.barring), len(seat.holders), _holder(seat.holders[0])))
-        steps = [*((seat, False) for seat in closed), *((seat, True) for seat in held)]
+        held = [s for s in usable if s.occupants and all(_eviction(case, p) for p in s.occupants)]
+        held.sort(
+            key=lambda fit: (len(fit.untolerated), len(fit.occupants), _workload(fit.occupants[0]))
+        )
+        steps = [*((fit, False) for fit in closed), *((fit, True) for fit in held)]
     gains: dict[str, int] = {}
-    opened: dict[str, Seat] = {}
+    opened: dict[str, NodeFit] = {}
     stopped: list[Json] = []
-    for seat, evicts in steps:
+    for fit, evicts in steps:
         if lacking is not None and sum(gains.values()) >= lacking:
             break
-        gains[seat.node.name] = (seat.if_empty if evicts else seat.if_open) - seat.room
-        opened[seat.node.name] = seat
-        stopped += seat.holders if evicts else ()
+        gains[fit.node.name] = (fit.if_empty if evicts else fit.if_open) - fit.capacity
+        opened[fit.node.name] = fit
+        stopped += fit.occupants if evicts else ()
     if not gains or sum(gains.values()) < (lacking or 0):
         return None
-    cordoned = [name for name, seat in opened.items() if CORDON in seat.barring]
-    tainted = [(name, t) for name, seat in opened.items() for t in seat.barring if t != CORDON]
+    cordoned = [name for name, fit in opened.items() if CORDON in fit.untolerated]
+    tainted = [(name, t) for name, fit in opened.items() for t in fit.untolerated if t != CORDON]
     commands = [case.kubectl("uncordon", *cordoned, namespace="")] if cordoned else []
     commands += (
         case.kubectl("taint", "node", name, f"{t.key}:{t.effect}-", namespace="")
         for name, t in tainted
     )
     commands += dict.fromkeys(filter(None, (_eviction(case, pod) for pod in stopped)))
-    deeds = [
+    actions = [
         f"{verb} {listed(whom)}"
         for verb, whom in (
             ("uncordon", cordoned),
             ("untaint", [name for name, _ in tainted]),
-            ("stop", list(map(_holder, stopped))),
+            ("stop", list(map(_workload, stopped))),
         )
         if whom
     ]
     care = "if that work can wait" if stopped else "if what closed them is over"
     care = care.replace("them", "it") if len(opened) == 1 else care
-    text = ", and ".join(deeds)
+    text = ", and ".join(actions)
     outcome = "" if lacking is None else " That makes enough room."
     return fix(f"{text[0].upper()}{text[1:]}, {care}.{outcome}", *commands)
 
 
 def _eviction(case: Case, pod: Json) -> str | None:
-    """None for a pod that would only come back, or that is the set's own."""
+    """The command that stops a pod. None if it would only come back, or is the set's own."""
     (kind, name), namespace = _owner(pod), pod["metadata"]["namespace"]
     # Whoever makes a pod chooses its owner's name, which must not pass for a flag.
     if name.startswith("-"):
@@ -202,15 +204,14 @@ def _eviction(case: Case, pod: Json) -> str | None:
     return case.kubectl("delete", "pod", name, namespace=namespace) if kind == "pod" else None
 
 
-def _ask_for_less(case: Case, count: Count, room: int) -> Iterator[Remedy]:
+def _ask_for_less(case: Case, count: Count, free: int) -> Iterator[Remedy]:
     gang, scene = case.gang, case.scene
-    if gang is None or any(each.blocking for each in gang.status.compute_domains or ()):
+    if gang is None or any(each.blocking for each in gang.compute_domains):
         return
     replica = names.join(scene.name, gang.spec.set_replica)
     first = gang.spec.cliques[0]
     if gang.spec.base_gang:
-        handle = f"pcsg/{names.join(replica, first.group)}"
-        scale = case.kubectl("scale", handle, f"--replicas={first.group_replica}")
+        scale = case.scale_away(gang)
         yield fix(f"Ask for less: scale {first.group} to {first.group_replica}.", scale)
         return
     cliques = {objects.clique_of(pod) for pod in count.pods}
@@ -218,7 +219,7 @@ def _ask_for_less(case: Case, count: Count, room: int) -> Iterator[Remedy]:
     if clique is None:
         return
     pods = [p for p in case.pods if objects.clique_of(p) == clique.name and objects.is_live(p)]
-    size = room + sum(bool(objects.node_of(pod)) for pod in pods)
+    size = free + sum(bool(objects.node_of(pod)) for pod in pods)
     text = f"Ask for less: run {clique.name} with {counted(size, 'pod')}."
     written = scene.part("cliques", clique.name)
     if size >= clique.min_available:

@@ -1,4 +1,4 @@
-"""Counts, node by node, the room for a gang's waiting pods.
+"""Counts, node by node, the capacity for a gang's waiting pods.
 
 The operator's message has only numbers, as it must not tell one namespace about another. This
 count is made with the user's own permissions, so it can have names.
@@ -19,21 +19,21 @@ from gangop.placement.selectors import Taint
 from gangop.reports import objects
 from gangop.reports.findings import Case
 from gangop.reports.objects import label, name_of, node_of
-from gangop.reports.scene import BOUND_PODS, Scene
+from gangop.reports.scene import Scene
 from gangop.reports.words import natural
 
 
-class Seat(NamedTuple):
-    """One node, for one shape of pod."""
+class NodeFit(NamedTuple):
+    """How many pods of one shape a node can take, and what keeps it from taking more."""
 
     node: Node
-    room: int
+    capacity: int
     if_open: int
-    """Its room without the cordon and the taints."""
+    """Its capacity if it were uncordoned and untainted."""
     if_empty: int
-    """Its room without those and the holders."""
-    barring: tuple[Taint, ...]
-    holders: tuple[Json, ...]
+    """Its capacity if its occupants were stopped as well."""
+    untolerated: tuple[Taint, ...]
+    occupants: tuple[Json, ...]
     unselected: bool
 
 
@@ -50,26 +50,26 @@ class Count:
     scope: Scope
     shape: Shape
     pods: Sequence[Json]
-    domains: dict[str, list[Seat]]
-    tied: bool
-    """Whether bound peers have already chosen the domain."""
+    domains: dict[str, list[NodeFit]]
+    has_bound_peers: bool
+    """If so, `domains` has only the one that those are in."""
 
-    def room(self, domain: str) -> int:
-        return sum(seat.room for seat in self.domains[domain])
+    def capacity(self, domain: str) -> int:
+        return sum(each.capacity for each in self.domains[domain])
 
     @property
     def ranking(self) -> list[str]:
-        """The domains that could be made to do come first, and then the fullest."""
+        """First the domains that would be enough once emptied, and of those the most free."""
 
         def merit(domain: str) -> tuple[bool, int, int]:
-            most = sum(seat.if_empty for seat in self.domains[domain])
-            return most >= len(self.pods), self.room(domain), most
+            most = sum(each.if_empty for each in self.domains[domain])
+            return most >= len(self.pods), self.capacity(domain), most
 
         return sorted(sorted(self.domains, key=natural), key=merit, reverse=True)
 
     @property
     def is_short(self) -> bool:
-        return all(self.room(domain) < len(self.pods) for domain in self.domains)
+        return all(self.capacity(domain) < len(self.pods) for domain in self.domains)
 
 
 def take(case: Case) -> Count | None:
@@ -82,14 +82,14 @@ def take(case: Case) -> Count | None:
         for scope in _scopes(case, pod):
             scopes.setdefault(scope, []).append(pod)
     for scope, pods in [*scopes.items(), (Scope(), waiting)]:
-        chosen = _chosen(scene, scope, states)
-        for shape, alike in _loads(scene, pods):
-            domains: dict[str, list[Seat]] = {}
+        chosen = _domain_of_peers(scene, scope, states)
+        for shape, alike in _by_shape(scene, pods):
+            domains: dict[str, list[NodeFit]] = {}
             for state in states:
                 value = state.node.labels.get(scope.key) if scope.key else ""
                 if value is not None and chosen in (None, value):
-                    seat = _seat(shape, state, residents.get(state.node.name, []))
-                    domains.setdefault(value, []).append(seat)
+                    each = _node_fit(shape, state, residents.get(state.node.name, []))
+                    domains.setdefault(value, []).append(each)
             count = Count(scope, shape, alike, domains, chosen is not None)
             if count.is_short:
                 return count
@@ -109,12 +109,12 @@ def _waiting(case: Case) -> list[Json]:
         return []
     live = list(filter(objects.is_live, case.pods))
     unbound = [pod for pod in live if not node_of(pod)]
-    tally = next((each for each in gang.status.compute_domains or () if each.blocking), None)
-    if tally and _is_quorum(case):
-        own = {_domains(pod) for pod in unbound} - {None}
+    quorum = next((each for each in gang.compute_domains if each.blocking), None)
+    if quorum and _is_quorum(case):
+        own = {_domains(pod) for pod in unbound} - {""}
         peers = (pod for pod in case.scene.pods() if objects.is_live(pod) and not node_of(pod))
         members = [pod for pod in peers if _domains(pod) in own]
-        return members[: max(tally.required_nodes - tally.scheduled_nodes, 1)]
+        return members[: max(quorum.required_nodes - quorum.scheduled_nodes, 1)]
     lacking = Counter(
         {names.join(c.group, c.group_replica, c.name): c.minimum for c in gang.spec.cliques}
     )
@@ -127,8 +127,8 @@ def _waiting(case: Case) -> list[Json]:
     return minimum or unbound
 
 
-def _domains(pod: Json) -> str | None:
-    return (pod["metadata"].get("annotations") or {}).get(names.COMPUTE_DOMAINS)
+def _domains(pod: Json) -> str:
+    return objects.annotation(pod, names.COMPUTE_DOMAINS)
 
 
 def _scopes(case: Case, pod: Json) -> Iterator[Scope]:
@@ -136,7 +136,7 @@ def _scopes(case: Case, pod: Json) -> Iterator[Scope]:
     nvlink = BUILT_IN_LEVELS["nvlink"]
     labelled = _is_quorum(case) and any(label(node, nvlink) for node in scene.all("Node"))
     if labelled:
-        yield Scope(((names.COMPUTE_DOMAINS, _domains(pod) or ""),), "nvlink", nvlink)
+        yield Scope(((names.COMPUTE_DOMAINS, _domains(pod)),), "nvlink", nvlink)
     in_group = names.SET_REPLICA, names.SCALING_GROUP, names.GROUP_REPLICA
     for part, keys in (
         (scene.template, in_group[:1]),
@@ -149,8 +149,8 @@ def _scopes(case: Case, pod: Json) -> Iterator[Scope]:
             yield Scope(tuple((key, label(pod, key)) for key in keys), level, scene.levels[level])
 
 
-def _chosen(scene: Scene, scope: Scope, states: Sequence[NodeState]) -> str | None:
-    def value(pod: Json, key: str) -> str | None:
+def _domain_of_peers(scene: Scene, scope: Scope, states: Sequence[NodeState]) -> str | None:
+    def value(pod: Json, key: str) -> str:
         return _domains(pod) if key == names.COMPUTE_DOMAINS else label(pod, key)
 
     peers = (p for p in scene.pods() if all(value(p, key) == v for key, v in scope.labels))
@@ -164,13 +164,13 @@ def _footprint(pod: Json) -> Footprint:
     return found._replace(ports=found.ports + (needs.CHANNEL,) * objects.in_compute_domain(pod))
 
 
-def _loads(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[Json]]]:
+def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[Json]]]:
     shapes: dict[Shape, list[Json]] = {}
     for pod in pods:
         spec = pod["spec"]
-        if names.GATE not in objects.gates(pod):  # Its affinity has gangop's pin in it by now.
-            written = scene.part("cliques", label(pod, names.CLIQUE)).get("spec", {})
-            spec = spec | {"affinity": written.get("podSpec", {}).get("affinity")}
+        # gangop pins a pod to one node as it lifts the gate, which would rule out all the others.
+        if names.GATE not in objects.gates(pod):
+            spec = spec | {"affinity": scene.written_spec(pod).get("affinity")}
         footprint = _footprint(pod)
         labels = tuple(
             (key, value)
@@ -179,21 +179,24 @@ def _loads(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[Jso
         )
         shape = Shape(footprint, needs.wishes(spec), scene.namespace, labels)
         shapes.setdefault(shape, []).append(pod)
-    # A leader and its workers may each fit, and still want the same GPUs.
-    rivals = [shape for shape in shapes if shape.footprint.is_accelerated]
-    if len(rivals) > 1 and len({shape.wishes for shape in rivals}) == 1:
-        least = Counter(dict(rivals[0].footprint.requests))
-        for shape in rivals:
+    # A leader and its workers may each fit, and still want the same GPUs. So they are first counted
+    # together, by the requests that they all have.
+    with_gpus = [shape for shape in shapes if shape.footprint.is_accelerated]
+    if len(with_gpus) > 1 and len({shape.wishes for shape in with_gpus}) == 1:
+        least = Counter(dict(with_gpus[0].footprint.requests))
+        for shape in with_gpus:
             least &= Counter(dict(shape.footprint.requests))
-        common = Shape(Footprint(tuple(sorted(least.items()))), rivals[0].wishes, scene.namespace)
-        yield common, [pod for shape in rivals for pod in shapes[shape]]
+        common = Shape(
+            Footprint(tuple(sorted(least.items()))), with_gpus[0].wishes, scene.namespace
+        )
+        yield common, [pod for shape in with_gpus for pod in shapes[shape]]
     yield from sorted(shapes.items(), key=lambda each: not each[0].footprint.is_accelerated)
 
 
 def _states(scene: Scene) -> tuple[list[NodeState], dict[str, list[Json]]]:
     states = {name_of(raw): NodeState(_node(raw)) for raw in scene.all("Node")}
     residents: dict[str, list[Json]] = {}
-    for pod in scene.objects.get(BOUND_PODS, scene.all("Pod")):
+    for pod in scene.bound_pods:
         if (state := states.get(node_of(pod))) and not objects.has_ended(pod):
             meta = pod["metadata"]
             state.add(
@@ -213,30 +216,30 @@ def _node(raw: Json) -> Node:
     return Node(name_of(raw), labels, allocatable, tuple(taints))
 
 
-def _seat(shape: Shape, state: NodeState, residents: Sequence[Json]) -> Seat:
-    def room(of: NodeState) -> int:
+def _node_fit(shape: Shape, state: NodeState, residents: Sequence[Json]) -> NodeFit:
+    def capacity(of: NodeState) -> int:
         return fit.capacity(shape, of, Catalog())
 
     node, opened = state.node, state.copy()
     opened.node = node._replace(taints=())
-    barring = tuple(
+    untolerated = tuple(
         taint
         for taint in node.taints
         if taint.effect != "PreferNoSchedule"
         if not any(each.tolerates(taint) for each in shape.wishes.tolerations)
     )
     movable = [pod for pod in residents if not _is_daemon(pod)]
-    if_open, if_empty = room(opened), room(opened.without(_uid(pod) for pod in movable))
-    # The small pods beside a GPU's holder are not worth naming, if they make no difference.
+    if_open, if_empty = capacity(opened), capacity(opened.without(_uid(pod) for pod in movable))
+    # Pods without GPUs are named only if stopping those with GPUs would free less.
     large = [pod for pod in movable if state.occupants[_uid(pod)].footprint.is_accelerated]
-    holders = large if room(opened.without(map(_uid, large))) == if_empty else movable
-    return Seat(
+    occupants = large if capacity(opened.without(map(_uid, large))) == if_empty else movable
+    return NodeFit(
         node,
-        room(state),
+        capacity(state),
         if_open,
         if_empty,
-        barring,
-        tuple(holders) if if_empty > if_open else (),
+        untolerated,
+        tuple(occupants) if if_empty > if_open else (),
         fit.exclusion(shape.wishes, opened.node) == fit.UNSELECTED,
     )
 

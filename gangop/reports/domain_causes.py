@@ -11,15 +11,15 @@ from gangop.reports.words import listed
 
 def unjoined(case: Case) -> Findings:
     nodes = [node_of(p) for p in case.pods if node_of(p) and objects.in_compute_domain(p)]
-    for tally in (case.gang.status.compute_domains if case.gang else None) or ():
-        if domain := case.scene.get("ComputeDomain", tally.name):
+    for name in [each.name for each in case.gang.compute_domains] if case.gang else ():
+        if domain := case.scene.get("ComputeDomain", name):
             joined = {
                 n["name"]: n.get("status") for n in domain.get("status", {}).get("nodes") or ()
             }
             if absent := [node for node in nodes if node not in joined]:
-                yield f"Yet to join {tally.name}: {listed(absent)}."
+                yield f"Yet to join {name}: {listed(absent)}."
             if unready := [node for node, state in joined.items() if state not in (None, "Ready")]:
-                yield f"The IMEX daemon of {tally.name} is not ready on {listed(unready)}."
+                yield f"The IMEX daemon of {name} is not ready on {listed(unready)}."
     selector = "resource.nvidia.com/computeDomain"
     yield look(
         "See the domain, and the driver's daemons.",
@@ -52,9 +52,7 @@ def full(case: Case) -> Findings:
         yield f"In ComputeDomains of this namespace: {listed(gangs, 6)}."
     if case.gang and case.gang.spec.base_gang:
         first = case.gang.spec.cliques[0]
-        handle = names.join(case.scene.name, case.gang.spec.set_replica, first.group)
-        scale = case.kubectl("scale", f"pcsg/{handle}", f"--replicas={first.group_replica}")
-        yield fix(f"Scale {first.group} back to {first.group_replica}.", scale)
+        yield fix(f"Scale {first.group} back to {first.group_replica}.", case.scale_away(case.gang))
     yield fix("Scale down to what the domain takes, or give these pods another.", case.edit)
 
 

@@ -14,7 +14,7 @@ from gangop.reports.words import counted, lasting, listed
 MOST_CHAINS = 5
 OPERATOR_DOWN, OPERATOR_BEHIND = "OperatorNotRunning", "OperatorBehind"
 _ORDER = {reason.value: position for position, reason in enumerate(Reason)}
-# What a set says for itself, while a gang has the cause.
+# Reasons of a set that are only symptoms. Their cause is the wait of one of its gangs.
 _EFFECTS = Reason.ROLLOUT_STALLED, Reason.ROLLING_UPDATE, Reason.SCALE_IN_DEFERRED
 # The other way round: the set has the cause, and its gangs only repeat it.
 _SET_WIDE = Reason.INVALID_SPEC, Reason.NAME_CONFLICT, Reason.WRITE_FAILED, Reason.DEADLINE_EXCEEDED
@@ -91,7 +91,7 @@ def _link(kind: str, names: Iterable[str], reason: str, message: str) -> Link:
 
 
 def _of_set(scene: Scene) -> Iterator[Link]:
-    """What the set does not merely repeat from a gang."""
+    """The set's own waits. One that it repeats from a gang is explained with that gang."""
     status, updated = scene.status, scene.condition("Updated")
     waits = {status.reason: status.message or ""} if status.reason else {}
     if updated and updated.reason in _ORDER:
@@ -111,7 +111,7 @@ def _alike(scene: Scene) -> list[list[list[Gang]]]:
         gang
         for gang in scene.gangs
         if gang.status.reason not in (None, Reason.WAITING_FOR_COMPUTE_DOMAIN)
-        if gang.status.compute_domains and gang.status.scheduled_pods < gang.status.pods
+        if gang.compute_domains and gang.status.scheduled_pods < gang.status.pods
     ]
     groups: dict[tuple[str, str], list[list[Gang]]] = {}
     for gang in (each for each in scene.gangs if each.status.reason):
@@ -141,10 +141,10 @@ def _culprit(gang: Gang, by_name: dict[str, Gang], short: Sequence[Gang]) -> Gan
         base = by_name.get(gang.spec.base_gang or "")
         return base if base and base.status.reason else None
     if gang.status.reason == Reason.WAITING_FOR_COMPUTE_DOMAIN:
-        tallies = gang.status.compute_domains or ()
-        unfilled = {t.name for t in tallies if t.blocking and t.scheduled_nodes < t.required_nodes}
+        quorums = (each for each in gang.compute_domains if each.blocking)
+        unfilled = {each.name for each in quorums if each.scheduled_nodes < each.required_nodes}
         for other in short:
-            if any(tally.name in unfilled for tally in other.status.compute_domains or ()):
+            if any(each.name in unfilled for each in other.compute_domains):
                 return other
     return None
 
@@ -183,7 +183,7 @@ def _joined(effect: Chain, cause: Chain) -> Chain:
 
 
 def _past(case: Case) -> Findings:
-    """Between two crashes, a gang looks as if it were merely starting."""
+    """Tells of earlier failures, as between two crashes a gang looks as if it were starting."""
     if case.gang is None or case.gang.spec.halt == Halt.SUSPENDED:
         return
     spec, now = case.gang.spec, case.scene.now

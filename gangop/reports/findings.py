@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from gangop.api import names
 from gangop.api.schema import Json, Model
 from gangop.api.status import Details
 from gangop.reports.scene import Gang, Scene
@@ -62,6 +63,17 @@ class Case:
 
     def patch_template(self, template: Json) -> str:
         return self.patch("pcs", self.scene.name, {"template": template})
+
+    def scale_away(self, gang: Gang) -> str:
+        """Scales a scaled gang's group down until that gang is gone."""
+        first = gang.spec.cliques[0]
+        group = names.join(self.scene.name, gang.spec.set_replica, first.group)
+        return self.kubectl("scale", f"pcsg/{group}", f"--replicas={first.group_replica}")
+
+    @property
+    def operator_logs(self) -> str:
+        home = self.scene.operator_namespace
+        return self.kubectl("logs", "deployment/gangop", "--tail=50", namespace=home)
 
     @property
     def edit(self) -> str:

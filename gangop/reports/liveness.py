@@ -6,7 +6,7 @@ from gangop.reports.findings import Case, Findings, fix, look
 from gangop.reports.scene import LEASE, Scene
 from gangop.reports.words import lasting
 
-# The Lease is written by another machine's clock.
+# The operator's clock dates the Lease, and it may differ from this machine's by this much.
 SKEW = timedelta(seconds=15)
 FIRST_STATUS_WITHIN = timedelta(seconds=30)
 
@@ -52,13 +52,12 @@ def is_led(scene: Scene) -> bool:
 def inquire(case: Case) -> Findings:
     scene, home = case.scene, case.scene.operator_namespace
     lease = scene.get("Lease", LEASE)
-    logs = case.kubectl("logs", "deployment/gangop", "--tail=50", namespace=home)
     if lease and is_led(scene):
         yield (
             f"{lease['spec']['holderIdentity']} holds the Lease, so an operator runs. It is busy, "
             f"cannot write, or does not watch the namespace {scene.namespace}."
         )
-        yield look("See what it says, and which namespaces it watches.", logs)
+        yield look("See what it says, and which namespaces it watches.", case.operator_logs)
         return
     if words := lapse(scene):
         yield words
@@ -67,5 +66,5 @@ def inquire(case: Case) -> Findings:
     else:
         yield f"You may not read the Lease {home}/{LEASE}, which would tell for sure."
     pods = case.kubectl("get", "deployments,pods", namespace=home)
-    yield look("If gangop is installed, see why it is down.", pods, logs)
+    yield look("If gangop is installed, see why it is down.", pods, case.operator_logs)
     yield fix("Otherwise install it, or run it here.", case.command("gangop", "run", namespace=""))

@@ -13,6 +13,10 @@ def label(body: Json, key: str) -> str:
     return str((body["metadata"].get("labels") or {}).get(key, ""))
 
 
+def annotation(body: Json, key: str) -> str:
+    return str((body["metadata"].get("annotations") or {}).get(key, ""))
+
+
 def conditions(body: Json) -> Json:
     return {each["type"]: each for each in body.get("status", {}).get("conditions") or ()}
 
@@ -46,7 +50,7 @@ def trouble(pod: Json) -> str:
 
 
 def group_of(pod: Json) -> str:
-    """Its name in the template. The label has that of the PodCliqueScalingGroup."""
+    """The group's name in the template. The label has it with the set and replica in front."""
     replica = names.join(label(pod, names.SET), label(pod, names.SET_REPLICA))
     return label(pod, names.SCALING_GROUP).removeprefix(f"{replica}-")
 
@@ -58,4 +62,4 @@ def clique_of(pod: Json) -> str:
 
 
 def in_compute_domain(pod: Json) -> bool:
-    return bool((pod["metadata"].get("annotations") or {}).get(names.COMPUTE_DOMAINS))
+    return bool(annotation(pod, names.COMPUTE_DOMAINS))

@@ -8,7 +8,6 @@ from gangop.operator.pod_status import containers, trouble
 from gangop.reports import objects
 from gangop.reports.findings import Case, Findings, compact, fix, look
 from gangop.reports.objects import label, name_of, node_of
-from gangop.reports.scene import BOUND_PODS
 from gangop.reports.words import counted, listed
 
 MOST_TROUBLES = 4
@@ -20,7 +19,7 @@ def _named(pods: Sequence[Json]) -> str:
 
 
 def _warning(case: Case, pod: Json) -> str:
-    """Failed mounts and probes show only in Events."""
+    """The pod's last warning Event, as failed mounts and probes do not show in its status."""
     uid = pod["metadata"]["uid"]
     events = (e for e in case.scene.all("Event") if e["involvedObject"].get("uid") == uid)
     relevant = [e for e in events if not (node_of(pod) and e.get("reason") == "FailedScheduling")]
@@ -28,8 +27,8 @@ def _warning(case: Case, pod: Json) -> str:
     return f"{last.get('reason', '')}: {last.get('message', '')}" if last else ""
 
 
-def _is_barred(pod: Json) -> bool:
-    return (pod["metadata"].get("annotations") or {}).get(names.RELEASED) == "false"
+def _is_at_barrier(pod: Json) -> bool:
+    return objects.annotation(pod, names.RELEASED) == "false"
 
 
 def unready(case: Case) -> Findings:
@@ -40,8 +39,8 @@ def unready(case: Case) -> Findings:
         if node_of(pod) and not (objects.is_ready(pod) or objects.is_terminating(pod))
         if pod.get("status", {}).get("phase") != "Succeeded"
     ]
-    # A pod at its start barrier is a victim, and no cause.
-    suspects = [p for p in suspects if objects.trouble(p) or not _is_barred(p)]
+    # A pod at its start barrier only waits for other pods, so it is not to blame.
+    suspects = [p for p in suspects if objects.trouble(p) or not _is_at_barrier(p)]
     suspects.sort(key=lambda pod: not objects.trouble(pod))
     troubles: dict[str, list[Json]] = {}
     for pod in suspects:
@@ -73,6 +72,7 @@ def unready(case: Case) -> Findings:
 def _of_container(case: Case, pod: Json) -> Findings:
     statuses = [c for c in containers(pod.get("status", {})) if c["name"] not in _BARRIERS]
     failing = [c for c in statuses if trouble({"containerStatuses": [c]}, {})]
+    # A container that is ready again may still show its last crash, so it comes last.
     suspects = sorted(failing, key=lambda c: bool(c.get("ready")))
     status = next(iter(suspects or [c for c in statuses if not c.get("ready")]), {})
     describe = case.kubectl("describe", "pod", name_of(pod))
@@ -90,8 +90,8 @@ def _of_container(case: Case, pod: Json) -> Findings:
 
 
 def start_order(case: Case) -> Findings:
-    if barred := [pod for pod in case.pods if objects.is_live(pod) and _is_barred(pod)]:
-        yield f"At the start barrier: {listed(map(name_of, barred), 3)}."
+    if waiting := [pod for pod in case.pods if objects.is_live(pod) and _is_at_barrier(pod)]:
+        yield f"At the start barrier: {listed(map(name_of, waiting), 3)}."
     # The clique that they wait for may be in another gang.
     yield from unready(Case(case.scene))
 
@@ -132,8 +132,7 @@ def foreign_gates(case: Case) -> Findings:
 def terminating(case: Case) -> Findings:
     placement = case.gang.status.placement if case.gang else None
     victims = set((placement.victims if placement else None) or ())
-    around = case.scene.objects.get(BOUND_PODS, case.scene.all("Pod"))
-    if leaving := [pod for pod in around if pod["metadata"]["uid"] in victims]:
+    if leaving := [pod for pod in case.scene.bound_pods if pod["metadata"]["uid"] in victims]:
         whose = (f"{p['metadata']['namespace']}/{name_of(p)} on {node_of(p)}" for p in leaving)
         yield f"Yet to leave: {listed(whose)}."
     if pods := list(filter(objects.is_terminating, case.pods)):

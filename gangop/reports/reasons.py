@@ -22,8 +22,8 @@ def _is(meaning: str, *inquiries: Inquiry) -> Entry:
     return Entry(meaning, inquiries)
 
 
-def _room_if_unbound(case: Case) -> Findings:
-    """A gated pod waits for gangop to find room, and any other for the scheduler."""
+def _unbound(case: Case) -> Findings:
+    """A gated pod waits for gangop to find capacity, and any other for the scheduler."""
     gated = any(is_live(pod) and gates(pod) for pod in case.pods)
     yield from capacity.inquire(case) if gated else scheduler.inquire(case)
 
@@ -61,7 +61,7 @@ ENTRIES = {
     R.WAITING_FOR_CLAIM_TEMPLATE: _is("lacks a ResourceClaimTemplate", domains.claim_template),
     R.WAITING_FOR_CLAIMS: _is("waits for its ResourceClaims", pods.claims),
     R.REPLACING_FAILED_POD: _is("has a pod that keeps ending", pods.unready),
-    R.MIN_AVAILABLE_BREACHED: _is("ran, and is below its minimum", _room_if_unbound, pods.unready),
+    R.MIN_AVAILABLE_BREACHED: _is("ran, and is below its minimum", _unbound, pods.unready),
     R.ROLLING_UPDATE: _is("is being updated", sets.rolling),
     R.WAITING_FOR_TERMINATION: _is(
         "waits for its old pods to end", pods.terminating, sets.patience
@@ -76,17 +76,17 @@ ENTRIES = {
     R.WAITING_FOR_STARTUP_ORDER: _is("has pods that start after others", pods.start_order),
     R.WAITING_FOR_READINESS: _is("has pods that are not ready", pods.unready),
     R.WAITING_FOR_BASE_GANG: _is("waits for its base gang", sets.others),
-    R.COMPUTE_DOMAIN_FULL: _is("has no seat in its ComputeDomain", domains.full),
+    R.COMPUTE_DOMAIN_FULL: _is("is beyond its ComputeDomain's numNodes", domains.full),
     R.ROLLOUT_PAUSED: _is("has a change that is held back", sets.paused),
     R.SCALE_IN_DEFERRED: _is("keeps replicas until the others are ready", sets.others),
     R.COMPLETED: _is("has succeeded", sets.completed),
 }
 
-# Those for which it is worth reading the pods of the whole cluster.
+# The reasons whose diagnosis needs the pods of the whole cluster, which are costly to list.
 ABOUT_CAPACITY = frozenset(
     reason
     for reason, entry in ENTRIES.items()
-    if {capacity.inquire, scheduler.inquire, _room_if_unbound} & set(entry.inquiries)
+    if {capacity.inquire, scheduler.inquire, _unbound} & set(entry.inquiries)
 ) | {R.WAITING_FOR_PREEMPTION}
 
 

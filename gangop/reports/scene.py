@@ -10,7 +10,7 @@ from gangop.api import names
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import PodGangSpec, PodGangStatus
 from gangop.api.schema import Json
-from gangop.api.status import Condition
+from gangop.api.status import ComputeDomainCounts, Condition
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.reports.objects import label, name_of
 from gangop.reports.words import natural
@@ -30,6 +30,10 @@ class Gang(NamedTuple):
     def nodes(self) -> list[str]:
         placement = self.status.placement
         return sorted((placement.nodes if placement else None) or (), key=natural)
+
+    @property
+    def compute_domains(self) -> list[ComputeDomainCounts]:
+        return self.status.compute_domains or []
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,16 @@ class Scene:
 
     def pods(self, gang: Gang | None = None) -> list[Json]:
         return self._pods_by_gang.get(gang.name, []) if gang else self.children("Pod")
+
+    @property
+    def bound_pods(self) -> Sequence[Json]:
+        """Of the whole cluster if the user may list those, and otherwise this namespace's pods."""
+        return self.objects.get(BOUND_PODS, self.all("Pod"))
+
+    def written_spec(self, pod: Json) -> Json:
+        """The podSpec in the pod's template, which lacks what gangop adds to a pod."""
+        clique = self.part("cliques", label(pod, names.CLIQUE))
+        return dict(clique.get("spec", {}).get("podSpec", {}))
 
     def part(self, key: str, name: str) -> Json:
         """A clique or a group of the template."""

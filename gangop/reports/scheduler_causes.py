@@ -1,9 +1,8 @@
-"""Why the scheduler does not bind pods. Want of room is only one cause."""
+"""Why the scheduler does not bind pods. Lack of capacity is only one cause."""
 
 import re
 import shlex
 
-from gangop.api import names
 from gangop.api.schema import Json
 from gangop.manifests import claims
 from gangop.reports import capacity, census, objects
@@ -11,8 +10,9 @@ from gangop.reports.findings import Case, Findings, Remedy, compact, fix, look
 from gangop.reports.objects import name_of, node_of
 from gangop.reports.words import listed
 
-# Not taints and node affinity: of a pinned pod, it says those of all the other nodes.
-_ROOM = re.compile("Insufficient |Too many pods|cannot allocate all claims|free ports")
+# Taints and node affinity are left out. gangop pins a pod to one node, so the scheduler reports
+# those for all the other nodes, whatever is wrong with that one.
+_NO_CAPACITY = re.compile("Insufficient |Too many pods|cannot allocate all claims|free ports")
 _RULES = {
     "anti-affinity rules": "podAntiAffinity, its own or that of the pods there",
     "pod affinity rules": "podAffinity",
@@ -39,7 +39,7 @@ def inquire(case: Case) -> Findings:
         yield fix("Relax the rule, or add nodes that meet it.", case.edit)
     if volumes := _VOLUMES.search(said):
         yield look("See what keeps its volumes from it.", case.kubectl("describe", "pvc"))
-    if _ROOM.search(said) or (not (rules or volumes) and _may_be_short(case)):
+    if _NO_CAPACITY.search(said) or (not (rules or volumes) and _may_be_short(case)):
         yield from capacity.inquire(case)
     yield from _attempts(case, [pod for pod in pods if not objects.gates(pod)])
 
@@ -53,9 +53,8 @@ def _missing(case: Case, pods: list[Json], said: str) -> dict[tuple[str, str], l
     scene, found = case.scene, dict[tuple[str, str], list[str]]()
     there = {k: set(map(name_of, scene.all(k))) for k in (claims.DEVICES, claims.VOLUME)}
     for pod in pods:
-        # The template's, as gangop makes the claims that it adds to a pod.
-        written = scene.part("cliques", objects.label(pod, names.CLIQUE)).get("spec", {})
-        own = {each[:2] for each in claims.named(written.get("podSpec", {}))}
+        # Only claims that the user named count. gangop itself creates those that it adds to a pod.
+        own = {each[:2] for each in claims.named(scene.written_spec(pod))}
         for kind, name, _ in claims.named(pod["spec"]):
             unseen = kind in scene.objects and name not in there[kind]
             reported = kind not in scene.objects and f'{kind.lower()} "{name}" not found' in said

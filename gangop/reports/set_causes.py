@@ -28,9 +28,7 @@ def conflict(case: Case) -> Findings:
 
 
 def write_failed(case: Case) -> Findings:
-    home = case.scene.operator_namespace
-    logs = case.kubectl("logs", "deployment/gangop", "--tail=50", namespace=home)
-    yield look("Remove the cause in the server's words. gangop keeps trying.", logs)
+    yield look("Remove the cause in the server's words. gangop keeps trying.", case.operator_logs)
 
 
 def refused(case: Case) -> Findings:
@@ -40,7 +38,7 @@ def refused(case: Case) -> Findings:
         return
     if found := _QUOTA.search(said):
         quota = scene.get("ResourceQuota", found[1]) or {}
-        # A refused gang's gated pods come and go with each try.
+        # gangop deletes a refused gang's gated pods after each try, so they count as missing.
         kept = sum(is_live(pod) and names.GATE not in gates(pod) for pod in scene.pods())
         missing = max(scene.status.pods - kept, 1)
         try:
