@@ -55,9 +55,7 @@ def test_twelve_plus_six_on_16_nodes_binds_nothing_until_the_18th_comes(cluster,
     cluster.wait_ready("llm", 18)
 
 
-def test_fault_3_a_gang_that_half_binds_is_rolled_back_and_tried_elsewhere(
-    cluster, proxy, idle_operator
-):
+def test_a_gang_that_half_binds_is_rolled_back_and_tried_elsewhere(cluster, proxy, idle_operator):
     names = cluster.add_rack(4)
     idle_operator.start()
     proxy.frozen.add("nodes")  # So the fit cannot know.

@@ -53,7 +53,7 @@ def test_generated_autoscalers_scale_their_roles_and_leave_an_idle_one_alone(clu
     cluster.wait_ready("s", 4)
 
 
-def test_fault_27_a_users_own_autoscalers_count_in_the_right_unit(cluster, operator):
+def test_a_users_own_autoscalers_count_in_the_right_unit(cluster, operator):
     cluster.add_rack(1)
     targets = {"PodCliqueSet": "x", "PodCliqueScalingGroup": "y-0-g", "PodClique": "z-0-a"}
     for kind, name in targets.items():

@@ -87,7 +87,7 @@ def test_group_objects_are_valid_and_kept(cluster, install, operator, scheduler,
     bind(cluster, node)
     cluster.wait_ready("s", 8)
 
-    doomed = cluster.get(kind, "s-0")["metadata"]["uid"]  # Fault 7.
+    doomed = cluster.get(kind, "s-0")["metadata"]["uid"]
     cluster.delete(kind, "s-0")
     until(lambda: (again := cluster.get(kind, "s-0")) and again["metadata"]["uid"] != doomed)
     cluster.scale("PodCliqueScalingGroup", "s-0-g", 0)

@@ -29,7 +29,7 @@ def released(pod):
     return not is_gated(pod)
 
 
-def test_fault_1_twelve_plus_six_come_up_in_a_blocking_domain(cluster, operator):
+def test_twelve_plus_six_come_up_in_a_blocking_domain(cluster, operator):
     cluster.add_rack(18)
     cluster.create(compute_domain("rack", 18))
     cluster.create(twelve_plus_six())
@@ -142,7 +142,7 @@ def test_a_domain_that_the_cache_has_yet_to_see_is_not_missed(cluster, proxy, op
     assert not cluster.ever(released)
 
 
-def test_fault_30_the_crd_may_be_absent_and_come_later(cluster, idle_operator):
+def test_the_crd_may_be_absent_and_come_later(cluster, idle_operator):
     name = nvidia_objects.definition()["metadata"]["name"]
     cluster.add_rack(2)
     cluster.delete(CRD, name)

@@ -44,7 +44,7 @@ def forbid(cluster, resource, expression, probe):
     return lambda: cluster.delete("ValidatingAdmissionPolicyBinding", name)
 
 
-def test_fault_36_two_sets_of_10_in_a_quota_of_12(cluster, idle_operator):
+def test_a_quota_of_12_goes_whole_to_one_set_of_10_at_a_time(cluster, idle_operator):
     cluster.add_rack(2)
     cluster.set_quota(quota(12))
     for name in "abc":
@@ -83,7 +83,7 @@ def test_room_in_a_quota_goes_to_the_oldest_waiting_set(cluster, operator):
 
 
 @pytest.mark.parametrize("direct", ["false", "true"])
-def test_fault_29_a_member_that_a_policy_refuses_is_named(cluster, idle_operator, direct):
+def test_a_member_that_a_policy_refuses_is_named(cluster, idle_operator, direct):
     idle_operator.start(f"--direct-launch={direct}")
     cluster.add_rack(1)
     lift = forbid(
@@ -143,7 +143,7 @@ def test_a_name_that_another_owner_holds_is_never_adopted(cluster, operator):
     cluster.wait_ready("s", 1)
 
 
-def test_fault_37_only_our_own_gate_is_removed(cluster, operator):
+def test_only_our_own_gate_is_removed(cluster, operator):
     cluster.add_rack(1)
     theirs = [{"name": "example.com/admission"}]
     cluster.create(clique_set("s", clique("a", 2, pod=pod_spec(schedulingGates=theirs))))

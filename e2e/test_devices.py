@@ -18,9 +18,7 @@ def root(device):
     return device["attributes"][ROOT]["string"]
 
 
-def test_fault_31_a_domain_lives_as_long_as_its_pods_and_a_new_size_takes_a_restart(
-    cluster, operator
-):
+def test_a_domain_lives_as_long_as_its_pods_and_a_new_size_takes_a_restart(cluster, operator):
     def domain():
         return cluster.get("ComputeDomain", "s-0-default")
 

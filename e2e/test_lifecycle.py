@@ -54,7 +54,7 @@ def test_the_priority_class_reaches_the_pods(cluster, operator):
     assert cluster.wait_ready("s", 1)[0]["spec"]["priority"] == 7
 
 
-@pytest.mark.parametrize("loss", ["evict", "force", "fail", "fault 33: node unreachable"])
+@pytest.mark.parametrize("loss", ["evict", "force", "fail", "node unreachable"])
 def test_a_lost_pod_is_replaced_in_its_slot(cluster, operator, loss):
     cluster.add_rack(3)
     cluster.create(service())
@@ -79,7 +79,7 @@ def test_a_lost_pod_is_replaced_in_its_slot(cluster, operator, loss):
         assert "deletionTimestamp" in cluster.get("Pod", name)["metadata"]
 
 
-def test_fault_4_pods_that_the_kubelet_rejects_never_count(cluster, operator):
+def test_pods_that_the_kubelet_rejects_never_count(cluster, operator):
     (node,) = cluster.add_rack(1)
     cluster.annotate("Node", node, {BEHAVIOR: "reject"})
     cluster.create(clique_set("s", clique("leader")))
@@ -102,7 +102,7 @@ def test_a_childs_scale_survives_a_restart(cluster, operator):
     assert before < uids(cluster.wait_ready("s", 15))
 
 
-def test_fault_9_a_role_goes_to_zero_and_back_beside_a_running_front(cluster, operator):
+def test_a_role_goes_to_zero_and_back_beside_a_running_front(cluster, operator):
     cluster.add_rack(1)
     cluster.create(service())
     cluster.wait_ready("s", 6)
@@ -113,7 +113,7 @@ def test_fault_9_a_role_goes_to_zero_and_back_beside_a_running_front(cluster, op
     assert front < uids(cluster.wait_ready("s", 6))
 
 
-def test_fault_10_a_clique_that_grows_inside_a_group_is_released_by_events(cluster, operator):
+def test_a_clique_that_grows_inside_a_group_is_released_by_events(cluster, operator):
     cluster.add_rack(1)
     cluster.create(service(work=1))
     before = uids(cluster.wait_ready("s", 4))
@@ -121,7 +121,7 @@ def test_fault_10_a_clique_that_grows_inside_a_group_is_released_by_events(clust
     assert before < uids(cluster.wait_ready("s", 6))
 
 
-def test_faults_22_and_23_the_longest_name_that_is_accepted_works(cluster, operator):
+def test_the_longest_name_that_is_accepted_works(cluster, operator):
     cluster.add_rack(1)
     name = "n" * (63 - len("-0-g-1-work-1"))
     refused = cluster.kubectl("apply", "-f", "-", body=service(name + "n"))
@@ -131,7 +131,7 @@ def test_faults_22_and_23_the_longest_name_that_is_accepted_works(cluster, opera
 
 
 @pytest.mark.parametrize("cascade", ["Background", "Foreground"])
-def test_fault_24_children_have_no_finalizers_and_go_with_the_set(cluster, operator, cascade):
+def test_children_have_no_finalizers_and_go_with_the_set(cluster, operator, cascade):
     cluster.add_rack(1)
     manifest = service()
     manifest["spec"]["template"]["cliques"][0]["annotations"] = {STOP_SECONDS: "1"}
@@ -155,7 +155,7 @@ def test_a_set_that_is_replaced_under_its_name_starts_afresh(cluster, operator):
     assert not before & uids(cluster.wait_ready("s", 6))
 
 
-def test_fault_26_each_scale_handle_has_a_selector(cluster, operator):
+def test_each_scale_handle_has_a_selector(cluster, operator):
     cluster.add_rack(1)
     cluster.create(service())
     cluster.wait_ready("s", 6)
@@ -165,7 +165,7 @@ def test_fault_26_each_scale_handle_has_a_selector(cluster, operator):
         assert scale["replicas"] == len(cluster.list("Pod", scale["selector"])) == replicas
 
 
-def test_fault_28_counts_are_true_after_repeated_scaling(cluster, operator):
+def test_counts_are_true_after_repeated_scaling(cluster, operator):
     cluster.add_rack(2)
     cluster.create(service())
     cluster.wait_ready("s", 6)

@@ -31,7 +31,7 @@ def attempt(cluster, name="s-0"):
     return cluster.get("PodGang", name)["spec"]["attempt"]
 
 
-def test_fault_2_a_leader_after_17_workers_in_a_restricted_namespace(cluster, operator):
+def test_a_leader_can_start_after_17_workers_in_a_restricted_namespace(cluster, operator):
     enforced = {"pod-security.kubernetes.io/enforce": "restricted"}
     cluster.patch("Namespace", cluster.namespace, {"metadata": {"labels": enforced}})
     slow = cluster.add_rack(18)
@@ -55,7 +55,7 @@ def test_fault_2_a_leader_after_17_workers_in_a_restricted_namespace(cluster, op
     cluster.replay(in_order, since)
 
 
-def test_gt2_and_fault_34_a_breach_restarts_the_set_replica(cluster, operator):
+def test_gt2_a_breach_restarts_the_set_replica(cluster, operator):
     cluster.add_rack(10)
     cluster.create(ten_pods(True, terminationDelay="1s"))
     before, victim = cluster.wait_ready("s", 10), cluster.pod("s-0-x-1-c-0")
@@ -76,7 +76,7 @@ def test_a_gang_on_a_bad_node_restarts_away_from_it(cluster, operator):
     assert set(homes(cluster.wait_ready("s", 2)).values()) == set(nodes[1:])
 
 
-def test_faults_16_and_35_a_dead_node_and_then_a_crash_use_up_the_budget(cluster, operator):
+def test_a_dead_node_and_then_a_crash_use_up_the_budget(cluster, operator):
     recovery = {"onMemberLoss": "RestartGang", "maxRestarts": 1, "terminationWait": "1ms"}
     manifest = gang("s", 2, pod={"terminationGracePeriodSeconds": 1}, recovery=recovery)
     cluster.add_rack(3)
@@ -136,7 +136,7 @@ def test_budgets_hold_the_minimum_let_the_unhealthy_go_and_a_drain_moves_the_gan
     assert node not in homes(after).values()
 
 
-def test_fault_21_a_run_is_suspended_resumed_finished_and_cleaned_up(cluster, operator):
+def test_a_run_is_suspended_resumed_finished_and_cleaned_up(cluster, operator):
     cluster.add_rack(4)
     assert cluster.kubectl("apply", "-f", ROOT / "examples/pytorch.yaml").returncode == 0
     cluster.wait_ready("train", 4)

@@ -46,7 +46,7 @@ def test_a_restart_and_an_equivalent_edit_write_nothing(cluster, proxy, operator
     assert uids(cluster.pods()) == before
 
 
-def test_fault_5_a_lagging_watch_and_lost_replies_double_no_pod(cluster, proxy, operator):
+def test_a_lagging_watch_and_lost_replies_double_no_pod(cluster, proxy, operator):
     cluster.add_rack(1)
     turn = itertools.count()
     proxy.frozen.add("pods")
@@ -59,7 +59,7 @@ def test_fault_5_a_lagging_watch_and_lost_replies_double_no_pod(cluster, proxy, 
     assert proxy.created_pods(status=409)
 
 
-def test_fault_6_a_pod_deleted_before_the_watch_shows_it_is_replaced(cluster, proxy, operator):
+def test_a_pod_deleted_before_the_watch_shows_it_is_replaced(cluster, proxy, operator):
     cluster.add_rack(1)
     proxy.frozen.add("pods")
     cluster.create(clique_set("s", clique("a", 3)))

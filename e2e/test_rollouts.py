@@ -22,7 +22,7 @@ def versions(pods):
     return set(map(version_of, pods))
 
 
-def test_ru9_and_fault_39_a_rollout_outlives_the_operator(cluster, operator):
+def test_ru9_a_rollout_outlives_the_operator(cluster, operator):
     cluster.add_rack(22)
     cluster.create(ten_pods(True, replicas=2))
     before = cluster.wait_ready("s", 20)

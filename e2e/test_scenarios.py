@@ -150,7 +150,7 @@ def test_tas13_a_gang_larger_than_any_rack_binds_nothing(cluster, site, operator
     assert len(cluster.gated()) == 10
 
 
-def test_tas20_and_fault_32_a_lost_binding_blocks_and_growth_stays_put(cluster, site, operator):
+def test_tas20_a_lost_binding_blocks_and_growth_stays_put(cluster, site, operator):
     groups = [group("g", ["w"])]
     cluster.create(
         clique_set("s", clique("w", 2, pod=WHOLE_NODE), groups=groups, **within("block"))

@@ -139,7 +139,7 @@ def test_room_that_is_kept_for_a_scaled_gang_goes_back_to_its_base(direct_launch
 
 
 @both_paths
-def test_fault_3_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_node(direct_launch):
+def test_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_node(direct_launch):
     rig = Rig(nodes=4, direct_launch=direct_launch)
     rig.refusing = {"rack-node-1"}
     rig.put(gang("s", 3))

@@ -1,14 +1,12 @@
 from datetime import timedelta
 from fractions import Fraction
-from pathlib import Path
 
 import pytest
 
 from gangop.api import crds, reference
 from gangop.api.status import Reason
 from gangop.api.units import parse_duration, parse_quantity
-
-ROOT = Path(__file__).parent.parent
+from tests.commands import ROOT
 
 
 def test_the_crds_are_not_stale():

@@ -91,7 +91,7 @@ def test_what_a_backend_cannot_express_is_refused(rig, manifest, words):
     assert not rig.pods()
 
 
-def test_fault_7_a_doomed_group_is_not_joined_and_is_made_again(rig):
+def test_a_doomed_group_is_not_joined_and_is_made_again(rig):
     rig.put(serving(COSCHEDULER))
     rig.run()
     rig.edit(COSCHEDULING, "s-0", lambda body: body["metadata"].update(deletionTimestamp="now"))
@@ -104,7 +104,7 @@ def test_fault_7_a_doomed_group_is_not_joined_and_is_made_again(rig):
     assert (COSCHEDULING, "s-0") in rig.objects and len(rig.released()) == 6
 
 
-def test_fault_8_growth_gets_new_groups_and_enlarges_none(rig):
+def test_growth_gets_new_groups_and_enlarges_none(rig):
     def sizes():
         return {
             each["metadata"]["name"]: each["spec"]["minMember"] for each in rig.all(COSCHEDULING)
@@ -160,7 +160,7 @@ def test_kueue_grants_quota_before_gangop_looks_for_room(rig):
     assert rig.pod("s-0-w-0")["metadata"]["labels"][key] != meta["labels"][key]
 
 
-def test_fault_25_a_foreign_finalizer_blocks_no_slot_is_named_and_slows_the_churn(rig):
+def test_a_foreign_finalizer_blocks_no_slot_is_named_and_slows_the_churn(rig):
     rig.put(gang("s", 1))
     for _ in range(3):
         rig.advance(2 * (not rig.pods()))

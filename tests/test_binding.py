@@ -1,18 +1,21 @@
-"""The barriers around binding, on a virtual clock, and the node plugin."""
+"""The barriers around binding, on a virtual clock."""
 
-import signal
-import subprocess
-import sys
-
-import grpc
 import pytest
 
 from gangop.sandbox import nvidia_objects
-from tests.manifests import clique, clique_set, environment, group, hostnames, pin, uids
-from tests.test_device_placement import equipped
+from tests.manifests import (
+    clique,
+    clique_set,
+    environment,
+    group,
+    hostnames,
+    pin,
+    uids,
+    versioned,
+)
+from tests.test_device_placement import ALIGNED, DEVICES, equipped
 
 OURS, THEIRS, FAILED = "gangop.io/gang-ready", "dra.net/Configured", "dra.net/ConfigurationFailed"
-DEVICES = {"gpu": {}, "nic": {}}
 CONDITIONS = {
     "bindingConditions": [THEIRS, OURS],
     "bindingFailureConditions": [FAILED],
@@ -187,26 +190,141 @@ def test_a_failed_preflight_restarts_away_from_the_node_that_it_blames(words, cu
     assert rig.gang("s-0")["status"]["phase"] == "Failed"
 
 
-def test_the_node_plugin_answers_the_kubelets_calls(tmp_path_factory):
-    def field(number, data):
-        return bytes([number << 3 | 2, len(data)]) + data
+def inits(pod):
+    return [each["name"] for each in pod["spec"].get("initContainers", ())]
 
-    registry = tmp_path_factory.mktemp("r")
-    socket = registry / "gang.gangop.io.sock"
-    command = [sys.executable, "-m", "gangop", "node-plugin", "--registry", registry]
-    with subprocess.Popen(command) as plugin, grpc.insecure_channel(f"unix:{socket}") as channel:
-        try:
-            info = channel.unary_unary("/pluginregistration.Registration/GetInfo")(
-                b"", wait_for_ready=True, timeout=60
-            )
-            assert info.startswith(field(1, b"DRAPlugin") + field(2, b"gang.gangop.io"))
-            assert info.endswith(str(socket).encode() + field(4, b"v1.DRAPlugin"))
-            claim = field(1, field(1, b"team") + field(2, b"uid-1") + field(3, b"claim"))
-            for method in ("NodePrepareResources", "NodeUnprepareResources"):
-                answer = channel.unary_unary(f"/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/{method}")(
-                    claim
-                )
-                assert answer == field(1, field(1, b"uid-1") + field(2, b""))
-        finally:
-            plugin.send_signal(signal.SIGTERM)
-    assert (plugin.returncode, socket.exists()) == (0, False)
+
+def test_waitfor_lets_a_gang_with_gpus_and_no_nic_start():
+    members = clique("w", 2, devices=DEVICES), clique("e", devices={"gpu": {}})
+    rig = rig_with(
+        clique_set(
+            "s",
+            *members,
+            groups=[group("g", ["e"], 2)],
+            deviceReadiness={"waitFor": ["NetworkReady"]},
+        ),
+        "plain",
+    )
+    for claim in reserve(rig, "s-0-w", request="nic-0"):
+        rig.report(claim, "NetworkReady")
+    rig.schedule()
+    for pod in rig.released("s-0-g"):
+        rig.allocate(
+            pod, "gangop-devices", ("gpu.nvidia.com", f"{pin(pod)}-gpu", "gpu-0"), request="gpu-0"
+        )
+    rig.settle()
+    assert not barred(rig, "gangop.io/devices-ready"), rig.status("PodGang", "s-0-g-1")["message"]
+
+
+def test_a_member_lost_before_the_preflight_does_not_skip_it():
+    rig = rig_with(
+        clique_set("s", clique("w", 3, devices=DEVICES), preflight={"image": "x"}), "plain"
+    )
+    rig.schedule()
+    rig.lose("s-0-w-1")
+    rig.reap()
+    rig.wait(10)
+    rig.schedule()
+    assert ["gangop-preflight" in inits(pod) for pod in rig.pods()] == [True] * 3
+
+
+def test_members_lost_one_by_one_all_run_the_preflight_or_none():
+    rig = rig_with(
+        clique_set("s", clique("w", 2, devices=DEVICES), preflight={"image": "x"}), "plain"
+    )
+    rig.schedule()
+    for name in "s-0-w-0", "s-0-w-1":
+        end_preflight(rig, name, 0)
+    rig.converge()
+    nodes = [f"n{k}" for k in range(6)]
+    rig.cordon(*nodes)
+    rig.lose("s-0-w-0")
+    rig.lose("s-0-w-1")
+    rig.cordon(*nodes, cordoned=False)
+    rig.schedule()
+    assert len({"gangop-preflight" in inits(pod) for pod in rig.released()}) == 1
+
+
+def test_gated_members_agree_on_their_peers_after_a_scale():
+    rig = rig_with(
+        clique_set(
+            "s",
+            clique("a", 0),
+            clique("w", 2, devices=DEVICES),
+            groups=[group("g", ["w"])],
+            preflight={"image": "x"},
+            replicas=0,
+        ),
+        "plain",
+    )
+    nodes = [f"n{k}" for k in range(6)]
+    rig.cordon(*nodes)
+    rig.scale("PodCliqueSet", "s", 1)
+    rig.settle()
+    rig.scale("PodClique", "s-0-a", 1)
+    rig.settle()
+    rig.cordon(*nodes, cordoned=False)
+    rig.schedule()
+    peers = {
+        environment({"spec": {"containers": [p["spec"]["initContainers"][1]]}})["GANGOP_PEERS"]
+        for p in rig.released()
+    }
+    assert len(peers) == 1
+
+
+def test_no_member_binds_while_a_peer_without_our_condition_is_unconfigured():
+    rig = equipped(ALIGNED | {"rdma": "gang"}, ALIGNED | {"rdma": "conditions"})
+    rig.put(clique_set("s", clique("w", 2, devices=DEVICES), clique("cpu")))
+    rig.settle()
+    (claim,) = reserve(rig, "s-0-w")
+    rig.report(claim, THEIRS)
+    rig.settle()
+    assert not rig.released("s-0-cpu"), "the second NIC has not even been allocated"
+
+
+def test_a_replacement_does_not_inherit_the_deadline_of_another_pod():
+    rig = rig_with(clique_set("s", clique("w", 3, devices=DEVICES)))
+    rig.converge()
+    rig.lose("s-0-w-0")
+    reserve(rig, "s-0-w-0")
+    rig.wait(475)
+    rig.lose("s-0-w-1")
+    reserve(rig, "s-0-w-1")
+    young = uids(rig.pods("s-0-w-1"))
+    rig.wait(10)
+    assert uids(rig.pods("s-0-w-1")) == young
+
+
+def test_a_bad_revision_whose_devices_fail_spares_the_pods_beside_it():
+    def manifest(version):
+        members = (
+            clique("front", 2),
+            clique("w", 2, devices=DEVICES, pod=versioned(version, gpus=0)),
+        )
+        return clique_set("s", *members, groups=[group("g", ["w"])], recovery={"maxRestarts": 0})
+
+    rig = rig_with(manifest("1"))
+    rig.converge()
+    front = uids(rig.pods("s-0-front"))
+    rig.put(manifest("2"))
+    rig.settle()
+    rig.reap()
+    rig.report(reserve(rig, "s-0-g")[0], FAILED)
+    rig.settle()
+    assert uids(rig.pods("s-0-front")) == front, rig.status("PodGang", "s-0")["phase"]
+
+
+def test_a_scheduler_error_is_quoted():
+    rig = rig_with(clique_set("s", clique("w", devices=DEVICES)))
+    words = 'running "DynamicResources" filter plugin: selector #0: CEL runtime error: no such key'
+    error = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "SchedulerError",
+        "message": words,
+    }
+    rig.edit(
+        "Pod", rig.pods()[0]["metadata"]["name"], lambda b: b["status"].update(conditions=[error])
+    )
+    rig.settle()
+    assert "no such key" in rig.status("PodGang", "s-0")["message"]

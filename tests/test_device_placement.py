@@ -11,10 +11,18 @@ from gangop.placement import pairs
 from gangop.placement.devices import read_slice
 from gangop.placement.needs import DeviceNeed, Pairing
 from gangop.sandbox import device_drivers, fabric, nodes
-from tests.manifests import clique, clique_set, pin
+from tests.manifests import (
+    clique,
+    clique_set,
+    pin,
+    pod_spec,
+    uids,
+)
 from tests.rig import Rig
 
 ROOT, ISLAND = "resource.kubernetes.io/pcieRoot", "gpu.nvidia.com/island"
+ALIGNED, CROSSED = {"gpu_roots": "0", "nic_roots": "0"}, {"gpu_roots": "0", "nic_roots": "1"}
+DEVICES, PREFERRED = {"gpu": {}, "nic": {}}, {"gpu": {}, "nic": {"alignment": "Preferred"}}
 RESCHEDULE = {
     "bindingConditions": ["Ready"],
     "bindingFailureConditions": ["FabricDeviceReschedule"],
@@ -173,16 +181,42 @@ def test_a_gpu_that_was_attached_for_a_pod_is_kept_through_its_reschedule():
     assert "lastFailure" not in rig.gang("s-0")["spec"]
 
 
-def test_on_demand_gangs_take_turns_even_across_a_restart():
-    rig = equipped({})
-    for name in "st":
-        manifest = from_a_pool(name, 2)
-        manifest["spec"]["admission"] = "OnDemand"
-        rig.put(manifest)
-        rig.settle()
-    rig.restart()
-    rig.wait(479)
-    assert (len(rig.released("s-")), rig.released("t-")) == (2, [])
-    assert "take turns" in rig.status("PodGang", "t-0")["message"]
-    rig.wait(60)
-    assert (rig.released("s-"), len(rig.released("t-"))) == ([], 2)
+def test_a_preference_preempts_no_one_when_the_gang_fits_without_it():
+    rig = equipped(ALIGNED, CROSSED)
+    rig.put(clique_set("low", clique("a", devices=DEVICES)))
+    rig.converge()
+    before = uids(rig.pods("low"))
+    rig.put(clique_set("high", clique("a", devices=PREFERRED, pod=pod_spec(priority=100))))
+    rig.converge()
+    assert uids(rig.released("low")) == before
+
+
+def test_a_preference_does_not_keep_a_gang_from_preempting():
+    rig = equipped(CROSSED)
+    rig.put(clique_set("low", clique("a", devices={"gpu": {}})))
+    rig.converge()
+    rig.put(clique_set("high", clique("a", devices=PREFERRED, pod=pod_spec(priority=100))))
+    rig.converge()
+    assert rig.released("high"), rig.status("PodGang", "high-0")["message"]
+
+
+def test_an_unaligned_gang_still_takes_the_aligned_nodes():
+    rig = equipped(CROSSED, CROSSED, CROSSED, ALIGNED, ALIGNED)
+    rig.put(clique_set("s", clique("a", 3, devices=PREFERRED)))
+    rig.converge()
+    assert {"n3", "n4"} <= set(map(pin, rig.released()))
+
+
+def test_a_pool_counts_once_for_pods_that_name_the_class_as_a_resource():
+    rig = equipped({}, {})
+    rig.put(pool("p", range(2), "n0", "n1"))
+    spec = pod_spec()
+    name = from_a_pool("s", 1)["spec"]["template"]["cliques"][0]["devices"]["gpu"][
+        "deviceClassName"
+    ]
+    spec["containers"][0]["resources"] = {
+        "limits": {f"deviceclass.resource.kubernetes.io/{name}": 2}
+    }
+    rig.put(clique_set("s", clique("a", 2, pod=spec)))
+    rig.settle()
+    assert not rig.released(), "4 GPUs from a pool of 2"

@@ -3,9 +3,19 @@
 import pytest
 
 from gangop.sandbox import nvidia_objects
-from tests.manifests import clique, clique_set, gang, group, homes, pod_spec, uids, versioned
+from tests.manifests import (
+    clique,
+    clique_set,
+    gang,
+    group,
+    homes,
+    pin,
+    pod_spec,
+    uids,
+    versioned,
+)
 from tests.rig import Rig
-from tests.test_device_placement import published
+from tests.test_device_placement import equipped, published
 
 KEY, DOMAIN = "gangop.io/mnnvl-group", "ComputeDomain"
 NON_BLOCKING = {"computeDomainMode": "NonBlocking"}
@@ -171,3 +181,37 @@ def test_a_scaled_gang_with_a_domain_of_its_own_only_waits_for_its_base():
     rig.put(clique_set("s", member, groups=[group("g", ["w"], 2, computeDomain={})]))
     drive(rig, Rig.settle)
     assert rig.status("PodGang", "s-0-g-1")["reason"] == "WaitingForBaseGang"
+
+
+def test_a_resize_spares_pods_that_run_their_init_containers():
+    rig = Rig()
+    rig.put(
+        gang("s", 3, 2, computeDomain={}, pod={"initContainers": [{"name": "fetch", "image": "x"}]})
+    )
+    drive(rig, Rig.schedule)
+    running = [{"name": "fetch", "state": {"running": {}}}]
+    for pod in rig.pods():
+        rig.edit(
+            "Pod",
+            pod["metadata"]["name"],
+            lambda b: b["status"].update(initContainerStatuses=running),
+        )
+    before = uids(rig.pods())
+    rig.scale("PodClique", "s-0-w", 4)
+    rig.settle()
+    assert before <= uids(rig.pods())
+
+
+def test_a_shared_claim_counts_once_and_keeps_its_pods_on_one_node():
+    rig = equipped({"gpu_roots": "0"}, {"gpu_roots": "0"}, {})
+    requests = [{"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}]
+    template = {"name": "t", "templateSpec": {"spec": {"devices": {"requests": requests}}}}
+    member = clique("a", 3, resourceSharing=[{"name": "t", "scope": "AllReplicas"}])
+    rig.put(clique_set("s", member, resourceClaimTemplates=[template]))
+    rig.settle()
+    rig.put(clique_set("t", clique("a", 2, 1, devices={"gpu": {}})))
+    rig.settle()
+    (shared,), (other,) = rig.gang("s-0")["status"]["placement"]["nodes"], rig.released("t-")
+    assert {shared, pin(other)} == {"n0", "n1"}
+    affinities = [str(pod["spec"]["affinity"]) for pod in rig.released("s-")]
+    assert [f"'values': ['{shared}']" in each for each in affinities] == [True] * 3

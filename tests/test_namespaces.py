@@ -3,8 +3,8 @@
 import asyncio
 
 from tests.manifests import clique, clique_set, pod_spec, uids
+from tests.share_helpers import cluster, sharing, start
 from tests.simulator.world import World, simulated
-from tests.test_shares import cluster, sharing, start
 
 
 @simulated

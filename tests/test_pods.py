@@ -84,7 +84,7 @@ def test_ranks_are_fixed_for_an_attempt(rig):
 
 
 @both_paths
-def test_fault_4_a_failed_pod_is_no_member_and_is_replaced_in_its_slot(rig):
+def test_a_failed_pod_is_no_member_and_is_replaced_in_its_slot(rig):
     rig.put(clique_set("s", clique("a", 2)))
     rig.run()
     failed, peer = rig.pod("s-0-a-0"), rig.pod("s-0-a-1")
@@ -111,7 +111,7 @@ def test_a_slot_whose_pods_die_young_backs_off(rig):
 
 
 @both_paths
-def test_fault_33_a_pod_stuck_terminating_is_replaced_under_another_name(rig):
+def test_a_pod_stuck_terminating_is_replaced_under_another_name(rig):
     rig.put(clique_set("s", clique("a", 2)))
     rig.run()
     rig.set_pod(rig.pod("s-0-a-0"), terminating=True)
@@ -121,7 +121,7 @@ def test_fault_33_a_pod_stuck_terminating_is_replaced_under_another_name(rig):
 
 
 @both_paths
-def test_fault_5_a_stale_view_asks_for_the_same_names(direct_launch):
+def test_a_stale_view_asks_for_the_same_names(direct_launch):
     rig = Rig(direct_launch=direct_launch)
     rig.put(clique_set("s", clique("a", 3)))
     while not rig.pods():

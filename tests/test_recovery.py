@@ -46,7 +46,7 @@ def failure(rig, name="s-0"):
 
 
 @pytest.mark.parametrize("victim", ["s-0-a-0", "s-0-x-1-c-0"], ids=["GT1", "GT2"])
-def test_fault_34_with_no_surplus_one_lost_pod_restarts_all(victim):
+def test_with_no_surplus_one_lost_pod_restarts_all(victim):
     rig = running(ten_pods(True, terminationDelay="10s"))
     assert len(replaced_after_the_delay(rig, victim)) == 9
     assert (rig.gang("s-0")["spec"]["attempt"], len(rig.pods()), rig.released()) == (2, 10, [])
@@ -127,7 +127,7 @@ def test_a_replacement_that_is_loading_has_the_startup_timeout():
     assert failure(rig)["reason"] == "StartupTimeout"
 
 
-def test_fault_20_growth_is_no_breach_but_a_loss_during_it_is():
+def test_growth_is_no_breach_but_a_loss_during_it_is():
     rig = running(gang("s", 3, terminationDelay="10s"), nodes=3)
     before = uids(rig.pods())
     rig.put(gang("s", 5, terminationDelay="10s"))
@@ -137,7 +137,7 @@ def test_fault_20_growth_is_no_breach_but_a_loss_during_it_is():
 
 
 @pytest.mark.parametrize("recovery", [{}, WHOLE])
-def test_fault_17_a_slow_pull_is_no_breach_and_at_the_deadline_its_node_is_avoided(recovery):
+def test_a_slow_pull_is_no_breach_and_at_the_deadline_its_node_is_avoided(recovery):
     rig = Rig(nodes=5)
     rig.put(gang("s", 4, terminationDelay="10s", recovery=recovery))
     rig.converge(lambda pod: pod["spec"]["hostname"] != "s-0-w-2")
@@ -176,7 +176,7 @@ def crash_all(rig, restarts):
     rig.settle()
 
 
-def test_fault_16_restarts_back_off_and_end_with_the_budget():
+def test_restarts_back_off_and_end_with_the_budget():
     rig, delays = Rig(), []
     rig.put(gang("s", 2, recovery=WHOLE | {"maxRestarts": 8}))
     for _ in range(9):
@@ -255,7 +255,7 @@ def test_a_lost_rank_restarts_its_own_gang_at_once_and_in_place(loss):
     assert (homes(rig.pods("s-")), rig.released("waiting")) == (homes(before), [])
 
 
-def test_fault_18_the_end_of_an_earlier_attempt_does_not_touch_the_next():
+def test_the_end_of_an_earlier_attempt_does_not_touch_the_next():
     rig = running(gang("s", 3, recovery=WHOLE))
     rig.lose("s-0-w-0")
     rig.wait(90)
@@ -267,7 +267,7 @@ def test_fault_18_the_end_of_an_earlier_attempt_does_not_touch_the_next():
     assert (uids(rig.pods()), rig.gang("s-0")["spec"]["attempt"]) == (second, 2)
 
 
-def test_fault_19_a_member_that_was_swapped_unseen_is_a_loss():
+def test_a_member_that_was_swapped_unseen_is_a_loss():
     rig = running(gang("s", 3, recovery=WHOLE))
     twin = rig.pod("s-0-w-1")
     rig.remove("Pod", twin["metadata"]["name"])
@@ -278,7 +278,7 @@ def test_fault_19_a_member_that_was_swapped_unseen_is_a_loss():
 
 
 @pytest.mark.parametrize(("settings", "seconds"), [({}, 90), ({"terminationWait": "10m"}, 630)])
-def test_fault_35_a_stuck_pod_delays_the_next_attempt_for_a_bounded_time(settings, seconds):
+def test_a_stuck_pod_delays_the_next_attempt_for_a_bounded_time(settings, seconds):
     rig = running(gang("s", 2, recovery=WHOLE | settings))
     stuck = rig.pod("s-0-w-1")["metadata"]["name"]
     rig.lose("s-0-w-0")

@@ -216,7 +216,7 @@ def test_the_budget_is_kept_and_used(rig, kind, replicas, minimum, update, lowes
     assert homes(rig.pods()) == before
 
 
-def test_fault_11_an_old_crash_on_record_does_not_make_a_ready_pod_broken(rig):
+def test_an_old_crash_on_record_does_not_make_a_ready_pod_broken(rig):
     start(rig, plain("1", 2, 1), Floor({"a": 1}))
     for pod in rig.pods():
         rig.set_pod(pod, restarts=3)
@@ -224,7 +224,7 @@ def test_fault_11_an_old_crash_on_record_does_not_make_a_ready_pod_broken(rig):
     finish(rig, "22")
 
 
-def test_fault_12_reordering_resizing_and_budgets_roll_nothing(rig):
+def test_reordering_resizing_and_budgets_roll_nothing(rig):
     volumes = [{"name": "u", "emptyDir": {}}, {"name": "v", "emptyDir": {}}]
     start(rig, ten_pods(False, pod={"volumes": volumes}), TenPods())
     before = uids(rig.pods())
@@ -243,7 +243,7 @@ def test_fault_12_reordering_resizing_and_budgets_roll_nothing(rig):
 
 
 @pytest.mark.parametrize("healthy", [(), ("s-0-g-2",)])
-def test_fault_13_broken_replicas_go_first_and_cost_nothing(rig, healthy):
+def test_broken_replicas_go_first_and_cost_nothing(rig, healthy):
     update = {"maxUnavailable": 0, "maxSurge": 1}
     rig.put(grouped("bad", **update))
     rig.converge(lambda pod: pod["spec"]["hostname"].startswith(healthy))
@@ -255,7 +255,7 @@ def test_fault_13_broken_replicas_go_first_and_cost_nothing(rig, healthy):
 
 
 @pytest.mark.parametrize("paused", [True, False])
-def test_fault_14_a_group_replica_is_rebuilt_from_one_revision_and_its_shape(rig, paused):
+def test_a_group_replica_is_rebuilt_from_one_revision_and_its_shape(rig, paused):
     start(rig, grouped("1", size=4), Floor({"g": 2}, {"g": {"w": 2}}))
     rig.put(grouped("2", size=2))
     rig.settle()
@@ -269,7 +269,7 @@ def test_fault_14_a_group_replica_is_rebuilt_from_one_revision_and_its_shape(rig
     finish(rig, "2" * 8)
 
 
-def test_fault_14_standalone_ranks_that_change_shape_are_replaced_together(rig):
+def test_standalone_ranks_that_change_shape_are_replaced_together(rig):
     def manifest(version, workers):
         pod = versioned(version)
         return clique_set("s", clique("leader", pod=pod), clique("w", workers, pod=pod), replicas=3)
@@ -291,7 +291,7 @@ def test_fault_14_standalone_ranks_that_change_shape_are_replaced_together(rig):
     finish(rig, "2" * 6)
 
 
-def test_fault_15_surge_goes_through_admission_and_a_stall_is_reported():
+def test_surge_goes_through_admission_and_a_stall_is_reported():
     rig, update = Rig(nodes=8), {"maxUnavailable": 0, "maxSurge": 2, "progressDeadline": "10m"}
     start(rig, grouped("1", **update), Floor({"g": 4}, {"g": {"w": 2}}))
     rig.put(grouped("2", **update))
@@ -327,7 +327,7 @@ def test_surge_never_overfills_a_blocking_domain(rig, down):
         )
 
 
-def test_fault_39_a_restart_after_every_write_changes_nothing():
+def test_a_restart_after_every_write_changes_nothing():
     def created(restarting):
         rig, seen = Rig(nodes=20), set()
         floor = start(rig, ten_pods(True, replicas=2), TenPods([0, 1]))

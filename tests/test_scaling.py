@@ -47,7 +47,7 @@ def test_a_deleted_child_comes_back_and_no_pod_changes(rig, child):
     assert uids(rig.pods()) == before
 
 
-def test_fault_9_an_idle_role_leaves_the_minimum(rig):
+def test_an_idle_role_leaves_the_minimum(rig):
     rig.put(service())
     rig.run()
     front = uids(rig.pods("s-0-front"))

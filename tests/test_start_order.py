@@ -68,7 +68,7 @@ def test_a_base_replica_waits_for_all_the_base_replicas_of_a_clique(rig):
 
 
 @both_paths
-def test_fault_2_a_leader_after_17_workers_in_a_blocking_domain_of_18(direct_launch):
+def test_a_leader_can_start_after_17_workers_in_a_blocking_domain_of_18(direct_launch):
     rig, pod = Rig(nodes=18, direct_launch=direct_launch), pod_spec(4, ["rack"])
     rig.put(compute_domain("rack", 18))
     members = clique("workers", 17, pod=pod), clique("leader", pod=pod)

@@ -1,9 +1,6 @@
-import asyncio
-
 import pytest
 
 from gangop.kube.store import Store
-from gangop.kube.workqueue import WorkQueue
 
 
 def raw(version, uid="u1", name="x"):
@@ -25,7 +22,7 @@ def test_a_lagging_watch_does_not_undo_our_write(store):
     assert list(store) == [("u1", 10)]
 
 
-def test_fault_6_a_late_answer_does_not_bring_back_what_the_watch_saw_go(store):
+def test_a_late_answer_does_not_bring_back_what_the_watch_saw_go(store):
     store.watched("ADDED", raw(5))
     store.watched("DELETED", raw(6))
     store.observed(raw(5))
@@ -59,22 +56,3 @@ def test_an_unreadable_object_hurts_no_other(store):
     store.watched("ADDED", raw(1, name="broken"))
     store.watched("ADDED", raw(2))
     assert list(store) == [("u1", 2)]
-
-
-async def test_the_queue_merges_keys_and_gives_each_to_one_worker():
-    queue = WorkQueue()
-    for key in "aab":
-        queue.add(key)
-    assert await queue.get() == "a"
-    queue.add("a")
-    queue.add("c")
-    assert [await queue.get(), await queue.get()] == ["b", "c"]
-    queue.done("a")
-    assert await queue.get() == "a"
-
-
-async def test_the_earlier_deadline_stands():
-    queue = WorkQueue()
-    for seconds in (3600, 0, 3600):
-        queue.add_after("a", seconds)
-    assert await asyncio.wait_for(queue.get(), 60) == "a"

@@ -25,7 +25,7 @@ def replicated(replicas, of_group=None, **fields):
 
 
 @both_paths
-def test_fault_32_later_gangs_and_replacements_stay_in_the_chosen_domain(rig):
+def test_later_gangs_and_replacements_stay_in_the_chosen_domain(rig):
     rig.put(replicated(2, **packed("nvlink")))
     rig.run()
     assert racks(rig) == "bbbb"

@@ -18,8 +18,8 @@ from tests.rig import Rig
 from tests.simulator.api import Api
 from tests.simulator.link import Link, Weather
 from tests.simulator.world import simulated
-from tests.test_binding import DEVICES, reserve
-from tests.test_device_placement import equipped
+from tests.test_binding import reserve
+from tests.test_device_placement import DEVICES, equipped
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,20 @@
 
 import pytest
 
-from tests.manifests import clique, clique_set, gang, group, hostnames, pod_spec, ten_pods, uids
+from tests.manifests import (
+    clique,
+    clique_set,
+    environment,
+    gang,
+    group,
+    hostnames,
+    pod_spec,
+    ten_pods,
+    uids,
+    versioned,
+)
 from tests.rig import Rig
+from tests.rollout_helpers import SET, hours, plain, ready, story, up
 
 FINITE = pod_spec(4, restartPolicy="Never")
 
@@ -63,7 +75,7 @@ def test_a_set_that_is_created_suspended_makes_no_pod(rig):
     assert (phases(rig), rig.gang("s-0")["spec"]["attempt"]) == (["Running"], 1)
 
 
-def test_fault_21_finished_ranks_still_count_even_once_their_pods_are_gone(rig):
+def test_finished_ranks_still_count_even_once_their_pods_are_gone(rig):
     rig.put(job())
     rig.converge()
     succeed(rig, "s-0-w-0", "s-0-w-2")
@@ -180,3 +192,43 @@ def test_without_completion_a_pod_that_succeeds_is_replaced(rig):
     rig.converge()
     succeed(rig, "s-0-w-0")
     assert (len(rig.pods()), rig.condition("Complete")) == (1, {})
+
+
+def test_suspend_frees_the_pods_of_a_kept_failed_gang():
+    recovery = {"maxRestarts": 0, "keepFailedGang": True, "onMemberLoss": "RestartGang"}
+    rig = up(plain("1", 4, 4, recovery=recovery))
+    rig.lose("s-0-a-0")
+    rig.converge()
+    rig.edit(SET, "s", lambda body: body["spec"].update(suspend=True))
+    rig.converge()
+    assert not rig.pods(), rig.condition("Suspended")
+
+
+def test_a_run_rolls_when_another_replica_has_already_succeeded():
+    def run(version):
+        member = clique("a", 2, pod=versioned(version, restartPolicy="Never"))
+        return clique_set("s", member, replicas=2, spec={"completion": {}})
+
+    rig = up(run("1"))
+    for pod in rig.pods("s-0"):
+        rig.set_pod(pod, ready=False, phase="Succeeded")
+    rig.converge()
+    rig.put(run("3"))
+    hours(rig, 3)
+    assert ready(rig) == "33", story(rig)
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_resizing_a_run_keeps_its_ranks_whole(size):
+    def run(size):
+        member = clique("a", size, pod=versioned("1", restartPolicy="Never"))
+        return clique_set("s", member, spec={"completion": {}})
+
+    rig = up(run(4))
+    rig.put(run(size))
+    hours(rig, 1)
+    found = [
+        (e.get("GANGOP_RANK"), e.get("GANGOP_WORLD_SIZE")) for e in map(environment, rig.pods())
+    ]
+    assert found
+    assert set(found) == {(str(k), str(len(found))) for k in range(len(found))}

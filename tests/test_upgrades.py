@@ -27,14 +27,14 @@ def upgraded(request):
     return rig
 
 
-def test_fault_38_an_upgrade_changes_no_pod(upgraded):
+def test_an_upgrade_changes_no_pod(upgraded):
     before = upgraded.all("Pod")
     upgraded.wait(7199)
     assert upgraded.all("Pod") == before
     assert upgraded.condition("Updated", "serving")["status"] == "True"
 
 
-def test_fault_40_what_was_idle_starts_after_an_upgrade(upgraded):
+def test_what_was_idle_starts_after_an_upgrade(upgraded):
     upgraded.settle()
     upgraded.scale("PodCliqueSet", "zero", 1)
     upgraded.scale("PodClique", "serving-0-idle", 1)
