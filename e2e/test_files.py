@@ -14,6 +14,7 @@ from gangop.kube.client import ApiError
 from gangop.manifests.documents import walk
 from gangop.sandbox.nodes import SIMULATED
 from tests import commands
+from tests.check.test_check import AGAINST_RULES, WITHIN_RULES
 from tests.commands import fits, gangop, said
 from tests.manifests import (
     claim_template,
@@ -24,7 +25,6 @@ from tests.manifests import (
     topology_binding,
     uids,
 )
-from tests.test_check import AGAINST_RULES, WITHIN_RULES
 
 
 @pytest.fixture

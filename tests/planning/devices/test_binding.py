@@ -13,7 +13,7 @@ from tests.manifests import (
     uids,
     versioned,
 )
-from tests.test_device_placement import ALIGNED, DEVICES, equipped
+from tests.planning.devices.test_device_placement import ALIGNED, DEVICES, equipped
 
 OURS, THEIRS, FAILED = "gangop.io/gang-ready", "dra.net/Configured", "dra.net/ConfigurationFailed"
 CONDITIONS = {

@@ -14,8 +14,8 @@ from tests.manifests import (
     uids,
     versioned,
 )
+from tests.planning.devices.test_device_placement import equipped, published
 from tests.rig import Rig
-from tests.test_device_placement import equipped, published
 
 KEY, DOMAIN = "gangop.io/mnnvl-group", "ComputeDomain"
 NON_BLOCKING = {"computeDomainMode": "NonBlocking"}

@@ -6,7 +6,7 @@ from tests.manifests import (
     uids,
     version_of,
 )
-from tests.rollout_helpers import GROUP, SET, good, grouped, hours, plain, ready, story, up
+from tests.planning.rollout.helpers import GROUP, SET, good, grouped, hours, plain, ready, story, up
 
 
 def test_a_bad_revision_with_max_restarts_leaves_the_old_replicas_alone():

@@ -12,7 +12,15 @@ from tests.manifests import (
     pod_spec,
     uids,
 )
-from tests.share_helpers import FOREIGN, both_ways, cluster, cpus, nodes_of, sharing, start
+from tests.planning.gpu_sharing.helpers import (
+    FOREIGN,
+    both_ways,
+    cluster,
+    cpus,
+    nodes_of,
+    sharing,
+    start,
+)
 from tests.simulator.api import key
 from tests.simulator.share_rules import FINALIZER
 from tests.simulator.world import simulated

@@ -1,8 +1,8 @@
 """What becomes of a gang when one of its nodes is cordoned."""
 
 from tests.manifests import homes, packed, ten_pods, uids
+from tests.planning.rollout.helpers import SET, grouped, hours, plain, up
 from tests.rig import Rig
-from tests.rollout_helpers import SET, grouped, hours, plain, up
 
 BLOCK, MOVE = {"disruptionBudget": {}}, {"disruptionBudget": {"onDrain": "MoveGang"}}
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.manifests import clique, clique_set, pod_spec, uids
-from tests.share_helpers import cluster, sharing, start
+from tests.planning.gpu_sharing.helpers import cluster, sharing, start
 from tests.simulator.world import World, simulated
 
 

@@ -14,8 +14,8 @@ from tests.manifests import (
     uids,
     versioned,
 )
+from tests.planning.rollout.helpers import SET, hours, plain, ready, story, up
 from tests.rig import Rig
-from tests.rollout_helpers import SET, hours, plain, ready, story, up
 
 FINITE = pod_spec(4, restartPolicy="Never")
 

@@ -14,12 +14,12 @@ from gangop.telemetry.otlp import TracingError
 from gangop.telemetry.outbox import Outbox
 from gangop.telemetry.tracing import GangTracer
 from tests.manifests import clique, clique_set, environment
+from tests.planning.devices.test_binding import reserve
+from tests.planning.devices.test_device_placement import DEVICES, equipped
 from tests.rig import Rig
 from tests.simulator.api import Api
 from tests.simulator.link import Link, Weather
 from tests.simulator.world import simulated
-from tests.test_binding import reserve
-from tests.test_device_placement import DEVICES, equipped
 
 
 @pytest.fixture(autouse=True)

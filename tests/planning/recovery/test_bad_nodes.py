@@ -1,6 +1,6 @@
 """A pod that never becomes ready on its node is tried on another."""
 
-from tests.rollout_helpers import hours, plain, ready, story, up
+from tests.planning.rollout.helpers import hours, plain, ready, story, up
 
 
 def test_a_repair_that_lands_on_the_bad_node_again_is_tried_elsewhere():

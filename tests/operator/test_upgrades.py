@@ -1,4 +1,4 @@
-"""Objects as earlier releases stored them, in `stored/`. Those files never change."""
+"""Objects as earlier releases stored them, in `tests/stored/`. Those files never change."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from tests.rig import Rig
 from tests.simulator.api import key
 from tests.simulator.world import NAMESPACE, PLURALS, World, simulated
 
-RELEASES = sorted((Path(__file__).parent / "stored").iterdir())
+RELEASES = sorted((Path(__file__).parents[1] / "stored").iterdir())
 WITH_SHARES = [path for path in RELEASES if "GPUReservation" in path.read_text()]
 WITHOUT_CLOCKS = [path for path in RELEASES if path.stem == "0.1.0"]
 

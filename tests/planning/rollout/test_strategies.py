@@ -10,8 +10,8 @@ from tests.manifests import (
     uids,
     versioned,
 )
+from tests.planning.rollout.helpers import CLIQUE, SET, grouped, plain, ready, up
 from tests.rig import Rig
-from tests.rollout_helpers import CLIQUE, SET, grouped, plain, ready, up
 
 
 def test_on_delete_keeps_the_old_shape_of_old_pods():

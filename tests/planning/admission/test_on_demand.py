@@ -3,7 +3,7 @@
 from tests.manifests import (
     uids,
 )
-from tests.test_device_placement import equipped, from_a_pool
+from tests.planning.devices.test_device_placement import equipped, from_a_pool
 
 
 def on_demand(name):

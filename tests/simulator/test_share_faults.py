@@ -14,7 +14,7 @@ from tests.manifests import (
     pod_spec,
     uids,
 )
-from tests.share_helpers import FOREIGN, both_ways, cluster, share, sharing, start
+from tests.planning.gpu_sharing.helpers import FOREIGN, both_ways, cluster, share, sharing, start
 from tests.simulator import clock
 from tests.simulator.api import key
 from tests.simulator.share_rules import reservation_of

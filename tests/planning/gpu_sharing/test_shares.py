@@ -14,7 +14,16 @@ from tests.manifests import (
     pod_spec,
     uids,
 )
-from tests.share_helpers import FOREIGN, both_ways, cluster, cpus, nodes_of, share, sharing, start
+from tests.planning.gpu_sharing.helpers import (
+    FOREIGN,
+    both_ways,
+    cluster,
+    cpus,
+    nodes_of,
+    share,
+    sharing,
+    start,
+)
 from tests.simulator.api import key
 from tests.simulator.world import simulated
 
