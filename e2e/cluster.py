@@ -13,7 +13,7 @@ from gangop.kube import resources
 from gangop.kube.client import MERGE_PATCH, ApiError
 from gangop.kube.resources import Resource
 from gangop.sandbox import nodes
-from tests.manifests import condition, is_gated, is_live, is_ready
+from tests.builders import condition, is_gated, is_live, is_ready
 
 PATIENCE_SECONDS = int(os.environ.get("GANGOP_E2E_PATIENCE_SECONDS", 60))
 _ADMISSION = "admissionregistration.k8s.io/v1"

@@ -14,7 +14,7 @@ from e2e.devices import install_classes
 from e2e.test_resilience import workload
 from gangop.kube.client import ApiError
 from gangop.sandbox.collector import Collector
-from tests.manifests import clique, clique_set, pod_spec
+from tests.builders import clique, clique_set, pod_spec
 
 SECONDS = float(os.environ.get("GANGOP_E2E_SOAK_SECONDS", 180))
 # The allocator's arenas and the capped caches may still be filling.

@@ -2,7 +2,7 @@ import signal
 
 from e2e.cluster import until
 from gangop.sandbox.kubelet import STOP_SECONDS
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

@@ -4,7 +4,7 @@ import pytest
 
 from e2e.cluster import until
 from gangop.sandbox.metrics import API_SERVICES, USAGE
-from tests.manifests import clique, clique_set, group, uids
+from tests.builders import clique, clique_set, group, uids
 
 TARGET = {"type": "AverageValue", "averageValue": "100m"}
 METRICS = [{"type": "Resource", "resource": {"name": "cpu", "target": TARGET}}]

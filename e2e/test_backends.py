@@ -8,7 +8,7 @@ from e2e.conftest import UPSTREAM, needs_upstream
 from gangop import backends
 from gangop.backends.kai import TOPOLOGY
 from gangop.kube.resources import Resource
-from tests.manifests import clique, clique_set, gang, group, packed, pin, pod_spec
+from tests.builders import clique, clique_set, gang, group, packed, pin, pod_spec
 
 CRD = "CustomResourceDefinition"
 SCHEDULERS = {

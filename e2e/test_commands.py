@@ -15,7 +15,7 @@ import yaml
 from e2e.cluster import until
 from e2e.conftest import GANGOP
 from gangop.sandbox.processes import free_ports
-from tests.manifests import compute_domain, twelve_plus_six
+from tests.builders import compute_domain, twelve_plus_six
 
 
 def gangop(*arguments, **environment):

@@ -12,7 +12,7 @@ from e2e.devices import (
     install_classes,
     wait_until_detached,
 )
-from tests.manifests import homes
+from tests.builders import homes
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -3,7 +3,7 @@ import sys
 from e2e.cluster import until
 from gangop.sandbox import nvidia_objects
 from gangop.sandbox.nvidia_driver import MODE
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

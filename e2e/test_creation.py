@@ -4,7 +4,7 @@ import pytest
 
 from e2e.cluster import until
 from gangop.kube.client import ApiError
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     condition,

@@ -4,7 +4,7 @@ import pytest
 
 from e2e.cluster import until
 from e2e.devices import CROSSED, allocated, example, install_classes
-from tests.manifests import claim_template, clique, clique_set, gang, homes, uids
+from tests.builders import claim_template, clique, clique_set, gang, homes, uids
 
 ROOT = "resource.kubernetes.io/pcieRoot"
 

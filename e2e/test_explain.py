@@ -16,7 +16,7 @@ from gangop.cli import completion
 from gangop.cli.main import main
 from gangop.sandbox import binaries
 from gangop.sandbox.processes import spawn, stopping
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

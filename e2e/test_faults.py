@@ -19,8 +19,8 @@ from e2e.conftest import as_operator, connected, install
 from e2e.test_resilience import assert_one_live_pod_per_slot, workload
 from gangop.cli.sandbox import prepare
 from gangop.sandbox import binaries, lifecycle
+from tests.builders import condition, homes, is_live, is_ready, ten_pods, uids, version_of
 from tests.floors import TenPods
-from tests.manifests import condition, homes, is_live, is_ready, ten_pods, uids, version_of
 
 KILLS = int(os.environ.get("GANGOP_E2E_KILLS", 3))
 SEED = int(os.environ.get("GANGOP_E2E_SEED", 0))

@@ -14,9 +14,7 @@ from gangop.kube.client import ApiError
 from gangop.manifests.documents import walk
 from gangop.sandbox.nodes import SIMULATED
 from tests import commands
-from tests.check.test_check import AGAINST_RULES, WITHIN_RULES
-from tests.commands import fits, gangop, said
-from tests.manifests import (
+from tests.builders import (
     claim_template,
     gang,
     packed,
@@ -25,6 +23,8 @@ from tests.manifests import (
     topology_binding,
     uids,
 )
+from tests.check.test_check import AGAINST_RULES, WITHIN_RULES
+from tests.commands import fits, gangop, said
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 from e2e.cluster import until
 from gangop.sandbox import nodes
-from tests.manifests import claim_template, clique, clique_set, device_class, gpu_slice, pin
+from tests.builders import claim_template, clique, clique_set, device_class, gpu_slice, pin
 
 CASES = 8
 PODS = 25

@@ -17,7 +17,7 @@ from gangop.cli.main import main
 from gangop.cli.sandbox import prepare
 from gangop.install import manifests
 from gangop.sandbox import binaries, lifecycle
-from tests.manifests import clique, clique_set
+from tests.builders import clique, clique_set
 
 ODD = 'a: "b" {{ x }} $(HOME) \\ # é 🙂\n- c'
 

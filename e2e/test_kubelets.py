@@ -8,7 +8,7 @@ import os
 import pytest
 
 from e2e.cluster import until
-from tests.manifests import clique, clique_set, is_barred, is_ready, pod_spec
+from tests.builders import clique, clique_set, is_barred, is_ready, pod_spec
 
 REAL = bool(os.environ.get("GANGOP_E2E_KUBELETS"))
 

@@ -16,7 +16,7 @@ from e2e.test_resilience import assert_one_live_pod_per_slot, workload
 from gangop.kube import resources
 from gangop.sandbox.collector import Collector
 from gangop.sandbox.processes import free_ports
-from tests.manifests import clique, clique_set, is_live, pod_spec, uids
+from tests.builders import clique, clique_set, is_live, pod_spec, uids
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/gangop-system/leases/gangop"
 

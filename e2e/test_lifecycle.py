@@ -5,7 +5,7 @@ import pytest
 from e2e.cluster import until
 from e2e.conftest import ROOT
 from gangop.sandbox.kubelet import BEHAVIOR, STOP_SECONDS
-from tests.manifests import clique, clique_set, group, hostnames, is_ready, uids
+from tests.builders import clique, clique_set, group, hostnames, is_ready, uids
 
 GROUP = "PodCliqueScalingGroup"
 CHILDREN = ("Pod", "Service", "PodGang", "PodClique", GROUP)

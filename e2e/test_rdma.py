@@ -9,7 +9,7 @@ from gangop.cli.sandbox import prepare
 from gangop.kube.client import Client
 from gangop.kube.credentials import Credentials
 from gangop.sandbox import lifecycle
-from tests.manifests import claim_template, clique, clique_set, homes, is_barred, plain_pod
+from tests.builders import claim_template, clique, clique_set, homes, is_barred, plain_pod
 
 CONFIGURED, GANG_READY = "dra.net/Configured", "gangop.io/gang-ready"
 FAULT = "sandbox.gangop.io/nic-fault"

@@ -5,7 +5,7 @@ import pytest
 from e2e.cluster import until
 from e2e.conftest import ROOT
 from gangop.kube.client import ApiError
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

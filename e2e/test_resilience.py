@@ -4,7 +4,7 @@ import signal
 from aiohttp import web
 
 from e2e.cluster import until
-from tests.manifests import clique, clique_set, group, is_live, pod_spec, quota, uids
+from tests.builders import clique, clique_set, group, is_live, pod_spec, quota, uids
 
 
 def workload(name="s", replicas=1):

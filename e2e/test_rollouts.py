@@ -3,8 +3,7 @@
 import signal
 
 from e2e.cluster import until
-from tests.floors import Floor, TenPods, serving
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     group,
@@ -14,6 +13,7 @@ from tests.manifests import (
     version_of,
     versioned,
 )
+from tests.floors import Floor, TenPods, serving
 
 SET = "PodCliqueSet"
 

@@ -7,7 +7,7 @@ import pytest
 from e2e.cluster import until
 from gangop.kube.client import ApiError
 from gangop.sandbox import nodes
-from tests.manifests import clique, clique_set, group, is_gated, packed, pod_spec, topology_binding
+from tests.builders import clique, clique_set, group, is_gated, packed, pod_spec, topology_binding
 
 WHOLE_NODE = pod_spec(gpus=4)
 SET, GROUP = ("PodCliqueSet", "s", 2), ("PodCliqueScalingGroup", "s-0-x", 3)

@@ -9,7 +9,7 @@ from e2e.cluster import until
 from e2e.conftest import ROOT, UPSTREAM, needs_upstream
 from gangop.kube.client import ApiError
 from gangop.sandbox import nvidia_objects
-from tests.manifests import clique, clique_set, compute_domain, condition, group, strategy, uids
+from tests.builders import clique, clique_set, compute_domain, condition, group, strategy, uids
 
 AT_APPLY = {
     "minAvailable is above replicas": clique_set("s", clique("a", 2, 3)),

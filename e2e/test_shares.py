@@ -11,7 +11,7 @@ from e2e.conftest import GANGOP, ROOT
 from e2e.devices import install_classes
 from gangop.kube.client import ApiError
 from gangop.sandbox import slurm
-from tests.manifests import clique, clique_set, environment, is_live, plain_pod, pod_spec, uids
+from tests.builders import clique, clique_set, environment, is_live, plain_pod, pod_spec, uids
 
 PARTITION = "slurmjob.slinky.slurm.net/partition"
 FLAGS = {

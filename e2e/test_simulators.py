@@ -3,7 +3,7 @@
 from e2e.cluster import until
 from gangop.sandbox.kubelet import BEHAVIOR, STOP_SECONDS
 from gangop.sandbox.nvidia_driver import MODE
-from tests.manifests import compute_domain, is_ready, plain_pod
+from tests.builders import compute_domain, is_ready, plain_pod
 
 
 def joined(cluster):

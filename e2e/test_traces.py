@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 
 from e2e.cluster import until
 from gangop.sandbox.collector import Collector, spans_in
-from tests.manifests import clique, clique_set, compute_domain, environment, twelve_plus_six
+from tests.builders import clique, clique_set, compute_domain, environment, twelve_plus_six
 
 RECORD = "/api/v1/namespaces/gangop-system/configmaps/gangop-traces"
 SPANS = {

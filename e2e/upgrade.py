@@ -17,7 +17,7 @@ from gangop.api import crds
 from gangop.cli.sandbox import prepare
 from gangop.kube.client import MERGE_PATCH
 from gangop.sandbox import lifecycle
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

@@ -11,7 +11,7 @@ from gangop.placement.needs import Shape, footprint
 from gangop.placement.request import Leaf, Tie
 from gangop.placement.trial import Trial
 from gangop.sandbox import nodes
-from tests.manifests import plain_pod, pod_spec
+from tests.builders import plain_pod, pod_spec
 from tests.rig import Rig
 
 RUNS = 7

@@ -19,7 +19,7 @@ from gangop.operator import host
 from gangop.operator.assembly import Assembly
 from gangop.planning import trace_context, urgency
 from gangop.planning.snapshot import Policy
-from tests.manifests import clique, clique_set
+from tests.builders import clique, clique_set
 from tests.simulator import clock
 from tests.simulator.world import NAMESPACE, World
 

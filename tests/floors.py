@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.manifests import is_live, is_ready, version_of
+from tests.builders import is_live, is_ready, version_of
 
 
 def serving(pods, needs):

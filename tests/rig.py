@@ -22,7 +22,7 @@ from gangop.planning.actions import Plan
 from gangop.planning.plan import plan
 from gangop.planning.snapshot import Policy
 from gangop.sandbox.nodes import rack
-from tests.manifests import condition, is_barred, is_gated, is_live, pin, quota
+from tests.builders import condition, is_barred, is_gated, is_live, pin, quota
 from tests.simulator import api
 
 NAMESPACE = "team"

@@ -5,7 +5,7 @@ import itertools
 import json
 
 from gangop.operator.cache import Cache
-from tests.manifests import clique, clique_set, group, strategy, versioned
+from tests.builders import clique, clique_set, group, strategy, versioned
 from tests.simulator import clock
 from tests.simulator.world import World
 

@@ -5,7 +5,7 @@ import time
 
 from e2e.bench.stand import QUIET_SECONDS, standing
 from gangop.kube import resources
-from tests.manifests import clique, clique_set, group, pod_spec
+from tests.builders import clique, clique_set, group, pod_spec
 
 POD = pod_spec(gpus=1)
 GANGOP, JOBS = "gangop", "job-controller"

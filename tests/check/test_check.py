@@ -15,8 +15,7 @@ from gangop.manifests.documents import walk
 from gangop.planning.actions import Wait
 from gangop.planning.problems import Problem
 from gangop.sandbox.nodes import RACK, rack
-from tests.commands import ROOT, check, fits, gangop, in_memory, said, text_of
-from tests.manifests import (
+from tests.builders import (
     NAMING,
     clique,
     clique_set,
@@ -29,6 +28,7 @@ from tests.manifests import (
     topology_binding,
     twelve_plus_six,
 )
+from tests.commands import ROOT, check, fits, gangop, in_memory, said, text_of
 
 CLIQUE = "spec.template.cliques[0]"
 

@@ -10,8 +10,8 @@ import pytest
 from gangop.api import crds, names
 from gangop.kube.client import ApiError
 from gangop.operator import host
+from tests.builders import gang, plain_pod
 from tests.commands import gangop, in_memory
-from tests.manifests import gang, plain_pod
 from tests.simulator import clock
 from tests.simulator.api import parse
 from tests.simulator.link import Link, Weather

@@ -7,7 +7,7 @@ from gangop.kube.client import ApiError
 from gangop.kube.informer import Informer
 from gangop.kube.resources import PODS
 from gangop.kube.store import Store
-from tests.manifests import plain_pod
+from tests.builders import plain_pod
 from tests.simulator.api import Api
 from tests.simulator.link import Link, Weather
 from tests.simulator.world import simulated

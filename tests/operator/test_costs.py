@@ -7,7 +7,7 @@ import pytest
 
 from gangop.kube.client import ApiError
 from gangop.operator import reconciler
-from tests.manifests import clique, clique_set, pod_spec
+from tests.builders import clique, clique_set, pod_spec
 from tests.simulator import clock
 from tests.simulator.world import World, simulated
 

@@ -10,7 +10,7 @@ from gangop.kube.client import ApiError
 from gangop.operator.assembly import Assembly
 from gangop.operator.observers import Observers
 from gangop.telemetry.outbox import SLACK, Outbox
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

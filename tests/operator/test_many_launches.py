@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from tests.manifests import clique, clique_set, pod_spec
+from tests.builders import clique, clique_set, pod_spec
 from tests.simulator.history import label
 from tests.simulator.world import World, simulated
 

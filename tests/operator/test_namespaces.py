@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.manifests import clique, clique_set, pod_spec, uids
+from tests.builders import clique, clique_set, pod_spec, uids
 from tests.planning.gpu_sharing.helpers import cluster, sharing, start
 from tests.simulator.world import World, simulated
 

@@ -3,7 +3,7 @@
 import pytest
 
 from gangop.kube.client import ApiError
-from tests.manifests import clique, clique_set, uids
+from tests.builders import clique, clique_set, uids
 from tests.rig import both_paths
 from tests.simulator.world import World, simulated
 

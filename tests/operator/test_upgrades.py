@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.manifests import uids, version_of
+from tests.builders import uids, version_of
 from tests.rig import Rig
 from tests.simulator.api import key
 from tests.simulator.world import NAMESPACE, PLURALS, World, simulated

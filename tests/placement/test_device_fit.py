@@ -1,6 +1,6 @@
 import pytest
 
-from tests.manifests import (
+from tests.builders import (
     claim_template,
     clique,
     clique_set,

@@ -12,7 +12,7 @@ from gangop.cli import drawing, page, screen
 from gangop.manifests.documents import walk
 from gangop.reports import explanation, liveness, racks, reasons, revisions, startup, tree
 from gangop.reports.scene import BOUND_PODS, Scene
-from tests.manifests import (
+from tests.builders import (
     NAMING,
     clique,
     clique_set,

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from datetime import datetime
 
-from tests.manifests import is_barred, is_live, is_ready
+from tests.builders import is_barred, is_live, is_ready
 from tests.simulator import clock
 from tests.simulator.api import is_finished, key, uid
 

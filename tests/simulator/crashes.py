@@ -3,7 +3,7 @@
 import asyncio
 import random
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

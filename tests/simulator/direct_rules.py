@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tests.manifests import is_live, pin
+from tests.builders import is_live, pin
 from tests.simulator.api import key, uid
 from tests.simulator.history import PROMISED, attempt_of, is_direct, label, now, owner_of
 

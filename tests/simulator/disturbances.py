@@ -1,6 +1,6 @@
 """What users and hardware do to a running schedule. Each takes the stage and the name of a set."""
 
-from tests.manifests import is_ready, version_of
+from tests.builders import is_ready, version_of
 from tests.simulator import sets
 from tests.simulator.api import copy, key, uid
 from tests.simulator.history import is_member, owner_of

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 
-from tests.manifests import is_gated, is_live
+from tests.builders import is_gated, is_live
 from tests.simulator.api import key, parse, uid
 
 PROMISED = "gangop.io/promised"

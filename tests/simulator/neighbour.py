@@ -3,7 +3,7 @@
 import asyncio
 
 from gangop.kube.client import ApiError
-from tests.manifests import clique, clique_set, pod_spec
+from tests.builders import clique, clique_set, pod_spec
 from tests.simulator.api import parse
 
 NAMESPACE = "neighbour"

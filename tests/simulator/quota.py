@@ -3,7 +3,7 @@
 import asyncio
 
 from gangop.kube.client import ApiError
-from tests.manifests import quota
+from tests.builders import quota
 from tests.simulator.api import is_finished, key
 from tests.simulator.world import NAMESPACE
 

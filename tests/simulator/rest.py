@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from gangop.api.status import FLEETING
-from tests.manifests import condition, is_gated, is_ready, pin, version_of
+from tests.builders import condition, is_gated, is_ready, pin, version_of
 from tests.simulator.api import key, uid
 from tests.simulator.history import attempt_of, label, minimum_is_among, now, owner_of
 from tests.simulator.sets import SCHEDULING_TIMEOUT

@@ -1,6 +1,6 @@
 """The invariants that a single change can break. Each complaint starts with the number of one."""
 
-from tests.manifests import is_gated, is_live, is_ready, pin, version_of
+from tests.builders import is_gated, is_live, is_ready, pin, version_of
 from tests.simulator.api import is_finished, key, uid
 from tests.simulator.cluster import GPU, asks
 from tests.simulator.direct_rules import DirectRules

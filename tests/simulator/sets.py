@@ -1,6 +1,6 @@
 """Small random sets, with a theme for each family of features."""
 
-from tests.manifests import clique, clique_set, group, packed, strategy, versioned
+from tests.builders import clique, clique_set, group, packed, strategy, versioned
 from tests.simulator.api import copy
 from tests.simulator.fabric import DRIVER
 from tests.simulator.policies import FOREIGN_GATE

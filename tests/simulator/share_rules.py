@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime
 from fractions import Fraction
 
-from tests.manifests import environment, is_gated, is_live
+from tests.builders import environment, is_gated, is_live
 from tests.simulator import clock
 from tests.simulator.api import is_finished, key, uid
 from tests.simulator.cluster import GPU, asks, claim_names, results

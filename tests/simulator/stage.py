@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from tests.manifests import compute_domain, is_ready
+from tests.builders import compute_domain, is_ready
 from tests.simulator import sets
 from tests.simulator.api import copy, key, uid
 from tests.simulator.fabric import Fabric

@@ -6,7 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from gangop.api.names import PROMISED
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

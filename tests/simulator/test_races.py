@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     gang,

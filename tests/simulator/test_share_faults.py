@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from gangop.planning.reservations.records import HolderSettings
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     is_live,

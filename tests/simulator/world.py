@@ -8,7 +8,7 @@ import logging
 from gangop.operator.assembly import Assembly
 from gangop.planning.snapshot import Policy
 from gangop.sandbox import device_knobs, nodes
-from tests.manifests import condition, is_live, is_ready
+from tests.builders import condition, is_live, is_ready
 from tests.simulator import clock
 from tests.simulator.api import Api
 from tests.simulator.cluster import CHANNELS, Controllers

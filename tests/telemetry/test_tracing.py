@@ -13,7 +13,7 @@ from gangop.telemetry import tracing
 from gangop.telemetry.otlp import TracingError
 from gangop.telemetry.outbox import Outbox
 from gangop.telemetry.tracing import GangTracer
-from tests.manifests import clique, clique_set, environment
+from tests.builders import clique, clique_set, environment
 from tests.planning.devices.test_binding import reserve
 from tests.planning.devices.test_device_placement import DEVICES, equipped
 from tests.rig import Rig

@@ -1,5 +1,5 @@
 from gangop.placement import search
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

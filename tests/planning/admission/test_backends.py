@@ -3,7 +3,7 @@ import pytest
 from gangop import backends
 from gangop.backends.kai import TOPOLOGY
 from gangop.sandbox.nodes import NVLINK
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

@@ -7,7 +7,7 @@ import pytest
 
 from gangop.kube.client import ApiError
 from gangop.operator import focus
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

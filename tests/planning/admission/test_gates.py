@@ -1,4 +1,4 @@
-from tests.manifests import clique, clique_set, group, hostnames, pod_spec
+from tests.builders import clique, clique_set, group, hostnames, pod_spec
 from tests.rig import both_paths, gated_path
 
 

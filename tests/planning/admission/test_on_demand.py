@@ -1,6 +1,6 @@
 """Gangs that take turns to have devices attached."""
 
-from tests.manifests import (
+from tests.builders import (
     uids,
 )
 from tests.planning.devices.test_device_placement import equipped, from_a_pool

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

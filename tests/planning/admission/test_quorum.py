@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gangop.planning.seats import Party, fill
-from tests.manifests import (
+from tests.builders import (
     claimer,
     clique,
     clique_set,

@@ -1,7 +1,7 @@
 import pytest
 
 from gangop.sandbox.nodes import NVLINK, RACK
-from tests.manifests import clique, clique_set, gang, group, packed, pin, pod_spec, topology_binding
+from tests.builders import clique, clique_set, gang, group, packed, pin, pod_spec, topology_binding
 from tests.rig import Rig, both_paths
 
 WHOLE_NODE = pod_spec(gpus=4)

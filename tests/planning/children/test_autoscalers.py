@@ -1,6 +1,6 @@
 """The HorizontalPodAutoscalers that gangop makes."""
 
-from tests.manifests import clique, clique_set, group
+from tests.builders import clique, clique_set, group
 
 SCALER = "HorizontalPodAutoscaler"
 

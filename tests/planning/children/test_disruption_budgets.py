@@ -1,6 +1,6 @@
 """The PodDisruptionBudgets that gangop makes."""
 
-from tests.manifests import ten_pods
+from tests.builders import ten_pods
 
 BUDGET = "PodDisruptionBudget"
 BLOCK = {"disruptionBudget": {}}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.manifests import clique, clique_set, condition, group, hostnames, uids
+from tests.builders import clique, clique_set, condition, group, hostnames, uids
 
 GROUP = "PodCliqueScalingGroup"
 

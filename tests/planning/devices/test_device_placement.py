@@ -11,7 +11,7 @@ from gangop.placement import pairs
 from gangop.placement.devices import read_slice
 from gangop.placement.needs import DeviceNeed, Pairing
 from gangop.sandbox import device_drivers, fabric, nodes
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     pin,

@@ -3,7 +3,7 @@
 import pytest
 
 from gangop.sandbox import nvidia_objects
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     gang,

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from gangop.planning.reservations.records import HolderSettings
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     pod_spec,

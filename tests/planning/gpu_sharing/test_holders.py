@@ -7,7 +7,7 @@ import pytest
 
 from gangop.kube.client import ApiError
 from gangop.planning.reservations.records import HolderSettings
-from tests.manifests import (
+from tests.builders import (
     is_live,
     pod_spec,
     uids,

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     environment,

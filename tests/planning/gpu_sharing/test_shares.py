@@ -6,7 +6,7 @@ import pytest
 
 from gangop.kube.client import ApiError
 from gangop.planning.blueprint import read_spec
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     group,

@@ -1,6 +1,6 @@
 import re
 
-from tests.manifests import clique, clique_set, environment, group, hostnames, pod_spec, uids
+from tests.builders import clique, clique_set, environment, group, hostnames, pod_spec, uids
 from tests.rig import Rig, both_paths
 
 

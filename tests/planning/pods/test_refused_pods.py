@@ -1,6 +1,6 @@
 """Pods that the API server refuses, as under a ResourceQuota."""
 
-from tests.manifests import clique, clique_set, condition, group, hostnames, uids
+from tests.builders import clique, clique_set, condition, group, hostnames, uids
 from tests.planning.admission.test_gates import serving
 from tests.rig import both_paths
 

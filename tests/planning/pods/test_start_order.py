@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from gangop.planning.barriers import with_barrier
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

@@ -1,6 +1,6 @@
 """What becomes of a gang when one of its nodes is cordoned."""
 
-from tests.manifests import homes, packed, ten_pods, uids
+from tests.builders import homes, packed, ten_pods, uids
 from tests.planning.rollout.helpers import SET, grouped, hours, plain, up
 from tests.rig import Rig
 

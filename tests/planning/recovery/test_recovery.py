@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     gang,

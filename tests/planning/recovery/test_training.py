@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     environment,

@@ -1,6 +1,6 @@
 """Sets for tests of rollouts that go wrong. Version 2 never becomes ready."""
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     group,

@@ -5,8 +5,7 @@ from collections import Counter
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.floors import Floor, serving
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     group,
@@ -16,6 +15,7 @@ from tests.manifests import (
     version_of,
     versioned,
 )
+from tests.floors import Floor, serving
 from tests.rig import Rig
 
 EXAMPLES = settings().max_examples // 4  # Each is a whole rollout.

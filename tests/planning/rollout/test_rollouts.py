@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.floors import Floor, TenPods, serving
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,
@@ -20,6 +19,7 @@ from tests.manifests import (
     version_of,
     versioned,
 )
+from tests.floors import Floor, TenPods, serving
 from tests.rig import Rig
 
 GROUP, CLIQUE, SET = "PodCliqueScalingGroup", "PodClique", "PodCliqueSet"

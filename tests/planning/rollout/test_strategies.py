@@ -1,6 +1,6 @@
 """The limits of OnDelete, surge, Coherent and rollbackTo."""
 
-from tests.manifests import (
+from tests.builders import (
     clique,
     clique_set,
     compute_domain,

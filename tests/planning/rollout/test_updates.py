@@ -2,7 +2,7 @@ import pytest
 
 from gangop.api.podcliqueset import CliqueTemplate
 from gangop.planning.revisions import revision
-from tests.manifests import clique, clique_set, pod_spec, uids
+from tests.builders import clique, clique_set, pod_spec, uids
 
 ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
 

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from gangop.planning import shapes
-from tests.manifests import clique, clique_set, condition, group, pod_spec, uids
+from tests.builders import clique, clique_set, condition, group, pod_spec, uids
 
 PACK = {"pack": {"required": "rack"}}
 SHARING = [{"name": "t", "scope": "PerReplica"}]

@@ -1,6 +1,6 @@
 """The phase of a PodGang, and the conditions of its set."""
 
-from tests.manifests import clique, clique_set, condition
+from tests.builders import clique, clique_set, condition
 from tests.rig import both_paths
 
 

@@ -6,8 +6,8 @@ import re
 import pytest
 import yaml
 
+from tests.builders import clique, clique_set, environment, group, pod_spec, topology_binding
 from tests.commands import ROOT, check, convert, gangop, text_of
-from tests.manifests import clique, clique_set, environment, group, pod_spec, topology_binding
 from tests.rig import Rig
 
 LWS = "leaderworkerset.sigs.k8s.io/"

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from gangop.manifests import loader, parsing, scalars
+from tests.builders import clique, clique_set
 from tests.commands import gangop, text_of
-from tests.manifests import clique, clique_set
 
 A, B = (clique_set(name, clique("a", annotations={"note": "é 🚀"})) for name in "ab")
 TEXT = text_of(A, B)
