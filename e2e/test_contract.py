@@ -16,7 +16,7 @@ from gangop.api import names
 from gangop.kube import resources
 from gangop.kube.client import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiError
 from gangop.kube.resources import Resource
-from gangop.operator import finalizers
+from gangop.operator.reconcile import finalizers
 from tests.builders import clique, clique_set, plain_pod
 from tests.simulator.api import Api, uid
 from tests.simulator.link import Link, Weather

@@ -6,9 +6,9 @@ import time
 from datetime import UTC, datetime
 
 from gangop.placement import search
-from gangop.placement.demands import Demand, Party
-from gangop.placement.needs import Shape, footprint
-from gangop.placement.request import Leaf, Tie
+from gangop.placement.admission import AdmissionRequest, PodSet
+from gangop.placement.needs import Shape, pod_requests
+from gangop.placement.query import DomainConstraint, SearchItem
 from gangop.placement.trial import Trial
 from gangop.sandbox import nodes
 from tests.builders import plain_pod, pod_spec
@@ -44,19 +44,22 @@ def medians(work, rigs, prepare=lambda rig: None):
 
 
 def shape(gpus):
-    return Shape(footprint(pod_spec(gpus=gpus), "team"))
+    return Shape(pod_requests(pod_spec(gpus=gpus), "team"))
 
 
 def gangs():
-    zone = Tie("set", "zone", ZONE)
-    replicas = [(zone, Tie(index, "nvlink", nodes.NVLINK)) for index in range(25)]
+    zone = DomainConstraint("set", "zone", ZONE)
+    replicas = [(zone, DomainConstraint(index, "nvlink", nodes.NVLINK)) for index in range(25)]
     return {
-        "no constraint": [Leaf(shape(1), 1000)],
-        "in one zone": [Leaf(shape(1), 800, (zone,)), Leaf(shape(0), 200, (zone,))],
+        "no constraint": [SearchItem(shape(1), 1000)],
+        "in one zone": [SearchItem(shape(1), 800, (zone,)), SearchItem(shape(0), 200, (zone,))],
         "25 replicas, each in a rack": [
-            leaf
-            for ties in replicas
-            for leaf in (Leaf(shape(0), 8, ties), Leaf(shape(1), 32, ties))
+            item
+            for constraints in replicas
+            for item in (
+                SearchItem(shape(0), 8, constraints),
+                SearchItem(shape(1), 32, constraints),
+            )
         ],
     }
 
@@ -64,10 +67,10 @@ def gangs():
 def placement():
     rigs = {size: cluster(size) for size in (500, 5000)}
     print("A gang of 1,000 pods, with nothing cached   500 nodes   5,000 nodes   ratio")
-    for title, leaves in gangs().items():
+    for title, items in gangs().items():
 
-        def place(rig, leaves=leaves):
-            assert search.place(Trial(rig.operator.admitter.queue.room), leaves)
+        def place(rig, items=items):
+            assert search.place(Trial(rig.operator.admission.queue.cluster), items)
 
         small, large = medians(place, rigs.values(), Rig.restart)
         print(f"  {title:<41}{small * 1e3:7.1f} ms{large * 1e3:11.1f} ms{large / small:8.1f}")
@@ -75,17 +78,17 @@ def placement():
 
 def waiting(rig, count):
     """Gangs of 19 to 68 whole nodes in one rack, which can never fit."""
-    now, tie = datetime.now(UTC), Tie("set", "nvlink", nodes.NVLINK)
+    now, constraint = datetime.now(UTC), DomainConstraint("set", "nvlink", nodes.NVLINK)
     gates = [{"name": "gangop.io/gang"}]
     uids = [
         rig.put(plain_pod(f"waiting-{index}", gpus=4, schedulingGates=gates))["metadata"]["uid"]
         for index in range(68)
     ]
     for index in range(count):
-        party = Party("w", tuple(uids[: 19 + index % 50]), (tie._replace(id=index),))
+        pod_set = PodSet("w", tuple(uids[: 19 + index % 50]), (constraint._replace(id=index),))
         name = str(index)
-        rig.operator.admitter.queue.publish(
-            [name], [Demand(frozenset([name]), (party,), (name,), 0, (index,), now)]
+        rig.operator.admission.queue.publish(
+            [name], [AdmissionRequest(frozenset([name]), (pod_set,), (name,), 0, (index,), now)]
         )
     rig.admit_round()
 
@@ -97,7 +100,7 @@ def events():
             rig.remove("Pod", "brief")
 
     def lap(rig):
-        list(rig.operator.admitter.queue.round(everyone=True, reword=False))
+        list(rig.operator.admission.queue.round(everyone=True, reword=False))
 
     rigs = {count: cluster(5000) for count in (0, 1000)}
     for count, rig in rigs.items():

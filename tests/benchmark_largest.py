@@ -15,10 +15,11 @@ from datetime import UTC, datetime
 import orjson
 
 from gangop.kube.client import Client
-from gangop.operator import host
-from gangop.operator.assembly import Assembly
-from gangop.planning import trace_context, urgency
-from gangop.planning.snapshot import Policy
+from gangop.operator.process import main
+from gangop.operator.process.manager import Manager
+from gangop.planning.model import trace_context
+from gangop.planning.model.snapshot import Config
+from gangop.planning.status import write_delay
 from tests.builders import clique, clique_set
 from tests.simulator import clock
 from tests.simulator.world import NAMESPACE, World
@@ -78,15 +79,15 @@ async def idle():
 async def start(objects, now, count):
     client = Copies(objects, count)
     offset = now - datetime.now(UTC)
-    parts = Assembly(client, Policy(direct_launch=True), lambda: datetime.now(UTC) + offset, 32)
+    manager = Manager(client, Config(direct_launch=True), lambda: datetime.now(UTC) + offset, 32)
     found, started = {}, time.process_time()
-    tasks = [asyncio.create_task(job()) for job in parts.watches]
-    await parts.cache.synced()
+    tasks = [asyncio.create_task(job()) for job in manager.watches]
+    await manager.cache.synced()
     found["seconds of CPU to fill the cache"] = -started + (started := time.process_time())
-    tasks += [asyncio.create_task(job()) for job in parts.writers]
+    tasks += [asyncio.create_task(job()) for job in manager.writers]
     await idle()
     found["seconds of CPU to plan every set"] = time.process_time() - started
-    await asyncio.sleep(urgency.AT_LEISURE.total_seconds() + 1)
+    await asyncio.sleep(write_delay.AT_LEISURE.total_seconds() + 1)
     assert client.writes.empty(), client.writes.get_nowait()
     found["MB resident, at most"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     lost, started = [client.copy("pods", number)[0] for number in range(15)], time.process_time()
@@ -101,7 +102,7 @@ async def start(objects, now, count):
 
 
 def measure(*arguments):
-    host.tune_collector()
+    main.tune_collector()
     return asyncio.run(start(*arguments))
 
 

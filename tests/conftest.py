@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gangop.planning.snapshot import Policy
+from gangop.planning.model.snapshot import Config
 from tests.rig import Rig
 
 # The same examples on every run, and no timing rules.
@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def direct_launch():
     """As shipped, unless the test is marked with `both_paths` or `gated_path`."""
-    return Policy.direct_launch
+    return Config.direct_launch
 
 
 @pytest.fixture

@@ -14,13 +14,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gangop.kube.client import JSON_PATCH, ApiError, Client
-from gangop.operator.admitter import Admitter
-from gangop.operator.cache import Cache
-from gangop.operator.executor import Executor
-from gangop.operator.refusals import Refusals
-from gangop.planning.actions import Plan
+from gangop.operator.cache.cache import Cache
+from gangop.operator.queue.admission_loop import AdmissionLoop
+from gangop.operator.reconcile.executor import Executor
+from gangop.operator.reconcile.refusals import Refusals
+from gangop.planning.model.actions import Plan
+from gangop.planning.model.snapshot import Config
 from gangop.planning.plan import plan
-from gangop.planning.snapshot import Policy
 from gangop.sandbox.nodes import rack
 from tests.builders import condition, is_barred, is_gated, is_live, pin, quota
 from tests.simulator import api
@@ -41,25 +41,28 @@ atexit.register(_LOOP.close)
 class _Operator:
     """The operator's parts, called one at a time in place of its work queues and timers."""
 
-    def __init__(self, client, policy, clock):
+    def __init__(self, client, config, clock):
         self._clock, self._refusals = clock, Refusals()
-        self.cache = Cache(client, policy)
-        self.admitter = Admitter(self.cache, clock)
+        self.cache = Cache(client, config)
+        self.admission = AdmissionLoop(self.cache, clock)
         # A pass gets half of the writes, so with 2 they go out one by one in the plan's order.
         self._executor = Executor(client, self.cache, self._refusals, clock, 2)
 
     def plan(self, name):
-        now, cohort = self._clock(), self.cache.cohort(self.cache.sets.get(NAMESPACE, name))
+        now, linked_sets = (
+            self._clock(),
+            self.cache.linked_sets(self.cache.sets.get(NAMESPACE, name)),
+        )
         snapshot = dataclasses.replace(
-            self.admitter.inform(self.cache.snapshot(cohort, {})),
-            refusals=self._refusals.of(cohort, self._quotas(), now),
-            checked=self._refusals.checked(cohort),
-            samples=self._refusals.samples(cohort),
+            self.admission.inform(self.cache.snapshot(linked_sets, {})),
+            refusals=self._refusals.of(linked_sets, self._quotas(), now),
+            checked=self._refusals.checked(linked_sets),
+            samples=self._refusals.samples(linked_sets),
         )
         decided = plan(snapshot, now)
-        for owner in cohort:
+        for owner in linked_sets:
             self._refusals.keep_only(owner.uid, decided.keys)
-        self.admitter.publish([owner.uid for owner in cohort], decided)
+        self.admission.publish([owner.uid for owner in linked_sets], decided)
         return decided
 
     def reconcile(self, name):
@@ -74,14 +77,14 @@ class _Operator:
         return self.plan(name).deadline
 
     def admit_round(self):
-        verdicts = self.admitter.queue.round(everyone=True, reword=True)
-        return bool(self.admitter.turns.give()) + sum(changed for _, changed in verdicts)
+        results = self.admission.queue.round(everyone=True, reword=True)
+        return bool(self.admission.turns.give()) + sum(changed for _, changed in results)
 
     def awaits_admission(self):
-        return bool(self.admitter.queue.demands)
+        return bool(self.admission.queue.requests)
 
     def forget(self, uid):
-        self.admitter.publish([uid], Plan())
+        self.admission.publish([uid], Plan())
 
     def _quotas(self):
         return self.cache.quotas.find("namespace", NAMESPACE)
@@ -165,8 +168,8 @@ class _Server(Client):
 
 
 class Rig:
-    def __init__(self, nodes=60, **policy):
-        self._policy = Policy(**policy)
+    def __init__(self, nodes=60, **config):
+        self._config = Config(**config)
         self.now = datetime(2026, 1, 1, tzinfo=UTC)
         self.objects = {}
         self.events = []
@@ -187,7 +190,7 @@ class Rig:
 
     def restart(self):
         """Forgets all that is not in the objects."""
-        self.operator = _Operator(self._server, self._policy, lambda: self.now)
+        self.operator = _Operator(self._server, self._config, lambda: self.now)
         self.cache = self.operator.cache
         self.serve("ResourceClaimTemplate", "ComputeDomain")
         for (kind, _), body in self.objects.items():

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 
-from gangop.operator.cache import Cache
+from gangop.operator.cache.cache import Cache
 from tests.builders import clique, clique_set, group, strategy, versioned
 from tests.simulator import clock
 from tests.simulator.world import World

@@ -17,13 +17,13 @@ from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.credentials import Credentials
 from gangop.kube.resources import Resource
-from gangop.planning import urgency
+from gangop.planning.status import write_delay
 from gangop.sandbox import lifecycle, nodes
 from gangop.sandbox.processes import spawn, stopping
 
 KINDS = RESOURCES | {"Job": Resource("batch/v1", "Job", "jobs")}
 # Longer than any write that gangop puts off.
-QUIET_SECONDS = urgency.AT_LEISURE.total_seconds() + 1
+QUIET_SECONDS = write_delay.AT_LEISURE.total_seconds() + 1
 
 
 class Operator:

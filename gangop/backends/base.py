@@ -44,7 +44,7 @@ class Group:
     unique_name: str
     """Differs for each attempt."""
     members: Sequence[Member]
-    founders: int
+    initial_members: int
     """The size of the minimum when the group began, which never changes."""
     priority_class: str | None
     packing: Packing
@@ -74,7 +74,7 @@ class Backend:
     def group_spec(self, group: Group) -> Json | None:
         return None
 
-    def marks(self, group: Group, member: Member, founder: bool) -> tuple[Json, Json]:
+    def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
         """Labels and annotations for a pod."""
         raise NotImplementedError
 

@@ -15,5 +15,5 @@ class Coscheduling(Backend):
     def group_spec(self, group: Group) -> Json:
         return {"minMember": group.minimum}
 
-    def marks(self, group: Group, member: Member, founder: bool) -> tuple[Json, Json]:
+    def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
         return {"scheduling.x-k8s.io/pod-group": group.name}, {}

@@ -49,7 +49,7 @@ class Kai(Backend):
             }
         )
 
-    def marks(self, group: Group, member: Member, founder: bool) -> tuple[Json, Json]:
+    def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
         return (
             {_QUEUE: group.settings[_QUEUE], "kai.scheduler/subgroup-name": member.name},
             {"pod-group-name": group.name, "kai.scheduler/skip-podgrouper": "true"},

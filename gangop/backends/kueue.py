@@ -12,12 +12,12 @@ class Kueue(Backend):
     places = False
     gates = ("kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology")
 
-    def marks(self, group: Group, member: Member, founder: bool) -> tuple[Json, Json]:
+    def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
         labels = {QUEUE_LABEL: group.settings[QUEUE_LABEL]}
-        if not founder:
+        if not is_initial:
             return labels, {}
         return labels | {"kueue.x-k8s.io/pod-group-name": group.unique_name}, {
-            "kueue.x-k8s.io/pod-group-total-count": str(group.founders),
+            "kueue.x-k8s.io/pod-group-total-count": str(group.initial_members),
             # Without this, a group whose pods have all ended keeps its quota and its finalizers.
             "kueue.x-k8s.io/retriable-in-group": "false",
         }

@@ -30,6 +30,6 @@ class Volcano(Backend):
             }
         )
 
-    def marks(self, group: Group, member: Member, founder: bool) -> tuple[Json, Json]:
+    def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
         keys = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"
         return {}, dict.fromkeys(keys, group.name)

@@ -7,15 +7,15 @@ from gangop.api import crds, names
 from gangop.api.schema import Json
 from gangop.check import named_claims, quotas
 from gangop.check.dry_runs import DryRuns
-from gangop.check.rehearsal import Rehearsal
 from gangop.check.report import Fit, GangReport, Report, SetReport
+from gangop.check.simulation import Simulation
 from gangop.check.survey import survey
 from gangop.check.verdicts import Judge
 from gangop.check.world import LOAD, Key, World
 from gangop.kube.client import Client
 from gangop.manifests import conversion, validation
 from gangop.manifests.documents import Document, Finding, has_errors, path_of, walk
-from gangop.planning.snapshot import Policy
+from gangop.planning.model.snapshot import Config
 
 # Each pass plans a whole set again, so the time grows faster than the size.
 MOST_PODS = 5000
@@ -28,9 +28,9 @@ class Checker:
     failure of the other."""
 
     def __init__(
-        self, documents: Sequence[Document], findings: Sequence[Finding], policy: Policy
+        self, documents: Sequence[Document], findings: Sequence[Finding], config: Config
     ) -> None:
-        self._documents, self._policy = documents, policy
+        self._documents, self._config = documents, config
         self._findings, self._valid = list(findings), list[Document]()
         for document in documents:
             found = validation.validate(document)
@@ -73,7 +73,7 @@ class Checker:
         world = _with_files(
             found.without_sets({s["metadata"]["uid"] for s in stored.values()}), keyed
         )
-        rehearsal, samples = self._outline(world, keyed, report)
+        simulation, samples = self._outline(world, keyed, report)
         dry_runs, admitted = DryRuns(client, self._documents, report), dict[tuple[str, ...], Json]()
         costs: dict[str, Counter[str]] = {}
         for owner in report.sets:
@@ -89,7 +89,7 @@ class Checker:
             cost = costs.setdefault(owner.namespace, Counter())
             cost += quotas.minimum_cost(owner, specs)
             quotas.judge(
-                owner, cost, rehearsal.cache.quotas.find("namespace", owner.namespace), report
+                owner, cost, simulation.cache.quotas.find("namespace", owner.namespace), report
             )
         self._judge(world, admitted, report)
         await named_claims.judge(client, self._documents, namespace, report)
@@ -108,15 +108,15 @@ class Checker:
 
     def _outline(
         self, world: World, keyed: dict[Key, Document], report: Report
-    ) -> tuple[Rehearsal, dict[Key, dict[str, Json]]]:
+    ) -> tuple[Simulation, dict[Key, dict[str, Json]]]:
         bare = world.keeping(lambda kind, _: kind not in LOAD)
-        rehearsal, samples = Rehearsal(bare, self._policy), {}
+        simulation, samples = Simulation(bare, self._config), {}
         for key, document in keyed.items():
-            if key in rehearsal.unreadable:
+            if key in simulation.unreadable:
                 words = f"gangop cannot read this {key[0]}. Try `kubectl apply --dry-run=server`."
                 report.add(document.finding("error", (), words))
             elif key[0] == crds.SET.name:
-                workload, samples[key] = rehearsal.outline(key)
+                workload, samples[key] = simulation.outline(key)
                 owner = SetReport(
                     document, key[1], [GangReport(g.name, g.spec) for g in workload.gangs]
                 )
@@ -130,7 +130,7 @@ class Checker:
                 if document.body["spec"].get("suspend"):
                     words = "The set is judged as it would be once resumed."
                     report.add(document.finding("note", ("spec", "suspend"), words))
-        return rehearsal, samples
+        return simulation, samples
 
     def _judge(self, world: World, admitted: dict[tuple[str, ...], Json], report: Report) -> None:
         judged = []
@@ -141,7 +141,7 @@ class Checker:
             elif owner.gangs and (world.has("Node") or _depends_on_others(owner.document)):
                 judged.append(owner)
         if judged:
-            Judge(world, self._policy, admitted, report).run(judged)
+            Judge(world, self._config, admitted, report).run(judged)
 
 
 def _depends_on_others(document: Document) -> bool:

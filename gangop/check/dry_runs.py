@@ -11,7 +11,7 @@ from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.manifests.documents import Document, Path, path_of
 from gangop.manifests.validation import CLIQUES
-from gangop.operator.cache import resource_of
+from gangop.operator.cache.cache import resource_of
 
 _DRY = {"dryRun": "All", "fieldValidation": "Strict"}
 # How the server names a field of the set.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from gangop.api.schema import Json
 from gangop.api.status import Reason
 from gangop.check.report import Fit, Report, SetReport
-from gangop.operator.parsing import Quota
+from gangop.operator.cache.parsing import Quota
 from gangop.placement import needs
 
 

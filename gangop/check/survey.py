@@ -10,15 +10,15 @@ from gangop.check.world import World, key_of
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Resource
-from gangop.operator.cache import Cache
-from gangop.planning.snapshot import Policy
+from gangop.operator.cache.cache import Cache
+from gangop.planning.model.snapshot import Config
 
 # A new set's plan does not depend on other sets' objects of these kinds.
 _UNNEEDED = (resources.CRDS.kind, resources.AUTOSCALERS.kind)
 
 
 async def survey(client: Client, namespaces: Collection[str]) -> World:
-    kinds = {kind: each.resource for kind, each in Cache(client, Policy()).informers.items()}
+    kinds = {kind: each.resource for kind, each in Cache(client, Config()).informers.items()}
     kinds[backends.KUEUE.api.name] = Resource(*backends.KUEUE.api)
     objects, seen, nearby, unserved = {}, set[str](), set[str](), set[str]()
 

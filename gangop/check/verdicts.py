@@ -6,12 +6,12 @@ from gangop.api import crds
 from gangop.api.podgang import PodGangStatus
 from gangop.api.schema import Json
 from gangop.api.status import Details, Reason
-from gangop.check.rehearsal import Rehearsal
 from gangop.check.report import Fit, GangReport, Report, SetReport
+from gangop.check.simulation import Simulation
 from gangop.check.world import HARDWARE, LOAD, World
 from gangop.manifests.documents import Path, Severity, path_of, walk
-from gangop.planning import constraints
-from gangop.planning.snapshot import Policy
+from gangop.planning.model.snapshot import Config
+from gangop.planning.spec import topology_constraints
 
 _SHORT = (Reason.INSUFFICIENT_CAPACITY, Reason.WAITING_FOR_PREEMPTION)
 _STUCK = (
@@ -27,20 +27,20 @@ _TEMPLATE: Path = ("spec", "template")
 
 class Judge:
     def __init__(
-        self, world: World, policy: Policy, admitted: Mapping[tuple[str, ...], Json], report: Report
+        self, world: World, config: Config, admitted: Mapping[tuple[str, ...], Json], report: Report
     ) -> None:
-        self._world, self._policy, self._admitted, self._report = world, policy, admitted, report
+        self._world, self._config, self._admitted, self._report = world, config, admitted, report
         self._sees_nodes = world.has("Node")
         self._sees_load = world.seen >= {"Node", *LOAD}
 
     def run(self, sets: Sequence[SetReport]) -> None:
-        now = Rehearsal(self._world, self._policy, self._admitted)
+        now = Simulation(self._world, self._config, self._admitted)
         now.run([each.key for each in sets])
         for owner in sets:
             statuses = best = _statuses(now, owner)
             if self._sees_nodes and any(_is_waiting(each) for each in statuses.values()):
                 # Alone on empty nodes, it shows whether waiting could ever help.
-                empty = Rehearsal(self._world.emptied(), self._policy, self._admitted)
+                empty = Simulation(self._world.emptied(), self._config, self._admitted)
                 empty.run([owner.key])
                 best = _statuses(empty, owner)
             fits: dict[str | None, Fit] = {}
@@ -62,7 +62,7 @@ class Judge:
         gang: GangReport,
         now: PodGangStatus,
         best: PodGangStatus,
-        rehearsal: Rehearsal,
+        simulation: Simulation,
     ) -> Fit:
         def tell(severity: Severity, status: PodGangStatus, start: str = "") -> None:
             message = f"PodGang {gang.name}{start}: {status.message}"
@@ -76,7 +76,7 @@ class Judge:
         # Emptying the nodes also removes other workloads' pods from a shared quorum. So a gang that
         # only lacks capacity today is not called stuck because of what the empty cluster shows.
         if best.reason in _STUCK and now.reason not in _SHORT:
-            if self._may_exist_unseen(owner, best, rehearsal):
+            if self._may_exist_unseen(owner, best, simulation):
                 tell("warning", best, ", going by the files alone")
                 return Fit.UNKNOWN
             tell("error", best)
@@ -87,7 +87,7 @@ class Judge:
         if not self._sees_nodes:
             return Fit.UNKNOWN
         if best.reason in _SHORT:
-            if self._lacks_devices(rehearsal, owner):
+            if self._lacks_devices(simulation, owner):
                 words = "It needs devices, and no ResourceSlices and DeviceClasses were seen."
                 self._say(owner, "note", (), words)
                 return Fit.UNKNOWN
@@ -98,18 +98,18 @@ class Judge:
             return Fit.NOT_NOW
         if now.reason != Reason.WAITING_FOR_BASE_GANG:
             self._say(
-                owner, "note", (), f"Its fit is not known, as {_why_unknown(rehearsal, owner)}."
+                owner, "note", (), f"Its fit is not known, as {_why_unknown(simulation, owner)}."
             )
         return Fit.UNKNOWN
 
-    def _may_exist_unseen(self, owner: SetReport, status: PodGangStatus, run: Rehearsal) -> bool:
+    def _may_exist_unseen(self, owner: SetReport, status: PodGangStatus, run: Simulation) -> bool:
         if status.reason == Reason.WAITING_FOR_CLAIM_TEMPLATE:
             # The details name no template of another namespace.
             nearby = status.details and status.details.name
             seen = self._world.seen_nearby if nearby else self._world.seen
             return not seen >= {"ResourceClaimTemplate", "ComputeDomain"}
-        blueprint = run.owner(owner.key).blueprint
-        name = blueprint and constraints.topology_name(blueprint.spec.template)
+        parsed = run.owner(owner.key).parsed
+        name = parsed and topology_constraints.topology_name(parsed.spec.template)
         return bool(
             status.reason == Reason.TOPOLOGY_UNAVAILABLE
             and name
@@ -117,7 +117,7 @@ class Judge:
             and not run.cache.topologies.get("", name)
         )
 
-    def _lacks_devices(self, run: Rehearsal, owner: SetReport) -> bool:
+    def _lacks_devices(self, run: Simulation, owner: SetReport) -> bool:
         """Whether the pods claim devices that may exist, but that this check could not see."""
         pods = run.cache.pods.find("owner", run.owner(owner.key).uid)
         claiming = (set(p.claim_templates) - set(run.cache.domain_templates(p)) for p in pods)
@@ -135,7 +135,7 @@ class Judge:
         self._report.add(owner.document.finding(severity, path, words, reason))
 
 
-def _statuses(run: Rehearsal, owner: SetReport) -> dict[str, PodGangStatus]:
+def _statuses(run: Simulation, owner: SetReport) -> dict[str, PodGangStatus]:
     gangs = run.cache.gangs.find("owner", run.owner(owner.key).uid)
     return {gang.name: gang.status for gang in gangs if gang.status}
 
@@ -144,13 +144,13 @@ def _is_waiting(status: PodGangStatus) -> bool:
     return status.scheduled_pods < status.minimum_pods and status.reason in (*_SHORT, *_STUCK)
 
 
-def _why_unknown(run: Rehearsal, owner: SetReport) -> str:
-    blueprint = run.owner(owner.key).blueprint
-    assert blueprint
-    if any(clique.template.gpu_share for clique in blueprint.cliques.values()):
+def _why_unknown(run: Simulation, owner: SetReport) -> str:
+    parsed = run.owner(owner.key).parsed
+    assert parsed
+    if any(clique.template.gpu_share for clique in parsed.cliques.values()):
         return "check does not place shares of GPUs"
-    if blueprint.spec.admission != "Fit":
-        return f"under the admission {blueprint.spec.admission} gangop does not choose the nodes"
+    if parsed.spec.admission != "Fit":
+        return f"under the admission {parsed.spec.admission} gangop does not choose the nodes"
     return "another scheduler, a queue or a driver decides on it"
 
 

@@ -49,10 +49,10 @@ def check(
     with 3 if a valid set would have to wait for capacity.
     """
     from gangop.check.checker import Checker
-    from gangop.planning.snapshot import Policy
+    from gangop.planning.model.snapshot import Config
 
     checker = Checker(
-        *files.load(filenames, recursive), Policy(compute_domain_mode=compute_domain_mode)
+        *files.load(filenames, recursive), Config(compute_domain_mode=compute_domain_mode)
     )
     namespace = target.namespace or "default"
     if offline or not checker.has_sets:

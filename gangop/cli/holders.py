@@ -25,7 +25,7 @@ def release_holders(
     kubeconfig: str | None, context: str | None, namespace: tuple[str, ...]
 ) -> None:
     """Take gangop's finalizer off the holders, once no operator is left."""
-    from gangop.operator.finalizers import drop_all
+    from gangop.operator.reconcile.finalizers import drop_all
 
     async def job(client: "Client", _: str) -> int:
         return sum([await drop_all(client, each) for each in namespace or ("",)])

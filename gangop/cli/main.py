@@ -58,7 +58,7 @@ def node_plugin(registry: Path) -> None:
     """Answer the kubelet for gangop's virtual device. Run it on each node, for bindTogether."""
     import signal
 
-    from gangop.operator.node_plugin import serving
+    from gangop.operator.devices.node_plugin import serving
 
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)

@@ -13,7 +13,7 @@ from gangop.cli.options import Target
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Json, Resource
-from gangop.operator.home import installed_in
+from gangop.operator.process.lease_namespace import installed_in
 from gangop.reports.objects import label, name_of
 from gangop.reports.scene import BOUND_PODS, LEASE, Scene
 from gangop.reports.words import listed

@@ -198,8 +198,8 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
 
     from gangop.kube.client import ApiError
     from gangop.kube.credentials import CredentialsError, in_cluster
-    from gangop.operator import host
-    from gangop.operator.settings import Settings
+    from gangop.operator.process import main
+    from gangop.operator.process.settings import Settings
     from gangop.telemetry import logs
     from gangop.telemetry.otlp import TracingError
 
@@ -213,7 +213,7 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
     if in_cluster():
         values["health_address"] = values["health_address"] or "0.0.0.0:8080"
     try:
-        asyncio.run(host.run(Settings(**values)))
+        asyncio.run(main.run(Settings(**values)))
     except (CredentialsError, TracingError, OSError) as error:
         raise click.ClickException(str(error)) from error
     except ApiError as error:

@@ -6,13 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gangop.cli.arguments import any_sets
-from gangop.cli.options import (
-    Target,
-    all_namespaces_option,
-    emit,
-    operator_options,
-    output_option,
-)
+from gangop.cli.options import Target, all_namespaces_option, emit, operator_options, output_option
 
 if TYPE_CHECKING:
     from gangop.kube.client import Client

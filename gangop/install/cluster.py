@@ -14,7 +14,8 @@ from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Resource
 from gangop.kube.store import key_of
-from gangop.operator import finalizers, home
+from gangop.operator.process import lease_namespace
+from gangop.operator.reconcile import finalizers
 
 # A Lease is written by another machine's clock.
 SKEW_SECONDS = 15
@@ -67,7 +68,7 @@ async def _remove(client: Client, resource: Resource, found: Json) -> str:
 
 
 async def _check_earlier_install(client: Client, namespace: str) -> None:
-    role = await client.get(resources.CLUSTER_ROLES, "", home.ROLE)
+    role = await client.get(resources.CLUSTER_ROLES, "", lease_namespace.ROLE)
     labels = role["metadata"].get("labels", {}) if role else {}
     if labels.get(names.MANAGED_BY) == "Helm":
         raise InstallError(
@@ -79,7 +80,7 @@ async def _check_earlier_install(client: Client, namespace: str) -> None:
 
 async def _check_no_other_leader(client: Client, namespace: str) -> None:
     """A `gangop run` with its Lease in another namespace would lead beside the installed one."""
-    for other in (each for each in home.FALLBACKS if each != namespace):
+    for other in (each for each in lease_namespace.FALLBACKS if each != namespace):
         spec = (await client.get(resources.LEASES, other, "gangop") or {}).get("spec", {})
         holder, renewed = spec.get("holderIdentity"), spec.get("renewTime")
         if not (holder and renewed):

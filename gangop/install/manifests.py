@@ -10,7 +10,7 @@ import yaml
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
-from gangop.planning.barriers import restricted
+from gangop.planning.spec.barriers import restricted
 
 _FOLDER = resources.files("gangop") / "cli" / "templates" / "install"
 _TEMPLATES = ("rbac.yaml", "operator.yaml")

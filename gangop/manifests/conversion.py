@@ -7,14 +7,7 @@ from collections.abc import Sequence
 
 from gangop.api.schema import Json
 from gangop.manifests import grove, lws, references, validation, variables
-from gangop.manifests.documents import (
-    Document,
-    Finding,
-    entries,
-    has_errors,
-    path_of,
-    walk,
-)
+from gangop.manifests.documents import Document, Finding, entries, has_errors, path_of, walk
 from gangop.manifests.draft import Draft
 
 _LEFTOVER = re.compile(

@@ -19,8 +19,8 @@ from gangop.manifests.documents import (
     path_of,
 )
 from gangop.manifests.structure import Flaw, flaws
-from gangop.planning.blueprint import read_spec
-from gangop.planning.problems import Problem
+from gangop.planning.spec.parsed_spec import read_spec
+from gangop.planning.spec.problems import Problem
 
 _WRITTEN_BY_USERS = {kind.name: kind for kind in (crds.SET, crds.TOPOLOGY)}
 # The other kinds that bear on a plan.

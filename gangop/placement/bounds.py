@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gangop.placement.needs import Shape
-from gangop.placement.request import Leaf
+from gangop.placement.query import SearchItem
 from gangop.placement.trial import Trial
 
 
@@ -16,10 +16,10 @@ class Shortfall(NamedTuple):
     found: int
 
 
-def tally(leaves: Iterable[Leaf]) -> Counter[Shape]:
+def by_shape(items: Iterable[SearchItem]) -> Counter[Shape]:
     load = Counter[Shape]()
-    for leaf in leaves:
-        load[leaf.shape] += leaf.size
+    for item in items:
+        load[item.shape] += item.size
     return load
 
 
@@ -35,10 +35,10 @@ def shortfall(trial: Trial, load: Counter[Shape], nodes: Sequence[str]) -> Short
         return None
     amounts = Counter[str]()
     for shape, count in load.items():
-        amounts.update({name: amount * count for name, amount in shape.footprint.requests})
+        amounts.update({name: amount * count for name, amount in shape.pod_requests.resources})
     states = [trial.state(name) for name in usable]
     for resource, needed in sorted(amounts.items(), key=lambda item: "/" not in item[0]):
-        if trial.room.catalog.class_behind(resource):
+        if trial.cluster.catalog.class_behind(resource):
             continue
         found = sum(
             max(state.node.allocatable.get(resource, 0) - state.used.get(resource, 0), 0)

@@ -4,70 +4,73 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
 from gangop.placement import bounds, fit, pairs, pools
+from gangop.placement.admission import Denial
 from gangop.placement.bounds import Shortfall
-from gangop.placement.demands import Denial
 from gangop.placement.needs import CHANNEL, MILLI, Shape
 from gangop.placement.nodes import Node, NodeState
-from gangop.placement.request import Leaf, Tie
+from gangop.placement.query import DomainConstraint, SearchItem
 from gangop.placement.trial import Trial
 
-MOST_TIES_LOOKED_AT = 20
+MOST_CONSTRAINTS_LOOKED_AT = 20
 _REMEDY = "Add or free nodes, or ask for less"
 
 
-def shortage(trial: Trial, leaves: Sequence[Leaf]) -> Denial:
+def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     """The numbers, and then the remedy."""
-    for need in (need for leaf in leaves for need in leaf.shape.footprint.devices):
-        if need.device_class not in trial.room.catalog.classes:
+    for need in (need for item in items for need in item.shape.pod_requests.devices):
+        if need.device_class not in trial.cluster.catalog.classes:
             return Denial(
                 f"needs the DeviceClass {need.device_class}, which does not exist. "
                 "Install its driver, or correct the name"
             )
-    carriers: dict[Hashable, tuple[Tie, list[Leaf]]] = {}
-    for leaf in leaves:
-        for tie in leaf.ties:
-            if tie.required:
-                carriers.setdefault(tie.id, (tie, []))[1].append(leaf)
-    for tie, carrying in list(carriers.values())[:MOST_TIES_LOOKED_AT]:
-        if words := _of_tie(trial, tie, bounds.tally(carrying)):
-            return Denial(words, level=tie.level)
-    everywhere = list(trial.room.nodes)
-    if short := bounds.shortfall(trial, bounds.tally(leaves), everywhere):
+    carriers: dict[Hashable, tuple[DomainConstraint, list[SearchItem]]] = {}
+    for item in items:
+        for constraint in item.constraints:
+            if constraint.required:
+                carriers.setdefault(constraint.id, (constraint, []))[1].append(item)
+    for constraint, carrying in list(carriers.values())[:MOST_CONSTRAINTS_LOOKED_AT]:
+        if words := _of_constraint(trial, constraint, bounds.by_shape(carrying)):
+            return Denial(words, level=constraint.level)
+    everywhere = list(trial.cluster.nodes)
+    if short := bounds.shortfall(trial, bounds.by_shape(items), everywhere):
         return Denial(_describe(trial, short, everywhere, "", "the cluster has"))
-    for shape, needed in bounds.tally(leaves).items():
-        if trial.room.catalog.draws_on_a_pool(shape.footprint):
+    for shape, needed in bounds.by_shape(items).items():
+        if trial.cluster.catalog.draws_on_a_pool(shape.pod_requests):
             seats = list(Counter(trial.capacities(shape)).elements())
-            if (found := len(pools.Ledger(trial).fill(shape, seats, needed))) < needed:
+            if (found := len(pools.PoolAllocator(trial).fill(shape, seats, needed))) < needed:
                 return Denial(
                     f"needs {needed} pods{_asks(shape)}; the nodes and the pools that they share "
                     f"have enough for {found}. Add devices to a pool, or ask for less"
                 )
-    levels = sorted({tie.level for tie, _ in carriers.values()})
+    levels = sorted({constraint.level for constraint, _ in carriers.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
-    pods = sum(leaf.size for leaf in leaves)
+    pods = sum(item.size for item in items)
     return Denial(
         f"needs room for {pods} pods at once{rule}; each part fits, but not all together. {_REMEDY}"
     )
 
 
-def _of_tie(trial: Trial, tie: Tie, load: Counter[Shape]) -> str | None:
-    domains = dict(trial.room.domains(tie.label))
-    if tie.lenient and domains.keys() <= {None}:
+def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Shape]) -> str | None:
+    domains = dict(trial.cluster.domains(constraint.label))
+    if constraint.lenient and domains.keys() <= {None}:
         return None
-    if not tie.lenient:
+    if not constraint.lenient:
         domains.pop(None, None)
-    if tie.value is not None:
-        candidates = [domains.get(tie.value, [])]
-        where, whose = f" in the {tie.level} domain {tie.value}, where its peers are", "it has"
+    if constraint.value is not None:
+        candidates = [domains.get(constraint.value, [])]
+        where, whose = (
+            f" in the {constraint.level} domain {constraint.value}, where its peers are",
+            "it has",
+        )
     else:
-        candidates = [nodes for value, nodes in domains.items() if value not in tie.taken]
-        where, whose = f" in one {tie.level} domain", "the best has"
-        where += " that no other replica has" if tie.family else ""
+        candidates = [nodes for value, nodes in domains.items() if value not in constraint.taken]
+        where, whose = f" in one {constraint.level} domain", "the best has"
+        where += " that no other replica has" if constraint.family else ""
     if not domains and not candidates:
-        return f"needs room{where}; no node has the label {tie.label}. Label the nodes, or add some"
+        return f"needs room{where}; no node has the label {constraint.label}. Label the nodes, or add some"
     if not candidates:
         return (
-            f"needs room{where}; all {len(domains)} are taken. Add nodes in another {tie.level} "
+            f"needs room{where}; all {len(domains)} are taken. Add nodes in another {constraint.level} "
             "domain, lower replicas, or use spread.preferred"
         )
     shorts = []
@@ -83,7 +86,7 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
     if isinstance(short.of, str):
         needed, found = _amount(short.of, short.needed), _amount(short.of, short.found)
         return f"needs {needed} {short.of} in all{where}; {whose} {found} free. {_REMEDY}"
-    shape, catalog = short.of, trial.room.catalog
+    shape, catalog = short.of, trial.cluster.catalog
     states = [trial.state(name) for name in nodes]
     when_empty = {s.node.name: fit.capacity(shape, s.without(s.occupants), catalog) for s in states}
     causes = Counter(_causes(trial, shape, when_empty))
@@ -104,7 +107,7 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
         state = trial.state(name)
         if not most:
             yield (
-                fit.exclusion(shape.wishes, state.node)
+                fit.exclusion(shape.node_constraints, state.node)
                 or _mismatch(trial, shape, state.without(state.occupants))
                 or _lack(shape, state.node)
             )
@@ -112,7 +115,7 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
             yield f"{words} among those that are free"
         elif capacities.get(name, 0) < most:
             foreign = [u for u, o in state.occupants.items() if o.namespace != shape.namespace]
-            alone = fit.capacity(shape, state.without(foreign), trial.room.catalog)
+            alone = fit.capacity(shape, state.without(foreign), trial.cluster.catalog)
             if name in trial.barred and alone == most:
                 yield "kept for a gang that has waited longer"
             else:
@@ -120,28 +123,28 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
 
 
 def _mismatch(trial: Trial, shape: Shape, state: NodeState) -> str | None:
-    if (rule := shape.footprint.pairing) is None:
+    if (rule := shape.pod_requests.pairing) is None:
         return None
-    gpus, nics = (fit.free(need, state, trial.room.catalog) for need in (rule.gpus, rule.nics))
+    gpus, nics = (fit.free(need, state, trial.cluster.catalog) for need in (rule.gpus, rule.nics))
     return pairs.mismatch(rule, gpus, nics)
 
 
 def _lack(shape: Shape, node: Node) -> str:
-    for name, amount in sorted(shape.footprint.requests, key=lambda item: "/" not in item[0]):
+    for name, amount in sorted(shape.pod_requests.resources, key=lambda item: "/" not in item[0]):
         if (offered := node.allocatable.get(name, 0)) < amount:
             return f"with only {_amount(name, offered)} {name}" if offered else f"without {name}"
     return "without enough such devices"
 
 
 def _asks(shape: Shape) -> str:
-    footprint = shape.footprint
-    requests = [(name, amount) for name, amount in footprint.requests if name != "pods"]
+    pod_requests = shape.pod_requests
+    requests = [(name, amount) for name, amount in pod_requests.resources if name != "pods"]
     requests.sort(key=lambda item: "/" not in item[0])
     parts = [f"{_amount(name, amount)} {name}" for name, amount in requests]
-    if CHANNEL not in footprint.ports or len(footprint.devices) > 1:
-        parts += (f"{need.number} {need.device_class}" for need in footprint.devices)
-    parts += (f"host port {port.number}" for port in footprint.ports if port != CHANNEL)
-    if not parts and CHANNEL in footprint.ports:
+    if CHANNEL not in pod_requests.ports or len(pod_requests.devices) > 1:
+        parts += (f"{need.number} {need.device_class}" for need in pod_requests.devices)
+    parts += (f"host port {port.number}" for port in pod_requests.ports if port != CHANNEL)
+    if not parts and CHANNEL in pod_requests.ports:
         parts.append("a ComputeDomain channel")
     return f" with {', '.join(parts)}" if parts else ""
 

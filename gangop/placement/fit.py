@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gangop.placement import devices, pairs
 from gangop.placement.devices import Device, DeviceId
-from gangop.placement.needs import MILLI, DeviceNeed, Footprint, Shape, Wishes
+from gangop.placement.needs import MILLI, DeviceNeed, NodeConstraints, PodRequests, Shape
 from gangop.placement.nodes import CORDON, Catalog, Node, NodeState
 from gangop.placement.selectors import Taint, matches
 
@@ -14,59 +14,69 @@ UNSELECTED = "outside its nodeSelector or node affinity"
 _MOST = 1 << 20
 
 
-def exclusion(wishes: Wishes, node: Node) -> str | None:
+def exclusion(node_constraints: NodeConstraints, node: Node) -> str | None:
     """Why the node is out of the question, however empty it is."""
-    if wishes.node_selector and not matches(wishes.node_selector, node.labels):
+    if node_constraints.node_selector and not matches(node_constraints.node_selector, node.labels):
         return UNSELECTED
-    if wishes.node_terms and not any(t.selects(node.name, node.labels) for t in wishes.node_terms):
+    if node_constraints.node_terms and not any(
+        t.selects(node.name, node.labels) for t in node_constraints.node_terms
+    ):
         return UNSELECTED
     if not node.taints:
         return None
-    barring = [t for t in _untolerated(wishes, node) if t.effect != "PreferNoSchedule"]
+    barring = [t for t in _untolerated(node_constraints, node) if t.effect != "PreferNoSchedule"]
     return CORDONED if CORDON in barring else TAINTED if barring else None
 
 
-def appeal(wishes: Wishes, node: Node) -> int:
+def appeal(node_constraints: NodeConstraints, node: Node) -> int:
     """Follows preferred node affinity and PreferNoSchedule, which a pin would override."""
-    liked = (weight for weight, term in wishes.preferences if term.selects(node.name, node.labels))
-    return sum(liked) - 1000 * len(list(_untolerated(wishes, node)))
+    liked = (
+        weight
+        for weight, term in node_constraints.preferences
+        if term.selects(node.name, node.labels)
+    )
+    return sum(liked) - 1000 * len(list(_untolerated(node_constraints, node)))
 
 
-def _untolerated(wishes: Wishes, node: Node) -> Iterator[Taint]:
-    return (t for t in node.taints if not any(each.tolerates(t) for each in wishes.tolerations))
+def _untolerated(node_constraints: NodeConstraints, node: Node) -> Iterator[Taint]:
+    return (
+        t
+        for t in node.taints
+        if not any(each.tolerates(t) for each in node_constraints.tolerations)
+    )
 
 
 def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
-    if exclusion(shape.wishes, state.node):
+    if exclusion(shape.node_constraints, state.node):
         return 0
-    footprint, allocatable, most = shape.footprint, state.node.allocatable, _MOST
-    for name, amount in footprint.requests:
+    pod_requests, allocatable, most = shape.pod_requests, state.node.allocatable, _MOST
+    for name, amount in pod_requests.resources:
         offered = allocatable.get(name, 0)
         if offered or not catalog.class_behind(name):
             most = min(most, (offered - state.used.get(name, 0)) // amount)
-    if most > 0 and (footprint.ports or footprint.repels or state.particular):
+    if most > 0 and (pod_requests.ports or pod_requests.repels or state.particular):
         most = min(most, _beside_neighbours(shape, state))
-    if most > 0 and footprint.is_accelerated:
-        most = _with_devices(footprint, state, catalog, most)
+    if most > 0 and pod_requests.is_accelerated:
+        most = _with_devices(pod_requests, state, catalog, most)
     return max(most, 0)
 
 
 def _beside_neighbours(shape: Shape, state: NodeState) -> int:
-    own, labels = shape.footprint, dict(shape.labels)
+    own, labels = shape.pod_requests, dict(shape.labels)
     for other in state.occupants.values():
         if (
-            any(port.clashes(theirs) for port in own.ports for theirs in other.footprint.ports)
+            any(port.clashes(theirs) for port in own.ports for theirs in other.pod_requests.ports)
             or any(term.selects(other.namespace, other.labels) for term in own.repels)
-            or any(term.selects(shape.namespace, labels) for term in other.footprint.repels)
+            or any(term.selects(shape.namespace, labels) for term in other.pod_requests.repels)
         ):
             return 0
     alone = own.ports or any(term.selects(shape.namespace, labels) for term in own.repels)
     return 1 if alone else _MOST
 
 
-def _device_needs(footprint: Footprint, node: Node, catalog: Catalog) -> Iterator[DeviceNeed]:
-    yield from footprint.devices
-    for name, amount in footprint.requests:
+def _device_needs(pod_requests: PodRequests, node: Node, catalog: Catalog) -> Iterator[DeviceNeed]:
+    yield from pod_requests.devices
+    for name, amount in pod_requests.resources:
         if (
             "/" in name
             and not node.allocatable.get(name)
@@ -80,7 +90,7 @@ def free(need: DeviceNeed | None, state: NodeState, catalog: Catalog) -> list[De
     return [device for device in options if not catalog.is_taken(device.id, state)]
 
 
-def wanted(asker: Footprint, state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
+def wanted(asker: PodRequests, state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
     """For each device that it needs, those that would do."""
     entries: list[Sequence[DeviceId]] = []
     for need in _device_needs(asker, state.node, catalog):
@@ -90,20 +100,22 @@ def wanted(asker: Footprint, state: NodeState, catalog: Catalog) -> list[Sequenc
     return entries
 
 
-def _unserved(state: NodeState, catalog: Catalog) -> list[Footprint]:
-    found = (each.footprint for uid, each in state.occupants.items() if not catalog.is_served(uid))
-    return [footprint for footprint in found if footprint.is_accelerated]
+def _unserved(state: NodeState, catalog: Catalog) -> list[PodRequests]:
+    found = (
+        each.pod_requests for uid, each in state.occupants.items() if not catalog.is_served(uid)
+    )
+    return [pod_requests for pod_requests in found if pod_requests.is_accelerated]
 
 
 def promised(state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
     return [entry for asker in _unserved(state, catalog) for entry in wanted(asker, state, catalog)]
 
 
-def _in_pairs(footprint: Footprint, state: NodeState, catalog: Catalog, most: int) -> int:
+def _in_pairs(pod_requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
     """Plays the scheduler, which gives each pod in turn the first devices that will do."""
     gone: set[DeviceId] = set()
 
-    def allocate(asker: Footprint) -> bool:
+    def allocate(asker: PodRequests) -> bool:
         rule, taken = asker.pairing, None
         if rule and all(catalog.options(need, state) is not None for need in rule.needs):
             gpus, nics = (
@@ -121,24 +133,24 @@ def _in_pairs(footprint: Footprint, state: NodeState, catalog: Catalog, most: in
         return True
 
     earlier = _unserved(state, catalog)
-    if not (footprint.pairing or any(each.pairing for each in earlier)):
+    if not (pod_requests.pairing or any(each.pairing for each in earlier)):
         return most
     for asker in earlier:
         allocate(asker)
-    return next((count for count in range(most) if not allocate(footprint)), most)
+    return next((count for count in range(most) if not allocate(pod_requests)), most)
 
 
-def _with_devices(footprint: Footprint, state: NodeState, catalog: Catalog, most: int) -> int:
-    asked = wanted(footprint, state, catalog)
+def _with_devices(pod_requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
+    asked = wanted(pod_requests, state, catalog)
     if not asked and not state.devices:
         return most
     owed = promised(state, catalog)
     if asked:
-        most = _in_pairs(footprint, state, catalog, devices.copies(owed, asked, most))
+        most = _in_pairs(pod_requests, state, catalog, devices.copies(owed, asked, most))
     for resource, driver in devices.TWINS.items():
         by_plugin = state.node.allocatable.get(resource, 0) // MILLI
         by_driver = [device.id for device in state.devices if device.id[0] == driver]
-        each = dict(footprint.requests).get(resource, 0) // MILLI + _from(driver, asked)
+        each = dict(pod_requests.resources).get(resource, 0) // MILLI + _from(driver, asked)
         if by_plugin and by_driver and each:
             used = state.used.get(resource, 0) // MILLI + _from(driver, owed)
             used += sum(catalog.is_taken(device, state) for device in by_driver)

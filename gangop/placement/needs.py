@@ -88,8 +88,8 @@ class Pairing(NamedTuple):
         )
 
 
-class Footprint(NamedTuple):
-    requests: tuple[tuple[str, int], ...] = ()
+class PodRequests(NamedTuple):
+    resources: tuple[tuple[str, int], ...] = ()
     """In thousandths."""
     ports: tuple[Port, ...] = ()
     repels: tuple[PodTerm, ...] = ()
@@ -102,10 +102,10 @@ class Footprint(NamedTuple):
 
     @property
     def is_accelerated(self) -> bool:
-        return bool(self.devices) or any("/" in name for name, _ in self.requests)
+        return bool(self.devices) or any("/" in name for name, _ in self.resources)
 
 
-class Wishes(NamedTuple):
+class NodeConstraints(NamedTuple):
     node_selector: Selector = ()
     node_terms: tuple[NodeTerm, ...] | None = None
     preferences: tuple[tuple[int, NodeTerm], ...] = ()
@@ -164,7 +164,7 @@ def _ports(spec: Json) -> Iterator[Port]:
                 yield Port(port.get("protocol", "TCP"), number, port.get("hostIP") or _ANY_ADDRESS)
 
 
-def footprint(spec: Json, namespace: str) -> Footprint:
+def pod_requests(spec: Json, namespace: str) -> PodRequests:
     near, wide = list[PodTerm](), list[PodTerm]()
     for term in ((spec.get("affinity") or {}).get("podAntiAffinity") or {}).get(REQUIRED) or ():
         if (selector := term.get("labelSelector")) is None:
@@ -179,12 +179,12 @@ def footprint(spec: Json, namespace: str) -> Footprint:
                 named if by_label is None else None,
             )
         )
-    return Footprint(
+    return PodRequests(
         tuple(sorted(_requests(spec).items())), tuple(_ports(spec)), tuple(near), tuple(wide)
     )
 
 
-def wishes(spec: Json) -> Wishes:
+def node_constraints(spec: Json) -> NodeConstraints:
     affinity = spec.get("affinity") or {}
     of_nodes = affinity.get("nodeAffinity") or {}
     terms = (of_nodes.get(REQUIRED) or {}).get("nodeSelectorTerms")
@@ -198,7 +198,7 @@ def wishes(spec: Json) -> Wishes:
             for claim in spec.get("resourceClaims") or ()
         )
     )
-    return Wishes(
+    return NodeConstraints(
         equalities(spec.get("nodeSelector")),
         tuple(map(NodeTerm.read, terms)) if terms else None,
         tuple(
@@ -239,8 +239,8 @@ def cel_selectors(holder: Json) -> tuple[str, ...]:
 class Shape(NamedTuple):
     """Pods of one shape are interchangeable to the fit."""
 
-    footprint: Footprint
-    wishes: Wishes = Wishes()
+    pod_requests: PodRequests
+    node_constraints: NodeConstraints = NodeConstraints()
     namespace: str = ""
     labels: tuple[tuple[str, str], ...] = ()
     """Only those that some anti-affinity term reads."""

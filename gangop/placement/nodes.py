@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from gangop.placement.devices import CLASS_RESOURCE, Device, DeviceClass, DeviceId, suits
-from gangop.placement.needs import MILLI, DeviceNeed, Footprint
+from gangop.placement.needs import MILLI, DeviceNeed, PodRequests
 from gangop.placement.selectors import Taint
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
@@ -25,7 +25,7 @@ class Node(NamedTuple):
 
 
 class Occupant(NamedTuple):
-    footprint: Footprint
+    pod_requests: PodRequests
     namespace: str = ""
     labels: Mapping[str, str] = _EMPTY
     priority: int = 0
@@ -44,10 +44,10 @@ class NodeState:
 
     def add(self, uid: str, occupant: Occupant) -> None:
         self.occupants[uid] = occupant
-        self._account(occupant.footprint, 1)
+        self._account(occupant.pod_requests, 1)
 
     def remove(self, uid: str) -> None:
-        self._account(self.occupants.pop(uid).footprint, -1)
+        self._account(self.occupants.pop(uid).pod_requests, -1)
 
     def copy(self) -> "NodeState":
         occupants, used = dict(self.occupants), dict(self.used)
@@ -60,10 +60,10 @@ class NodeState:
             state.remove(uid)
         return state
 
-    def _account(self, footprint: Footprint, sign: int) -> None:
-        for name, amount in footprint.requests:
+    def _account(self, pod_requests: PodRequests, sign: int) -> None:
+        for name, amount in pod_requests.resources:
             self.used[name] = self.used.get(name, 0) + sign * amount
-        self.particular += sign * bool(footprint.ports or footprint.repels)
+        self.particular += sign * bool(pod_requests.ports or pod_requests.repels)
 
 
 class Catalog:
@@ -130,12 +130,12 @@ class Catalog:
     def in_pools(self, need: DeviceNeed) -> tuple[Device, ...] | None:
         return self._options(need, "", self.pooled)
 
-    def draws_on_a_pool(self, footprint: Footprint) -> bool:
+    def draws_on_a_pool(self, pod_requests: PodRequests) -> bool:
         if not self.pooled:
             return False
-        classes = ((self.class_behind(name), amount) for name, amount in footprint.requests)
+        classes = ((self.class_behind(name), amount) for name, amount in pod_requests.resources)
         named = (DeviceNeed(name, (), amount // MILLI) for name, amount in classes if name)
-        return any(map(self.in_pools, (*footprint.devices, *named)))
+        return any(map(self.in_pools, (*pod_requests.devices, *named)))
 
     def is_served(self, uid: str) -> bool:
         return uid in self.served and uid not in self.provisional

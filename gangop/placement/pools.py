@@ -8,13 +8,13 @@ from gangop.placement.needs import Shape
 from gangop.placement.trial import Trial
 
 
-class Ledger:
+class PoolAllocator:
     """Gives a device to every request that is promised anywhere, so that a pool counts once."""
 
     def __init__(self, trial: Trial) -> None:
-        self._trial, self._catalog = trial, trial.room.catalog
+        self._trial, self._catalog = trial, trial.cluster.catalog
         self._holders: dict[DeviceId, Sequence[DeviceId]] = {}
-        for name in trial.room.nodes:
+        for name in trial.cluster.nodes:
             state = trial.state(name)
             for options in fit.promised(state, self._catalog) if state.occupants else ():
                 devices.assign(self._holders, options)
@@ -23,7 +23,7 @@ class Ledger:
         """Without `from_pool`, only devices that the node already has will do."""
         state, holders = self._trial.state(node), dict(self._holders)
         local = {device.id for device in state.devices}
-        for options in fit.wanted(shape.footprint, state, self._catalog):
+        for options in fit.wanted(shape.pod_requests, state, self._catalog):
             if not devices.assign(holders, options):
                 return False
         if not (from_pool or holders.keys() - self._holders.keys() <= local):

@@ -4,8 +4,8 @@ import bisect
 from collections.abc import Iterable, Sequence, Set
 
 from gangop.placement import search
-from gangop.placement.request import Leaf, Placement
-from gangop.placement.room import Room
+from gangop.placement.capacity import ClusterCapacity
+from gangop.placement.query import Placement, SearchItem
 from gangop.placement.trial import Trial
 
 # Pods, by UID, that go together or not at all.
@@ -13,14 +13,17 @@ Victim = frozenset[str]
 MOST_SECOND_LOOKS = 16
 
 
-def make_room(
-    room: Room, leaves: Sequence[Leaf], victims: Sequence[Victim], barred: Set[str]
+def choose_victims(
+    cluster: ClusterCapacity,
+    items: Sequence[SearchItem],
+    victims: Sequence[Victim],
+    barred: Set[str],
 ) -> tuple[Placement, frozenset[str]] | None:
     """`victims` come cheapest first. Returns the placement, and the pods that must go for it."""
     found: dict[int, Placement | None] = {}
 
     def fits(count: int) -> bool:
-        found[count] = search.place(Trial(room, _pods(victims[:count]), barred), leaves)
+        found[count] = search.place(Trial(cluster, _pods(victims[:count]), barred), items)
         return found[count] is not None
 
     if not victims or not fits(len(victims)):
@@ -29,14 +32,14 @@ def make_room(
     placement = found[enough]
     assert placement
     used = {node for nodes in placement.nodes for node in nodes}
-    in_the_way = [v for v in victims[:enough] if any(room.homes.get(uid) in used for uid in v)]
+    in_the_way = [v for v in victims[:enough] if any(cluster.homes.get(uid) in used for uid in v)]
     for victim in reversed(list(in_the_way)):  # Spare each that can be spared, dearest first.
         others = [each for each in in_the_way if each is not victim]
-        if _holds(room, leaves, placement, _pods(others), {room.homes.get(u) for u in victim}):
+        if _holds(cluster, items, placement, _pods(others), {cluster.homes.get(u) for u in victim}):
             in_the_way = others
     for victim in in_the_way[::-1][:MOST_SECOND_LOOKS]:  # The others may free enough elsewhere.
         others = [each for each in in_the_way if each is not victim]
-        if elsewhere := search.place(Trial(room, _pods(others), barred), leaves):
+        if elsewhere := search.place(Trial(cluster, _pods(others), barred), items):
             placement, in_the_way = elsewhere, others
     return placement, _pods(in_the_way)
 
@@ -46,18 +49,18 @@ def _pods(victims: Iterable[Victim]) -> frozenset[str]:
 
 
 def _holds(
-    room: Room,
-    leaves: Sequence[Leaf],
+    cluster: ClusterCapacity,
+    items: Sequence[SearchItem],
     placement: Placement,
     evicted: frozenset[str],
     nodes: Set[str | None],
 ) -> bool:
     """Whether the placement still stands on these nodes."""
-    trial = Trial(room, (uid for uid in evicted if room.homes.get(uid) in nodes))
-    for leaf, homes in zip(leaves, placement.nodes, strict=True):
+    trial = Trial(cluster, (uid for uid in evicted if cluster.homes.get(uid) in nodes))
+    for item, homes in zip(items, placement.nodes, strict=True):
         for node in homes:
             if node in nodes:
-                if not trial.capacity(leaf.shape, node):
+                if not trial.capacity(item.shape, node):
                     return False
-                trial.place(leaf.shape, [node])
+                trial.place(item.shape, [node])
     return True

@@ -13,7 +13,7 @@ from functools import partial
 
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.placement import bounds, fit, pools
-from gangop.placement.request import Leaf, Placement, Tie
+from gangop.placement.query import DomainConstraint, Placement, SearchItem
 from gangop.placement.trial import Trial
 
 NVLINK = BUILT_IN_LEVELS["nvlink"]
@@ -28,36 +28,39 @@ Choices = Generator[bool, None, None]
 Step = Callable[[], Choices]
 
 
-def place(trial: Trial, leaves: Sequence[Leaf]) -> Placement | None:
+def place(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
     """Leaves the trial as it found it."""
-    load = bounds.tally(leaves)
+    load = bounds.by_shape(items)
     if any(sum(trial.capacities(shape).values()) < count for shape, count in load.items()):
         return None
-    plain = [leaf._replace(ties=tuple(t for t in leaf.ties if t.required)) for leaf in leaves]
-    found = _Search(trial, leaves, thorough=False).run()
-    if found is None and plain != list(leaves):  # Preferences must never cost a placement.
+    plain = [
+        item._replace(constraints=tuple(t for t in item.constraints if t.required))
+        for item in items
+    ]
+    found = _Search(trial, items, thorough=False).run()
+    if found is None and plain != list(items):  # Preferences must never cost a placement.
         found = _Search(trial, plain, thorough=False).run()
     return found or _Search(trial, plain, thorough=True).run()
 
 
 class _Search:
-    def __init__(self, trial: Trial, leaves: Sequence[Leaf], *, thorough: bool) -> None:
-        self._trial, self._leaves, self._thorough = trial, leaves, thorough
-        self._room = trial.room
+    def __init__(self, trial: Trial, items: Sequence[SearchItem], *, thorough: bool) -> None:
+        self._trial, self._items, self._thorough = trial, items, thorough
+        self._cluster = trial.cluster
         self._chosen: dict[Hashable, str | None] = {}
         self._families: dict[Hashable, set[object]] = {}
         self._filled: dict[int, tuple[str, ...]] = {}
         self._work = 0
-        self._all = sorted(self._room.nodes)
-        self._carriers: dict[Hashable, list[Leaf]] = {}
-        for leaf in leaves:
-            for tie in leaf.ties:
-                self._carriers.setdefault(tie.id, []).append(leaf)
-        self._homes = {name for leaf in leaves for name in leaf.homes}
-        self._roles = {leaf.role: leaf.shape for leaf in leaves}
+        self._all = sorted(self._cluster.nodes)
+        self._carriers: dict[Hashable, list[SearchItem]] = {}
+        for item in items:
+            for constraint in item.constraints:
+                self._carriers.setdefault(constraint.id, []).append(item)
+        self._homes = {name for item in items for name in item.homes}
+        self._roles = {item.role: item.shape for item in items}
 
     def run(self) -> Placement | None:
-        if bounds.shortfall(self._trial, bounds.tally(self._leaves), self._all):
+        if bounds.shortfall(self._trial, bounds.by_shape(self._items), self._all):
             return None
         steps, stack, limit = list(self._steps()), list[Choices](), None
         try:
@@ -69,7 +72,7 @@ class _Search:
                     limit = limit or self._work + allowance
                     if not stack or self._work > limit:
                         return None
-            nodes = tuple(self._filled[position] for position in range(len(self._leaves)))
+            nodes = tuple(self._filled[position] for position in range(len(self._items)))
             return Placement(
                 nodes, {k: v for k, v in self._chosen.items() if v is not None and v != _UNMET}
             )
@@ -81,90 +84,96 @@ class _Search:
         """The most confined pods come first, and among those the largest."""
 
         def freedom(position: int) -> tuple[int, int]:
-            leaf = self._leaves[position]
-            return -sum(tie.required for tie in leaf.ties), totals[leaf.shape]
+            item = self._items[position]
+            return -sum(constraint.required for constraint in item.constraints), totals[item.shape]
 
-        totals = {s: sum(self._trial.capacities(s).values()) for s in bounds.tally(self._leaves)}
-        order, decided = sorted(range(len(self._leaves)), key=freedom), set[Hashable]()
+        totals = {s: sum(self._trial.capacities(s).values()) for s in bounds.by_shape(self._items)}
+        order, decided = sorted(range(len(self._items)), key=freedom), set[Hashable]()
         sharing: dict[Hashable, list[int]] = {}
         for position in order:
-            for tie in self._leaves[position].ties:
-                sharing.setdefault(tie.id, []).append(position)
+            for constraint in self._items[position].constraints:
+                sharing.setdefault(constraint.id, []).append(position)
         done: set[int] = set()
 
         def visit(position: int) -> Iterator[Step]:
             if position in done:
                 return
             done.add(position)
-            ties = self._leaves[position].ties
-            fresh = [tie for tie in ties if tie.id not in decided]
-            decided.update(tie.id for tie in fresh)
-            yield from (partial(self._choose, tie) for tie in fresh)
+            constraints = self._items[position].constraints
+            fresh = [constraint for constraint in constraints if constraint.id not in decided]
+            decided.update(constraint.id for constraint in fresh)
+            yield from (partial(self._choose, constraint) for constraint in fresh)
             yield partial(self._fill, position)
             # A domain is filled before the next is chosen, so that the choice sees what is left.
-            for tie in reversed(fresh):
-                for peer in sharing[tie.id]:
+            for constraint in reversed(fresh):
+                for peer in sharing[constraint.id]:
                     yield from visit(peer)
 
         for position in order:
             yield from visit(position)
 
-    def _within(self, ties: Sequence[Tie]) -> Sequence[str]:
+    def _within(self, constraints: Sequence[DomainConstraint]) -> Sequence[str]:
         """The nodes in all the domains that are chosen so far."""
         settled = [
-            (tie.label, value)
-            for tie in ties
-            if (value := self._chosen.get(tie.id, _UNMET)) != _UNMET
+            (constraint.label, value)
+            for constraint in constraints
+            if (value := self._chosen.get(constraint.id, _UNMET)) != _UNMET
         ]
-        groups = [self._room.domains(label).get(value, []) for label, value in settled]
+        groups = [self._cluster.domains(label).get(value, []) for label, value in settled]
         nodes: Sequence[str] = min(groups, key=len, default=self._all)
         self._work += len(nodes)
         if len(settled) < 2:
             return nodes
-        labels = ((name, self._room.nodes[name].node.labels) for name in nodes)
+        labels = ((name, self._cluster.nodes[name].node.labels) for name in nodes)
         return [name for name, own in labels if all(own.get(k) == v for k, v in settled)]
 
-    def _choose(self, tie: Tie) -> Choices:
-        family = self._families.setdefault(tie.family, set()) if tie.family else set[object]()
+    def _choose(self, constraint: DomainConstraint) -> Choices:
+        family = (
+            self._families.setdefault(constraint.family, set())
+            if constraint.family
+            else set[object]()
+        )
         try:
-            for value in self._domains(tie, family):
-                self._chosen[tie.id] = value
+            for value in self._domains(constraint, family):
+                self._chosen[constraint.id] = value
                 family.add(value)
                 yield True
                 family.discard(value)
-            if not tie.required:
-                self._chosen[tie.id] = _UNMET
+            if not constraint.required:
+                self._chosen[constraint.id] = _UNMET
                 yield True
         finally:
-            self._chosen.pop(tie.id, None)
+            self._chosen.pop(constraint.id, None)
 
-    def _domains(self, tie: Tie, family: set[object]) -> Iterator[str | None]:
+    def _domains(self, constraint: DomainConstraint, family: set[object]) -> Iterator[str | None]:
         """The tightest that has room for all the hopes comes first, or else the roomiest."""
-        self._chosen.pop(tie.id, None)
-        carriers = self._carriers[tie.id]
-        shared = set.intersection(*({each.id for each in leaf.ties} for leaf in carriers))
-        nodes = self._within([each for each in carriers[0].ties if each.id in shared])
-        groups: Mapping[str | None, list[str]] = self._room.domains(tie.label)
+        self._chosen.pop(constraint.id, None)
+        carriers = self._carriers[constraint.id]
+        shared = set.intersection(*({each.id for each in item.constraints} for item in carriers))
+        nodes = self._within([each for each in carriers[0].constraints if each.id in shared])
+        groups: Mapping[str | None, list[str]] = self._cluster.domains(constraint.label)
         if nodes is not self._all:
             narrowed: dict[str | None, list[str]] = {}
             for name in nodes:
-                narrowed.setdefault(self._room.nodes[name].node.labels.get(tie.label), []).append(
-                    name
-                )
+                narrowed.setdefault(
+                    self._cluster.nodes[name].node.labels.get(constraint.label), []
+                ).append(name)
             groups = narrowed
-        load = bounds.tally(carriers)
-        hoped = load | bounds.tally(
-            Leaf(self._roles[role], count) for role, count in tie.hopes if role in self._roles
+        load = bounds.by_shape(carriers)
+        hoped = load | bounds.by_shape(
+            SearchItem(self._roles[role], count)
+            for role, count in constraint.final_sizes
+            if role in self._roles
         )
         scarcest = min(load, key=lambda shape: sum(self._trial.capacities(shape).values()))
         capacities, ranked = self._trial.capacities(scarcest), []
-        homes = Counter(name for leaf in carriers for name in leaf.homes)
+        homes = Counter(name for item in carriers for name in item.homes)
         for value, members in groups.items():
-            if tie.value is not None:
-                allowed = value == tie.value
+            if constraint.value is not None:
+                allowed = value == constraint.value
             else:
-                allowed = value not in tie.taken and value not in family
-            if not allowed or (value is None and not tie.lenient):
+                allowed = value not in constraint.taken and value not in family
+            if not allowed or (value is None and not constraint.lenient):
                 continue
             free = sum(capacities.get(name, 0) for name in members)
             if free >= load[scarcest]:
@@ -178,93 +187,101 @@ class _Search:
                 yield value
 
     def _fill(self, position: int) -> Choices:
-        leaf = self._leaves[position]
-        capacities = self._trial.capacities(leaf.shape)
-        room = {name: capacities[name] for name in self._within(leaf.ties) if name in capacities}
-        if sum(room.values()) < leaf.size:
+        item = self._items[position]
+        capacities = self._trial.capacities(item.shape)
+        cluster = {
+            name: capacities[name] for name in self._within(item.constraints) if name in capacities
+        }
+        if sum(cluster.values()) < item.size:
             return
         ways: Iterable[tuple[str, ...]]
-        if self._room.catalog.draws_on_a_pool(leaf.shape.footprint):
-            seats = self._from_home(leaf._replace(size=sum(room.values())), room)
-            way = pools.Ledger(self._trial).fill(leaf.shape, seats, leaf.size)
+        if self._cluster.catalog.draws_on_a_pool(item.shape.pod_requests):
+            seats = self._from_home(item._replace(size=sum(cluster.values())), cluster)
+            way = pools.PoolAllocator(self._trial).fill(item.shape, seats, item.size)
             self._work += len(self._all)
-            ways = [way] if len(way) == leaf.size else []
+            ways = [way] if len(way) == item.size else []
         else:
-            ways = _every_way(room, leaf.size) if self._thorough else [self._from_home(leaf, room)]
+            ways = (
+                _every_way(cluster, item.size)
+                if self._thorough
+                else [self._from_home(item, cluster)]
+            )
         for way in ways:
             self._work += len(way)
             self._filled[position] = way
-            receipt = self._trial.place(leaf.shape, way)
+            receipt = self._trial.place(item.shape, way)
             try:
                 yield True
             finally:
                 self._trial.undo(receipt)
 
-    def _from_home(self, leaf: Leaf, room: dict[str, int]) -> tuple[str, ...]:
+    def _from_home(self, item: SearchItem, cluster: dict[str, int]) -> tuple[str, ...]:
         """Its own nodes first, then any that no other leaf is going back to, then the rest."""
-        footprint = leaf.shape.footprint
-        if (rule := footprint.pairing) and rule.liked:
-            strict = footprint._replace(pairing=rule._replace(aligned=rule.liked))
-            aligned = Counter(self._trial.capacities(leaf.shape._replace(footprint=strict)))
-            leaf = leaf._replace(homes=(*leaf.homes, *(aligned - Counter(leaf.homes)).elements()))
-        if not (self._homes or leaf.homes or leaf.shunned):
-            return self._best_way(leaf, room)
-        way = tuple((Counter(leaf.homes) & Counter(room)).elements())[: leaf.size]
-        left = Counter(room) - Counter(way)
+        pod_requests = item.shape.pod_requests
+        if (rule := pod_requests.pairing) and rule.liked:
+            strict = pod_requests._replace(pairing=rule._replace(aligned=rule.liked))
+            aligned = Counter(self._trial.capacities(item.shape._replace(pod_requests=strict)))
+            item = item._replace(homes=(*item.homes, *(aligned - Counter(item.homes)).elements()))
+        if not (self._homes or item.homes or item.shunned):
+            return self._best_way(item, cluster)
+        way = tuple((Counter(item.homes) & Counter(cluster)).elements())[: item.size]
+        left = Counter(cluster) - Counter(way)
 
         def tier(name: str) -> tuple[bool, bool]:
-            return name in leaf.shunned, name in self._homes and name not in leaf.homes
+            return name in item.shunned, name in self._homes and name not in item.homes
 
         for _, names in itertools.groupby(sorted(left, key=tier), key=tier):
-            if len(way) < leaf.size:
-                rest = leaf._replace(size=leaf.size - len(way))
+            if len(way) < item.size:
+                rest = item._replace(size=item.size - len(way))
                 way += self._best_way(rest, {name: left[name] for name in names})
         return way
 
-    def _best_way(self, leaf: Leaf, room: dict[str, int]) -> tuple[str, ...]:
+    def _best_way(self, item: SearchItem, cluster: dict[str, int]) -> tuple[str, ...]:
         """GPU pods are packed, to keep nodes and racks whole. Others spread, off GPU nodes."""
-        shape, nodes = leaf.shape, self._room.nodes
-        unmet = [t.label for t in leaf.ties if self._chosen[t.id] == _UNMET and not t.family]
+        shape, nodes = item.shape, self._cluster.nodes
+        unmet = [t.label for t in item.constraints if self._chosen[t.id] == _UNMET and not t.family]
         label = unmet[0] if unmet else NVLINK
-        domains = {name: nodes[name].node.labels.get(label, "") for name in room}
+        domains = {name: nodes[name].node.labels.get(label, "") for name in cluster}
         free = Counter[str]()
-        for name, count in room.items():
+        for name, count in cluster.items():
             free[domains[name]] += count
-        packed = shape.footprint.is_accelerated or bool(unmet)
+        packed = shape.pod_requests.is_accelerated or bool(unmet)
 
         def rank(name: str) -> tuple[int, int, str, int]:
             node, domain = nodes[name].node, domains[name]
             liking = (
-                -fit.appeal(shape.wishes, node) if node.taints or shape.wishes.preferences else 0
+                -fit.appeal(shape.node_constraints, node)
+                if node.taints or shape.node_constraints.preferences
+                else 0
             )
             if not packed:
-                return liking, any("/" in key for key in node.allocatable), "", -room[name]
+                return liking, any("/" in key for key in node.allocatable), "", -cluster[name]
             # The tightest domain that holds them all, or else as few domains as can be.
-            fullness = free[domain] if free[domain] >= leaf.size else (1 << 40) - free[domain]
-            return liking, fullness, domain, room[name]
+            fullness = free[domain] if free[domain] >= item.size else (1 << 40) - free[domain]
+            return liking, fullness, domain, cluster[name]
 
-        ranks = {name: rank(name) for name in room}
-        order = sorted(room, key=ranks.__getitem__)
+        ranks = {name: rank(name) for name in cluster}
+        order = sorted(cluster, key=ranks.__getitem__)
         if packed:
-            seats: Iterator[str] = (name for name in order for _ in range(room[name]))
+            seats: Iterator[str] = (name for name in order for _ in range(cluster[name]))
         else:
             tiers = itertools.groupby(order, key=lambda name: ranks[name][:2])
-            seats = (name for _, tier in tiers for name in _in_turns(list(tier), room))
-        return tuple(itertools.islice(seats, leaf.size))
+            seats = (name for _, tier in tiers for name in _in_turns(list(tier), cluster))
+        return tuple(itertools.islice(seats, item.size))
 
 
-def _in_turns(nodes: list[str], room: Mapping[str, int]) -> Iterator[str]:
+def _in_turns(nodes: list[str], cluster: Mapping[str, int]) -> Iterator[str]:
     for turn in itertools.count(1):
         if not nodes:
             return
         yield from nodes
-        nodes = [name for name in nodes if room[name] > turn]
+        nodes = [name for name in nodes if cluster[name] > turn]
 
 
-def _every_way(room: Mapping[str, int], size: int) -> Iterator[tuple[str, ...]]:
+def _every_way(cluster: Mapping[str, int], size: int) -> Iterator[tuple[str, ...]]:
     """Each way to share `size` pods among the nodes, fullest first."""
-    names = sorted(room, key=room.__getitem__)
-    limits = [room[name] for name in names]
+    names = sorted(cluster, key=cluster.__getitem__)
+    limits = [cluster[name] for name in names]
     beyond = [*itertools.accumulate(reversed(limits), initial=0)][::-1]
     counts: list[int] = []
     left = size

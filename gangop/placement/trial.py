@@ -4,35 +4,37 @@ import itertools
 from collections.abc import Iterable, Mapping, Set
 
 from gangop.placement import fit
+from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.needs import Shape
 from gangop.placement.nodes import NodeState, Occupant
-from gangop.placement.room import Room
 
 
 class Trial:
-    def __init__(self, room: Room, evicted: Iterable[str] = (), barred: Set[str] = frozenset()):
+    def __init__(
+        self, cluster: ClusterCapacity, evicted: Iterable[str] = (), barred: Set[str] = frozenset()
+    ):
         """Takes the `evicted` pods to be gone, and leaves the `barred` nodes alone."""
-        self.room = room
+        self.cluster = cluster
         self.barred = barred
         leaving: dict[str, list[str]] = {}
         for uid in evicted:
-            if (home := room.homes.get(uid)) in room.nodes:
+            if (home := cluster.homes.get(uid)) in cluster.nodes:
                 leaving.setdefault(home or "", []).append(uid)
-        self._states = {name: room.nodes[name].without(uids) for name, uids in leaving.items()}
+        self._states = {name: cluster.nodes[name].without(uids) for name, uids in leaving.items()}
         self._log = list(self._states)
         self._capacities: dict[Shape, tuple[dict[str, int], int]] = {}
         self._uids = (f"trial-{number}" for number in itertools.count())
 
     def state(self, name: str) -> NodeState:
-        return self._states.get(name) or self.room.nodes[name]
+        return self._states.get(name) or self.cluster.nodes[name]
 
     def capacity(self, shape: Shape, name: str) -> int:
-        return fit.capacity(shape, self.state(name), self.room.catalog)
+        return fit.capacity(shape, self.state(name), self.cluster.catalog)
 
     def capacities(self, shape: Shape) -> Mapping[str, int]:
         """For each node with any room for the shape. Valid until the next change."""
         if shape not in self._capacities:
-            known = dict(self.room.capacities(shape).by_node)
+            known = dict(self.cluster.capacities(shape).by_node)
             for name in self.barred:
                 known.pop(name, None)
             self._capacities[shape] = known, 0
@@ -45,10 +47,10 @@ class Trial:
         return known
 
     def place(self, shape: Shape, nodes: Iterable[str]) -> list[tuple[str, str]]:
-        occupant, receipt = Occupant(shape.footprint, shape.namespace, dict(shape.labels)), []
+        occupant, receipt = Occupant(shape.pod_requests, shape.namespace, dict(shape.labels)), []
         for name in nodes:
             if name not in self._states:
-                self._states[name] = self.room.nodes[name].copy()
+                self._states[name] = self.cluster.nodes[name].copy()
             receipt.append((name, next(self._uids)))
             self._states[name].add(receipt[-1][1], occupant)
             self._log.append(name)

@@ -6,45 +6,36 @@ from itertools import islice
 from typing import TypeVar
 
 from gangop.api.status import Reason
-from gangop.planning import (
-    autoscaling,
-    batches,
+from gangop.planning.admission import direct, on_demand
+from gangop.planning.admission.stage import Admission
+from gangop.planning.children import autoscalers, replica_objects
+from gangop.planning.desired import divisibility
+from gangop.planning.desired import stage as workloads
+from gangop.planning.devices import (
     binding,
-    children,
-    completion,
-    creation,
     device_objects,
-    direct,
-    disruptions,
-    divisibility,
-    domains,
-    founding,
-    fractions,
-    gang_status,
-    gates,
-    groups,
-    halts,
-    handle_status,
+    initial_members,
     managed_domains,
-    on_demand,
     preflight,
-    quorum,
-    set_status,
     shared_claims,
-    start_order,
     stuck_claims,
-    tallies,
-    workloads,
 )
-from gangop.planning.actions import WRITES_PER_PASS, Create, Plan, Wait, Write
-from gangop.planning.admission import Admission
-from gangop.planning.batches import Batch
-from gangop.planning.model import Clique, Gang, Workload
-from gangop.planning.recovery import Recovery
-from gangop.planning.setbacks import Setbacks
-from gangop.planning.snapshot import Snapshot
-from gangop.planning.topology import Topology
-from gangop.planning.waits import Explainer
+from gangop.planning.gpu_sharing import fractions
+from gangop.planning.grouping import quorum
+from gangop.planning.launch import creation
+from gangop.planning.model import admission_groups, compute_domains
+from gangop.planning.model.actions import WRITES_PER_PASS, Create, Plan, Wait, Write
+from gangop.planning.model.admission_groups import PodBatch
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Clique, Gang, Workload
+from gangop.planning.pods import start_order
+from gangop.planning.recovery import completion, drains, halts
+from gangop.planning.recovery.setbacks import Setbacks
+from gangop.planning.recovery.stage import Recovery
+from gangop.planning.scheduling import gates, podgroups
+from gangop.planning.scheduling.topology import Topology
+from gangop.planning.status import gang_status, replica_counts, scale_status, set_status
+from gangop.planning.status.waits import Explainer
 
 W = TypeVar("W", bound=Write)
 
@@ -71,11 +62,13 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     Setbacks(snapshot, topologies, result, now).run(sets)
     for workload in accepted:
         Recovery(snapshot, workload, result, now).run()
-        disruptions.make_way(snapshot, workload, now)
+        drains.make_way(snapshot, workload, now)
     for workload in sets:
         _keep_children(snapshot, workload, topologies[workload.record.uid], result)
         if not workload.frozen:
-            result.writes += _some([w for gang in workload.gangs for w in founding.misfits(gang)])
+            result.writes += _some(
+                [w for gang in workload.gangs for w in initial_members.misfits(gang)]
+            )
             for gang in workload.gangs:
                 result.writes += stuck_claims.deletions(gang, result, now)
             # Each also notes on the cliques what their pods must wait for, so none is cut short.
@@ -84,19 +77,21 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
             result.writes += _some(list(shared_claims.writes(snapshot, workload)))
         result.writes += completion.clean_up(workload.record, result, now)
 
-    leaving = {pod.uid for workload in sets for gang in workload.gangs for pod in gang.leavers}
+    leaving = {pod.uid for workload in sets for gang in workload.gangs for pod in gang.to_delete}
     leaving |= {pod.uid for workload in sets for pod in workload.strays} | snapshot.abandoned
-    seating = quorum.seat(snapshot, batches.pending(sets), _quorums(snapshot, sets), leaving)
+    seating = quorum.seat(
+        snapshot, admission_groups.pending(sets), _quorums(snapshot, sets), leaving
+    )
     for workload in sets:
         fractions.claim_slots(workload, result)
-    fractions.seat(snapshot, sets, seating.units, result)
-    launched = direct.launch(snapshot, seating.units, topologies, result)
-    creation.create(snapshot, seating.units, launched, result, now)
-    Admission(snapshot, topologies, result, now).run(seating.units)
-    result.writes += direct.roll_back(seating.units, now)
+    fractions.seat(snapshot, sets, seating.groups, result)
+    launched = direct.launch(snapshot, seating.groups, topologies, result)
+    creation.create(snapshot, seating.groups, launched, result, now)
+    Admission(snapshot, topologies, result, now).run(seating.groups)
+    result.writes += direct.roll_back(seating.groups, now)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
 
-    by_gang: dict[Gang, list[Batch]] = {}
+    by_gang: dict[Gang, list[PodBatch]] = {}
     for batch in seating.batches:
         by_gang.setdefault(batch.gang, []).append(batch)
     for workload in sets:
@@ -108,15 +103,15 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         }
         writes = list(_some(w for each in observed.items() for w in gang_status.write(*each)))
         result.writes += writes
-        result.writes += _some(handle_status.writes(workload, writes))
-        waits = tallies.waits_of(observed)
-        counted = tallies.by_replica(workload, observed, waits)
+        result.writes += _some(scale_status.writes(workload, writes))
+        waits = replica_counts.waits_of(observed)
+        counted = replica_counts.by_replica(workload, observed, waits)
         if len(sets) == 1 and None not in counted and divisibility.holds(snapshot, workload):
-            result.tallies, result.is_divisible = counted, True
-            result.selector = handle_status.set_selector(workload)
-        window = workload.snapshot.window
-        tally = tallies.total([*counted.values(), *([window.rest] if window else [])])
-        result.writes += set_status.write(workload, tally, waits, writes, explainer, result, now)
+            result.counts_by_replica, result.is_divisible = counted, True
+            result.selector = scale_status.set_selector(workload)
+        window = workload.observed.window
+        counts = replica_counts.total([*counted.values(), *([window.rest] if window else [])])
+        result.writes += set_status.write(workload, counts, waits, writes, explainer, result, now)
     if snapshot.sets[0].window and not result.is_divisible:
         raise divisibility.NeedsWholeSetError
     return result
@@ -125,8 +120,8 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
 def _keep_children(
     snapshot: Snapshot, workload: Workload, topology: Topology, result: Plan
 ) -> None:
-    for kind, body in groups.attach(snapshot, workload):
-        if not snapshot.holder(kind, body["metadata"]["name"]):
+    for kind, body in podgroups.attach(snapshot, workload):
+        if not snapshot.get_object(kind, body["metadata"]["name"]):
             result.writes.append(Create(workload.record, kind, body))
     for gang in workload.gangs:
         if any(backend.packs for backend in gang.backends):
@@ -135,25 +130,25 @@ def _keep_children(
         for clique in gang.cliques:
             for _, moment in clique.cooling.values():
                 result.wake_at(moment)
-    result.writes += _some(children.record(snapshot, workload))
-    result.writes += _some(children.leftovers(workload))
+    result.writes += _some(replica_objects.record(snapshot, workload))
+    result.writes += _some(replica_objects.leftovers(workload))
     if not workload.frozen:
-        result.writes += _some(autoscaling.writes(snapshot, workload))
-        result.writes += _some(disruptions.budgets(snapshot, workload))
+        result.writes += _some(autoscalers.writes(snapshot, workload))
+        result.writes += _some(drains.budgets(snapshot, workload))
         result.writes += _some(w for each in workload.replicas for w in start_order.openings(each))
 
 
 def _explainer(
     snapshot: Snapshot, workload: Workload, unsatisfiable: Mapping[str, Wait]
 ) -> Explainer:
-    failure, order = workload.snapshot.write_failure, dict[Clique, str]()
+    failure, order = workload.observed.write_failure, dict[Clique, str]()
     for replica in workload.replicas:
         for gang in () if replica.frozen else replica.gangs:
             order |= start_order.awaited(replica, gang)
     in_use = (name for gang in workload.gangs for name in gang.claim_templates)
     return Explainer(
         snapshot,
-        domains.counts(snapshot, workload.record, in_use),
+        compute_domains.counts(snapshot, workload.record, in_use),
         unsatisfiable,
         workload.problem or (Wait(Reason.WRITE_FAILED, failure) if failure else None),
         order,
@@ -172,6 +167,8 @@ def _quorums(snapshot: Snapshot, sets: Sequence[Workload]) -> list[str]:
             if not workload.frozen
             for gang in workload.gangs
             for template in gang.claim_templates
-            if domains.is_quorum(snapshot.domains.get(template), workload.record, snapshot.policy)
+            if compute_domains.is_quorum(
+                snapshot.domains.get(template), workload.record, snapshot.config
+            )
         }
     )

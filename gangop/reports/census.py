@@ -13,7 +13,7 @@ from gangop.api import names
 from gangop.api.schema import Json
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.placement import fit, needs
-from gangop.placement.needs import Footprint, Shape
+from gangop.placement.needs import PodRequests, Shape
 from gangop.placement.nodes import CORDON, OWN_NAME, Catalog, Node, NodeState, Occupant
 from gangop.placement.selectors import Taint
 from gangop.reports import objects
@@ -159,8 +159,8 @@ def _domain_of_peers(scene: Scene, scope: Scope, states: Sequence[NodeState]) ->
     return next(filter(None, values), None)
 
 
-def _footprint(pod: Json) -> Footprint:
-    found = needs.footprint(pod["spec"], pod["metadata"]["namespace"])
+def _pod_requests(pod: Json) -> PodRequests:
+    found = needs.pod_requests(pod["spec"], pod["metadata"]["namespace"])
     return found._replace(ports=found.ports + (needs.CHANNEL,) * objects.in_compute_domain(pod))
 
 
@@ -171,26 +171,28 @@ def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[
         # gangop pins a pod to one node as it lifts the gate, which would rule out all the others.
         if names.GATE not in objects.gates(pod):
             spec = spec | {"affinity": scene.written_spec(pod).get("affinity")}
-        footprint = _footprint(pod)
+        pod_requests = _pod_requests(pod)
         labels = tuple(
             (key, value)
             for key, value in sorted(pod["metadata"]["labels"].items())
-            if any(key == rule[0] for term in footprint.repels for rule in term[0])
+            if any(key == rule[0] for term in pod_requests.repels for rule in term[0])
         )
-        shape = Shape(footprint, needs.wishes(spec), scene.namespace, labels)
+        shape = Shape(pod_requests, needs.node_constraints(spec), scene.namespace, labels)
         shapes.setdefault(shape, []).append(pod)
     # A leader and its workers may each fit, and still want the same GPUs. So they are first counted
     # together, by the requests that they all have.
-    with_gpus = [shape for shape in shapes if shape.footprint.is_accelerated]
-    if len(with_gpus) > 1 and len({shape.wishes for shape in with_gpus}) == 1:
-        least = Counter(dict(with_gpus[0].footprint.requests))
+    with_gpus = [shape for shape in shapes if shape.pod_requests.is_accelerated]
+    if len(with_gpus) > 1 and len({shape.node_constraints for shape in with_gpus}) == 1:
+        least = Counter(dict(with_gpus[0].pod_requests.resources))
         for shape in with_gpus:
-            least &= Counter(dict(shape.footprint.requests))
+            least &= Counter(dict(shape.pod_requests.resources))
         common = Shape(
-            Footprint(tuple(sorted(least.items()))), with_gpus[0].wishes, scene.namespace
+            PodRequests(tuple(sorted(least.items()))),
+            with_gpus[0].node_constraints,
+            scene.namespace,
         )
         yield common, [pod for shape in with_gpus for pod in shapes[shape]]
-    yield from sorted(shapes.items(), key=lambda each: not each[0].footprint.is_accelerated)
+    yield from sorted(shapes.items(), key=lambda each: not each[0].pod_requests.is_accelerated)
 
 
 def _states(scene: Scene) -> tuple[list[NodeState], dict[str, list[Json]]]:
@@ -200,7 +202,8 @@ def _states(scene: Scene) -> tuple[list[NodeState], dict[str, list[Json]]]:
         if (state := states.get(node_of(pod))) and not objects.has_ended(pod):
             meta = pod["metadata"]
             state.add(
-                meta["uid"], Occupant(_footprint(pod), meta["namespace"], meta.get("labels") or {})
+                meta["uid"],
+                Occupant(_pod_requests(pod), meta["namespace"], meta.get("labels") or {}),
             )
             residents.setdefault(node_of(pod), []).append(pod)
     return [states[name] for name in sorted(states, key=natural)], residents
@@ -226,12 +229,12 @@ def _node_fit(shape: Shape, state: NodeState, residents: Sequence[Json]) -> Node
         taint
         for taint in node.taints
         if taint.effect != "PreferNoSchedule"
-        if not any(each.tolerates(taint) for each in shape.wishes.tolerations)
+        if not any(each.tolerates(taint) for each in shape.node_constraints.tolerations)
     )
     movable = [pod for pod in residents if not _is_daemon(pod)]
     if_open, if_empty = capacity(opened), capacity(opened.without(_uid(pod) for pod in movable))
     # Pods without GPUs are named only if stopping those with GPUs would free less.
-    large = [pod for pod in movable if state.occupants[_uid(pod)].footprint.is_accelerated]
+    large = [pod for pod in movable if state.occupants[_uid(pod)].pod_requests.is_accelerated]
     occupants = large if capacity(opened.without(map(_uid, large))) == if_empty else movable
     return NodeFit(
         node,
@@ -240,7 +243,7 @@ def _node_fit(shape: Shape, state: NodeState, residents: Sequence[Json]) -> Node
         if_empty,
         untolerated,
         tuple(occupants) if if_empty > if_open else (),
-        fit.exclusion(shape.wishes, opened.node) == fit.UNSELECTED,
+        fit.exclusion(shape.node_constraints, opened.node) == fit.UNSELECTED,
     )
 
 

@@ -2,7 +2,7 @@
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.operator import pod_status
+from gangop.operator.cache import pod_status
 
 
 def name_of(body: Json) -> str:

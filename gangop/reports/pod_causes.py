@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.operator.pod_status import containers, trouble
+from gangop.operator.cache.pod_status import containers, trouble
 from gangop.reports import objects
 from gangop.reports.findings import Case, Findings, compact, fix, look
 from gangop.reports.objects import label, name_of, node_of

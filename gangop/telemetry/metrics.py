@@ -19,7 +19,7 @@ from prometheus_client import generate_latest
 from gangop.api import names
 from gangop.api.podgang import Phase
 from gangop.api.status import Reason
-from gangop.planning.records import Pod, StoredGang
+from gangop.planning.model.records import Pod, StoredGang
 from gangop.telemetry import otlp
 
 _BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600)

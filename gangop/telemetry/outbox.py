@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from gangop.api.schema import Model
 from gangop.kube.store import Store
-from gangop.planning.records import CliqueSet, StoredGang
+from gangop.planning.model.records import CliqueSet, StoredGang
 from gangop.telemetry import spans
 from gangop.telemetry.spans import Span
 

@@ -5,8 +5,8 @@ from datetime import datetime
 from itertools import islice
 
 from gangop.api.schema import Model
-from gangop.planning import trace_context
-from gangop.planning.records import CliqueSet, StoredGang
+from gangop.planning.model import trace_context
+from gangop.planning.model.records import CliqueSet, StoredGang
 
 ROLLOUT = "rollout"
 MOST_LINKS = 128

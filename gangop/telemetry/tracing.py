@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
-from gangop.planning import trace_context
+from gangop.planning.model import trace_context
 from gangop.telemetry import otlp
 from gangop.telemetry.spans import Span
 

@@ -86,7 +86,7 @@ def test_a_lease_that_cannot_be_made_points_at_its_flag(monkeypatch, status, mes
     async def run(settings):
         raise ApiError(status, "", message)
 
-    monkeypatch.setattr("gangop.operator.host.run", run)
+    monkeypatch.setattr("gangop.operator.process.main.run", run)
     monkeypatch.setattr("gangop.telemetry.logs.configure", lambda *_: None)
     assert words in gangop("run --lease-namespace nosuch").stderr
 

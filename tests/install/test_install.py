@@ -9,7 +9,7 @@ import pytest
 
 from gangop.api import crds, names
 from gangop.kube.client import ApiError
-from gangop.operator import host
+from gangop.operator.process import main
 from tests.builders import gang, plain_pod
 from tests.commands import gangop, in_memory
 from tests.simulator import clock
@@ -78,7 +78,7 @@ def test_an_operator_that_has_gone_is_no_obstacle(api, state):
 def test_an_operator_in_a_shell_and_explain_follow_the_install(api):
     async def home(*taps):
         outside = SimpleNamespace(is_service_account=False)
-        return await host._home(Link(api, Weather(0), taps), outside)
+        return await main._home(Link(api, Weather(0), taps), outside)
 
     async def forbid(*_):
         raise ApiError(403, "Forbidden", "no")

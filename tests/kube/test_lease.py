@@ -9,7 +9,7 @@ import pytest
 from gangop.kube.client import ApiError
 from gangop.kube.lease import Lease
 from gangop.kube.resources import LEASES
-from gangop.operator.leadership import Leadership
+from gangop.operator.process.leadership import Leadership
 from tests.simulator.api import Api
 from tests.simulator.link import Link, Weather
 from tests.simulator.world import simulated

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from gangop.kube.client import ApiError
-from gangop.operator import reconciler
+from gangop.operator.reconcile import reconciler
 from tests.builders import clique, clique_set, pod_spec
 from tests.simulator import clock
 from tests.simulator.world import World, simulated
@@ -115,7 +115,7 @@ async def test_a_refusal_that_is_over_does_not_come_back_in_a_large_set():
         world.delete("pods", world.pods(hostname)[0]["metadata"]["name"], grace=0)
         await asyncio.sleep(seconds)
 
-    async with counting(1, focus_above=0).running() as world:
+    async with counting(1, incremental_above=0).running() as world:
         reasons = []
         world.apply(clique_set("s", clique("a", 4), replicas=2))
         await asyncio.sleep(60)

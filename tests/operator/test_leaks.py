@@ -7,8 +7,8 @@ from collections import Counter, deque
 from collections.abc import Mapping
 
 from gangop.kube.client import ApiError
-from gangop.operator.assembly import Assembly
-from gangop.operator.observers import Observers
+from gangop.operator.process.manager import Manager
+from gangop.operator.process.observers import Observers
 from gangop.telemetry.outbox import SLACK, Outbox
 from tests.builders import (
     claimer,
@@ -95,12 +95,12 @@ async def test_no_container_grows_as_sets_namespaces_and_nodes_come_and_go():
     world.api.admit = refuse
     world.controllers.starts = lambda pod: "starting" not in pod["metadata"]["name"]
     link = Link(world.api, Weather(0))
-    parts = Assembly(link, world.policy, clock.now, 32)
+    manager = Manager(link, world.policy, clock.now, 32)
     observers = Observers(link, "gangop-system", "traces", clock.now)
-    outbox = Outbox(None, clock.now(), clock.now, parts.cache.gangs, lambda trace: True)
-    parts.cache.gangs.on_change(outbox.on_gang)
-    parts.cache.sets.on_change(outbox.on_set)
-    jobs = *parts.watches, *parts.writers, *observers.jobs(parts)
+    outbox = Outbox(None, clock.now(), clock.now, manager.cache.gangs, lambda trace: True)
+    manager.cache.gangs.on_change(outbox.on_gang)
+    manager.cache.sets.on_change(outbox.on_set)
+    jobs = *manager.watches, *manager.writers, *observers.jobs(manager)
     tasks, after = [asyncio.create_task(job()) for job in jobs], []
     try:
         for number in range(3):
@@ -108,7 +108,7 @@ async def test_no_container_grows_as_sets_namespaces_and_nodes_come_and_go():
             await asyncio.sleep(2 * SLACK.total_seconds())
             outbox.mark_sent(outbox.batch())
             outbox.record()
-            after.append(sizes(parts=parts, metrics=observers.metrics, outbox=outbox))
+            after.append(sizes(manager=manager, metrics=observers.metrics, outbox=outbox))
     finally:
         observers.close()
     assert not [task for task in tasks if task.done()]

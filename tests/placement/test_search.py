@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gangop.placement import explain, needs, search
+from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.devices import copies
-from gangop.placement.needs import Footprint, Port, Shape, Wishes
+from gangop.placement.needs import NodeConstraints, PodRequests, Port, Shape
 from gangop.placement.nodes import CORDON, Node, Occupant
-from gangop.placement.request import Leaf, Tie
-from gangop.placement.room import Room
+from gangop.placement.query import DomainConstraint, SearchItem
 from gangop.placement.selectors import Requirement
 from gangop.placement.trial import Trial
 
@@ -17,51 +17,53 @@ GPU = "nvidia.com/gpu"
 
 
 def room_of(*racks, gpus=4):
-    room = Room()
+    cluster = ClusterCapacity()
     for rack, size in enumerate(racks):
         for index in range(size):
             name = f"r{rack}-{index}"
-            room.set_node(name, Node(name, {"rack": f"r{rack}"}, {GPU: gpus * 1000}))
-    return room
+            cluster.set_node(name, Node(name, {"rack": f"r{rack}"}, {GPU: gpus * 1000}))
+    return cluster
 
 
 def gpus(count):
-    return Shape(Footprint(((GPU, count * 1000),)), namespace="team")
+    return Shape(PodRequests(((GPU, count * 1000),)), namespace="team")
 
 
-def racks_used(room, *leaves):
-    found = search.place(Trial(room), leaves)
+def racks_used(cluster, *items):
+    found = search.place(Trial(cluster), items)
     return found and [Counter(name[:2] for name in nodes) for nodes in found.nodes]
 
 
-RACK = Tie("t", "rack", "rack")
+RACK = DomainConstraint("t", "rack", "rack")
 
 
 def test_the_tightest_domain_is_chosen():
-    assert racks_used(room_of(8, 3, 5), Leaf(gpus(4), 4, (RACK,))) == [{"r2": 4}]
+    assert racks_used(room_of(8, 3, 5), SearchItem(gpus(4), 4, (RACK,))) == [{"r2": 4}]
 
 
 def test_a_domain_with_room_for_later_pods_is_preferred_to_a_tighter_one():
-    hopeful = Leaf(gpus(4), 2, (RACK._replace(hopes=(("w", 5),)),), "w")
+    hopeful = SearchItem(gpus(4), 2, (RACK._replace(final_sizes=(("w", 5),)),), "w")
     assert racks_used(room_of(8, 3, 5), hopeful) == [{"r2": 2}]
     assert racks_used(room_of(2, 4, 3), hopeful) == [{"r1": 2}]
 
 
 def test_a_preference_that_cannot_be_met_uses_the_fewest_domains():
-    leaf = Leaf(gpus(4), 7, (RACK._replace(required=False),))
-    assert racks_used(room_of(2, 4, 3), leaf) == [{"r1": 4, "r2": 3}]
+    item = SearchItem(gpus(4), 7, (RACK._replace(required=False),))
+    assert racks_used(room_of(2, 4, 3), item) == [{"r1": 4, "r2": 3}]
 
 
 def test_a_packing_that_greed_misses_is_found():
-    room = room_of(2, gpus=7)
-    assert racks_used(room, Leaf(gpus(3), 2), Leaf(gpus(2), 4))
+    cluster = room_of(2, gpus=7)
+    assert racks_used(cluster, SearchItem(gpus(3), 2), SearchItem(gpus(2), 4))
 
 
 def test_a_shortage_has_the_numbers():
-    room = room_of(18, 9)
-    room.set_node("r0-0", room.nodes["r0-0"].node._replace(taints=(CORDON,)))
-    room.put("secret", "r0-1", Occupant(gpus(1).footprint, "other"))
-    denial = explain.shortage(Trial(room), [Leaf(gpus(4), 18, (RACK._replace(level="nvlink"),))])
+    cluster = room_of(18, 9)
+    cluster.set_node("r0-0", cluster.nodes["r0-0"].node._replace(taints=(CORDON,)))
+    cluster.put("secret", "r0-1", Occupant(gpus(1).pod_requests, "other"))
+    denial = explain.shortage(
+        Trial(cluster), [SearchItem(gpus(4), 18, (RACK._replace(level="nvlink"),))]
+    )
     assert denial.level == "nvlink"
     assert denial.shortage == (
         "needs 18 nodes with 4 nvidia.com/gpu in one nvlink domain; "
@@ -92,15 +94,15 @@ def test_overlapping_device_requests_are_matched():
     assert copies([], [either], 9) == 2
 
 
-ties = st.lists(
+constraints = st.lists(
     st.sampled_from(
         [
-            Tie("zone", "zone", "zone"),
-            Tie("rack", "rack", "rack"),
-            Tie("settled", "rack", "rack", value="1"),
-            Tie("wish", "rack", "rack", required=False),
-            Tie("left", "rack", "rack", family="f"),
-            Tie("right", "rack", "rack", family="f", taken=frozenset("0")),
+            DomainConstraint("zone", "zone", "zone"),
+            DomainConstraint("rack", "rack", "rack"),
+            DomainConstraint("settled", "rack", "rack", value="1"),
+            DomainConstraint("wish", "rack", "rack", required=False),
+            DomainConstraint("left", "rack", "rack", family="f"),
+            DomainConstraint("right", "rack", "rack", family="f", taken=frozenset("0")),
         ]
     ),
     unique=True,
@@ -116,25 +118,27 @@ hosts = st.tuples(
 @settings(max_examples=600)
 @given(
     st.lists(hosts, min_size=2, max_size=4),
-    st.lists(st.tuples(pods, st.integers(1, 2), ties), min_size=1, max_size=3),
+    st.lists(st.tuples(pods, st.integers(1, 2), constraints), min_size=1, max_size=3),
 )
-def test_the_search_agrees_with_brute_force(nodes, parties):
-    room = Room()
+def test_the_search_agrees_with_brute_force(nodes, pod_sets):
+    cluster = ClusterCapacity()
     for name, (cpu, memory, rack, zone) in enumerate(nodes):
         labels = {"rack": rack, "zone": zone}
-        room.set_node(str(name), Node(str(name), labels, {"cpu": cpu, "memory": memory}))
-    leaves = [
-        Leaf(
+        cluster.set_node(str(name), Node(str(name), labels, {"cpu": cpu, "memory": memory}))
+    items = [
+        SearchItem(
             Shape(
-                Footprint((("cpu", cpu), ("memory", memory)), (Port("TCP", port),) if port else ()),
-                Wishes((Requirement("zone", "In", (zone,)),) if zone else ()),
+                PodRequests(
+                    (("cpu", cpu), ("memory", memory)), (Port("TCP", port),) if port else ()
+                ),
+                NodeConstraints((Requirement("zone", "In", (zone,)),) if zone else ()),
             ),
             size,
             tuple(own),
         )
-        for ((cpu, memory), port, zone), size, own in parties
+        for ((cpu, memory), port, zone), size, own in pod_sets
     ]
-    members = [(pod, own) for pod, size, own in parties for _ in range(size)]
+    members = [(pod, own) for pod, size, own in pod_sets for _ in range(size)]
 
     def is_valid(homes):
         used, landed = Counter(), {}
@@ -143,16 +147,19 @@ def test_the_search_agrees_with_brute_force(nodes, parties):
             labels = {"rack": nodes[home][2], "zone": nodes[home][3]}
             if zone not in (None, labels["zone"]):
                 return False
-            for tie in (tie for tie in own if tie.required):
-                value = labels[tie.label]
-                if landed.setdefault(tie.id, tie.value or value) != value or value in tie.taken:
+            for constraint in (constraint for constraint in own if constraint.required):
+                value = labels[constraint.label]
+                if (
+                    landed.setdefault(constraint.id, constraint.value or value) != value
+                    or value in constraint.taken
+                ):
                     return False
         apart = landed.get("left", "x") != landed.get("right", "y")
         return apart and all(n <= (1 if k == "port" else nodes[h][k]) for (h, k), n in used.items())
 
-    found = search.place(Trial(room), leaves)
+    found = search.place(Trial(cluster), items)
     if found:
         assert is_valid([int(name) for names in found.nodes for name in names])
     else:
         assert not any(map(is_valid, itertools.product(range(len(nodes)), repeat=len(members))))
-        assert explain.shortage(Trial(room), leaves).shortage.startswith("needs ")
+        assert explain.shortage(Trial(cluster), items).shortage.startswith("needs ")

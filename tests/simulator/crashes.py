@@ -93,7 +93,7 @@ _THEMES = {devices: sets.attached, shares: sets.sharing}
 
 
 async def _outcome(scenario, crash, direct_launch):
-    world = World(direct_launch=direct_launch, focus_above=0)
+    world = World(direct_launch=direct_launch, incremental_above=0)
     world.weather.crashes = {crash}
     stage = Stage(world, _THEMES.get(scenario), random.Random(1))
     for number in range(4):

@@ -29,7 +29,7 @@ class DirectRules:
     def _flaws(self, pod):
         owner, gang, attempt = attempt_of(pod)
         namespace, replica = key(pod)[0], label(pod, "podcliqueset-replica-index")
-        if not self._world.policy.direct_launch:
+        if not self._world.config.direct_launch:
             yield "though that is turned off"
         if gang != f"{label(pod, 'podcliqueset')}-{replica}" or attempt != 1:
             yield "outside the first attempt of a base gang"

@@ -28,14 +28,14 @@ async def _schedule(seed, verbose):
     rng = random.Random(f"schedule {seed}")
     theme = rng.choice(sets.THEMES)
     large = theme is sets.fleet or rng.random() < 0.5
-    policy = {"direct_launch": rng.random() < 0.8} | ({"focus_above": 0} if large else {})
+    config = {"direct_launch": rng.random() < 0.8} | ({"incremental_above": 0} if large else {})
     shrunk = large and rng.random() < 0.6
-    world = World(seed, **policy)
+    world = World(seed, **config)
     stage = Stage(world, theme, rng)
     world.weather.brew(WATCHES, writes=60)
     if verbose:
         stage.say = Journal(world).say
-        stage.say(f"{theme.__name__}, {policy}, {shrunk=}, {vars(world.weather)}")
+        stage.say(f"{theme.__name__}, {config}, {shrunk=}, {vars(world.weather)}")
     if rng.random() < 0.25:
         world.controllers.starts = lambda pod: False
     with scaling.budgets(world, shrunk):

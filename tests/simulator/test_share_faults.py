@@ -6,7 +6,7 @@ import random
 import pytest
 from hypothesis import settings
 
-from gangop.planning.reservations.records import HolderSettings
+from gangop.planning.model.share_requests import HolderSettings
 from tests.builders import (
     clique,
     clique_set,

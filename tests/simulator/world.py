@@ -5,8 +5,8 @@ import contextlib
 import functools
 import logging
 
-from gangop.operator.assembly import Assembly
-from gangop.planning.snapshot import Policy
+from gangop.operator.process.manager import Manager
+from gangop.planning.model.snapshot import Config
 from gangop.sandbox import device_knobs, nodes
 from tests.builders import condition, is_live, is_ready
 from tests.simulator import clock
@@ -20,10 +20,10 @@ _CLUSTER_WIDE = ("Node", "ResourceSlice", "DeviceClass")
 
 
 class World:
-    def __init__(self, seed=0, **policy):
+    def __init__(self, seed=0, **config):
         self.api, self.weather = Api(), Weather(seed)
         self.controllers = Controllers(self.api, self.weather)
-        self.policy, self.faults, self.link = Policy(**policy), [], None
+        self.config, self.faults, self.link = Config(**config), [], None
         self.taps, self.starts = [], 0
         self.reached = set()
         """The rare paths that this run has taken."""
@@ -51,9 +51,9 @@ class World:
         while True:
             self.link = link = Link(self.api, self.weather, self.taps)
             self.starts += 1
-            self.parts = parts = Assembly(link, self.policy, clock.now, 32)
+            self.manager = manager = Manager(link, self.config, clock.now, 32)
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job()) for job in (*parts.watches, *parts.writers)]
+                tasks = [group.create_task(job()) for job in (*manager.watches, *manager.writers)]
                 await link.crashed.wait()
                 for task in tasks:
                     task.cancel()

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from gangop.operator import span_sender
-from gangop.operator.observers import Observers
+from gangop.operator.process import span_sender
+from gangop.operator.process.observers import Observers
 from gangop.telemetry import tracing
 from gangop.telemetry.otlp import TracingError
 from gangop.telemetry.outbox import Outbox

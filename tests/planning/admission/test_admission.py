@@ -283,9 +283,9 @@ def test_a_replacement_does_not_wait_out_the_timeout_for_a_node_that_has_gone(di
 
 @both_paths
 def test_a_demand_that_breaks_the_search_hurts_only_itself(monkeypatch, direct_launch):
-    def place(trial, leaves):
-        assert leaves[0].size != 3
-        return real(trial, leaves)
+    def place(trial, items):
+        assert items[0].size != 3
+        return real(trial, items)
 
     real, rig = search.place, Rig(nodes=5, direct_launch=direct_launch)
     monkeypatch.setattr(search, "place", place)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from gangop.kube.client import ApiError
-from gangop.operator import focus
+from gangop.operator.reconcile import incremental
 from tests.builders import (
     claimer,
     clique,
@@ -207,7 +207,7 @@ async def test_a_grant_that_has_gone_stale_is_not_launched(change):
                 world.api.change("nodes", node, {"spec": closed})
         await asyncio.sleep(60)
         # Only those of the pass that was under way.
-        assert len(ungated(world)) <= focus.PODS_IN_VIEW
+        assert len(ungated(world)) <= incremental.PODS_IN_VIEW
 
 
 @simulated

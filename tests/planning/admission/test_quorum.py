@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gangop.planning.seats import Party, fill
+from gangop.planning.grouping.subset_sum import Item, fill
 from tests.builders import (
     claimer,
     clique,
@@ -189,26 +189,26 @@ sizes = st.tuples(st.integers(1, 6), st.integers(0, 3))
 
 
 @given(st.lists(st.tuples(sizes, st.lists(sizes, max_size=2)), max_size=3), st.integers(0, 25))
-def test_the_seat_search_agrees_with_brute_force(families, seats):
-    parties, leaders = [], []
+def test_the_seat_search_agrees_with_brute_force(families, total):
+    items, leaders = [], []
     for head, followers in families:
-        leaders += [len(parties)] * (1 + len(followers))
-        parties += [Party(*head, len(followers)), *(Party(*each) for each in followers)]
+        leaders += [len(items)] * (1 + len(followers))
+        items += [Item(*head, len(followers)), *(Item(*each) for each in followers)]
 
     def works(chosen):
-        least = sum(parties[i].size for i in chosen)
-        most = least + sum(parties[i].optional for i in chosen)
-        return least <= seats <= most and all(leaders[i] in chosen for i in chosen)
+        least = sum(items[i].size for i in chosen)
+        most = least + sum(items[i].optional for i in chosen)
+        return least <= total <= most and all(leaders[i] in chosen for i in chosen)
 
     choices = (
         [i for i, taken in enumerate(flags) if taken]
-        for flags in itertools.product((True, False), repeat=len(parties))
+        for flags in itertools.product((True, False), repeat=len(items))
     )
-    best, found = next(filter(works, choices), None), fill(parties, seats)
+    best, found = next(filter(works, choices), None), fill(items, total)
     assert (found if found is None else list(found)) == best
     if found is not None:
-        assert sum(parties[i].size + extra for i, extra in found.items()) == seats
-        assert all(0 <= extra <= parties[i].optional for i, extra in found.items())
+        assert sum(items[i].size + extra for i, extra in found.items()) == total
+        assert all(0 <= extra <= items[i].optional for i, extra in found.items())
 
 
 def test_running_pods_of_a_replaced_domain_have_no_seat_in_the_new_one(rig):

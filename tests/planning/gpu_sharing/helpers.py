@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from gangop.planning.reservations.records import HolderSettings
+from gangop.planning.model.share_requests import HolderSettings
 from tests.builders import (
     clique,
     clique_set,

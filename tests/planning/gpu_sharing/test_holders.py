@@ -6,7 +6,7 @@ import dataclasses
 import pytest
 
 from gangop.kube.client import ApiError
-from gangop.planning.reservations.records import HolderSettings
+from gangop.planning.model.share_requests import HolderSettings
 from tests.builders import (
     is_live,
     pod_spec,

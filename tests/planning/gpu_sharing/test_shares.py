@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gangop.kube.client import ApiError
-from gangop.planning.blueprint import read_spec
+from gangop.planning.spec.parsed_spec import read_spec
 from tests.builders import (
     clique,
     clique_set,

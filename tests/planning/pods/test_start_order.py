@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from gangop.planning.barriers import with_barrier
+from gangop.planning.spec.barriers import with_barrier
 from tests.builders import (
     clique,
     clique_set,

@@ -1,7 +1,7 @@
 import pytest
 
 from gangop.api.podcliqueset import CliqueTemplate
-from gangop.planning.revisions import revision
+from gangop.planning.spec.revisions import revision
 from tests.builders import clique, clique_set, pod_spec, uids
 
 ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}

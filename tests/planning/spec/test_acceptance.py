@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from gangop.planning import shapes
+from gangop.planning.desired import shapes
 from tests.builders import clique, clique_set, condition, group, pod_spec, uids
 
 PACK = {"pack": {"required": "rack"}}

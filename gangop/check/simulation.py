@@ -1,0 +1,205 @@
+"""Runs the operator's cache, planner and admission queue on a world, and writes only to memory."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, cast
+
+from gangop import backends
+from gangop.api import crds, names
+from gangop.api.schema import Json
+from gangop.check.world import DOMAIN_LABEL, Key, World, key_of
+from gangop.operator.cache.cache import Cache
+from gangop.operator.queue.admission_loop import AdmissionLoop
+from gangop.planning.desired import stage as workloads
+from gangop.planning.model import actions
+from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.snapshot import Config, Snapshot
+from gangop.planning.model.workload import Workload
+from gangop.planning.plan import plan
+from gangop.planning.pods.builder import new_pod
+
+MOST_PASSES = 200
+# What the API server may add to a pod that bears on where it fits.
+_ADMITTED = (
+    *("containers", "initContainers", "overhead", "resources"),
+    *("nodeSelector", "tolerations", "priority", "preemptionPolicy"),
+)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The operator logs a traceback for an object that it cannot read. Here that is a finding."""
+    logger, handler = logging.getLogger("gangop"), logging.NullHandler()
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+class Simulation:
+    def __init__(
+        self, world: World, config: Config, admitted: Mapping[tuple[str, ...], Json] | None = None
+    ) -> None:
+        """`admitted` has pod specs as the server would store them, by namespace, set and clique."""
+        self._now = datetime.now(UTC).replace(microsecond=0)
+        self._admitted = admitted or {}
+        self._objects: dict[Key, Json] = {}
+        self._versions = itertools.count(1)
+        self._checked: set[Hashable] = set()
+        self.unreadable: set[Key] = set()
+        self.victims = Counter[str]()
+        """How many pods each set has preempted, by its UID."""
+        # A direct launch needs the answer to a dry run, and there may be no server to give one.
+        # Both paths ask the same admission queue, so the gated one gives the same verdict.
+        self.cache = Cache(cast(Any, None), dataclasses.replace(config, direct_launch=False))
+        self._admission = AdmissionLoop(self.cache, lambda: self._now)
+        for kind, informer in self.cache.informers.items():
+            informer.served = kind not in world.unserved
+        with _quiet():
+            if backends.KUEUE.api.name not in world.unserved:
+                self._put(
+                    "CustomResourceDefinition", {"metadata": {"name": backends.KUEUE.api.name}}
+                )
+            # A domain comes after the template that its driver may have made for it.
+            for key in sorted(world.objects, key=lambda key: key[0] == "ComputeDomain"):
+                self._put(key[0], world.objects[key])
+
+    def owner(self, key: Key) -> CliqueSet:
+        record = self.cache.sets.get(*key[1:])
+        assert record
+        return record
+
+    def outline(self, key: Key) -> tuple[Workload, dict[str, Json]]:
+        """The set's gangs, and a pod of each clique, with nothing created."""
+        snapshot = self._snapshot([self.owner(key)])
+        workload = workloads.build(snapshot, snapshot.sets[0], actions.Plan(), self._now)
+        assert workload
+        samples: dict[str, Json] = {}
+        for gang in workload.gangs:
+            for clique in gang.cliques:
+                if clique.spec.replicas and clique.spec.name not in samples:
+                    samples[clique.spec.name] = new_pod(snapshot, gang, clique, 0).build()
+        return workload, samples
+
+    def run(self, keys: Sequence[Key]) -> None:
+        """Until these sets are at rest. Pods are bound as they are released, and never start."""
+        with _quiet():
+            for _ in range(MOST_PASSES):
+                wrote = [self._pass(key) for key in keys]
+                turn = self._admission.turns.give()
+                results = list(self._admission.queue.round(everyone=True, reword=True))
+                if not (any(wrote) or turn or any(changed for _, changed in results)):
+                    return
+
+    def _snapshot(self, linked_sets: Sequence[CliqueSet]) -> Snapshot:
+        snapshot = self._admission.inform(self.cache.snapshot(linked_sets, {}))
+        return dataclasses.replace(snapshot, checked=self._checked)
+
+    def _pass(self, key: Key) -> bool:
+        linked_sets = self.cache.linked_sets(self.owner(key))
+        decided = plan(self._snapshot(linked_sets), self._now)
+        self._admission.publish([each.uid for each in linked_sets], decided)
+        for write in decided.writes:
+            self._apply(write)
+        for creation in decided.creations:
+            for pod in creation.pods:
+                self._create_pod(pod.build())
+        return any(not isinstance(w, actions.MeetCondition) for w in decided.writes) or bool(
+            decided.creations
+        )
+
+    def _apply(self, write: actions.Write) -> None:
+        match write:
+            case actions.Create(kind=kind, body=body):
+                self._put(kind, body)
+            case actions.Update(kind=kind, target=target, values=values):
+                if target.version == self._version((kind, target.namespace, target.name)):
+                    self._patch((kind, target.namespace, target.name), values)
+            case actions.WriteStatus(kind=kind, target=target, status=status):
+                if target.version == self._version((kind, target.namespace, target.name)):
+                    self._patch((kind, target.namespace, target.name), {"/status": status})
+            case actions.Release(target=pod):
+                node = self._admission.tracker.stored.get(pod.uid)
+                values = {"/spec/schedulingGates": [], "/spec/nodeName": node}
+                self._patch(("Pod", pod.namespace, pod.name), values)
+            case actions.OpenBarrier(target=pod, annotation=annotation):
+                pointer = f"/metadata/annotations/{annotation.replace('/', '~1')}"
+                self._patch(("Pod", pod.namespace, pod.name), {pointer: "true"})
+            case actions.Delete(kind=kind, target=target):
+                self.victims[write.owner.uid] += write.preempted
+                record = self.cache.pods.get(target.namespace, target.name)
+                self._remove((kind, target.namespace, target.name))
+                for name in record.claims if record and kind == "Pod" else ():
+                    claim = self.cache.claims.get(target.namespace, name)
+                    if claim and claim.users == {target.uid}:
+                        self._remove(("ResourceClaim", target.namespace, name))
+            case actions.CheckPod(key=key):
+                self._checked.add(key)
+
+    def _create_pod(self, body: Json) -> None:
+        meta = body["metadata"]
+        labels = meta["labels"]
+        stored = self._admitted.get(
+            (meta["namespace"], labels[names.SET], labels[names.CLIQUE]), {}
+        )
+        spec = body["spec"] | {name: stored[name] for name in _ADMITTED if name in stored}
+        claims = [
+            {"name": each["name"], "resourceClaimName": f"{meta['name']}-{each['name']}"}
+            for each in spec.get("resourceClaims") or ()
+            if each.get("resourceClaimTemplateName")
+        ]
+        self._put("Pod", body | {"spec": spec, "status": {"resourceClaimStatuses": claims}})
+
+    def _version(self, key: Key) -> str | None:
+        return self._objects[key]["metadata"]["resourceVersion"] if key in self._objects else None
+
+    def _patch(self, key: Key, values: Json) -> None:
+        """Copies what it changes, as the world's objects serve other rehearsals too."""
+        if key not in self._objects:
+            return
+        body = dict(self._objects[key])
+        for pointer, value in values.items():
+            *parents, last = (part.replace("~1", "/") for part in pointer[1:].split("/"))
+            place = body
+            for part in parents:
+                place[part] = dict(place.get(part, {}))
+                place = place[part]
+            place[last] = value
+        if body.get("spec") != self._objects[key].get("spec"):
+            body["metadata"] = body["metadata"] | {"generation": body["metadata"]["generation"] + 1}
+        self._put(key[0], body)
+
+    def _put(self, kind: str, body: Json) -> None:
+        key, version = key_of(kind, body), next(self._versions)
+        # Of two new sets, the one that was given first is the older.
+        moment = self._now + timedelta(microseconds=version * (kind == crds.SET.name))
+        born = {"uid": f"new-{version:09}", "creationTimestamp": moment.isoformat()}
+        meta = born | {"generation": 1} | body["metadata"] | {"resourceVersion": str(version)}
+        body = self._objects[key] = body | {"metadata": meta}
+        store = self.cache.informers[kind].store
+        store.watched("MODIFIED", body)
+        if store.version(*key[1:]) != version:
+            self.unreadable.add(key)
+        elif kind == "ComputeDomain":
+            self._play_driver(body)
+
+    def _play_driver(self, domain: Json) -> None:
+        meta, name = domain["metadata"], domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
+        if ("ResourceClaimTemplate", meta["namespace"], name) not in self._objects:
+            made = {
+                "namespace": meta["namespace"],
+                "name": name,
+                "labels": {DOMAIN_LABEL: meta["uid"]},
+            }
+            self._put("ResourceClaimTemplate", {"metadata": made, "spec": {"spec": {}}})
+
+    def _remove(self, key: Key) -> None:
+        if key[0] != crds.SET.name and (body := self._objects.pop(key, None)):
+            meta = body["metadata"] | {"resourceVersion": str(next(self._versions))}
+            self.cache.informers[key[0]].store.watched("DELETED", body | {"metadata": meta})

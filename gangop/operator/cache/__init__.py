@@ -1,0 +1,1 @@
+"""Watches the cluster, and reduces each object to a compact record."""

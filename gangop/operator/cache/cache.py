@@ -1,0 +1,387 @@
+"""The operator's picture of the cluster, and the snapshots that the planner takes of it."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from gangop import backends
+from gangop.api import crds, names
+from gangop.backends.kai import TOPOLOGY
+from gangop.kube import resources
+from gangop.kube.client import Client
+from gangop.kube.informer import Informer
+from gangop.kube.resources import Json, Resource
+from gangop.kube.store import Store
+from gangop.operator.cache import node_parsing, parsing
+from gangop.placement.nodes import CORDON
+from gangop.planning.model.compute_domains import is_quorum
+from gangop.planning.model.records import CliqueSet, ComputeDomain, OwnedObject, Pod, Stored
+from gangop.planning.model.snapshot import Config, SetSnapshot, Snapshot, Window
+from gangop.planning.spec import sharing
+
+T = TypeVar("T", bound=Stored)
+
+_INSTALL = "Install the API with `gangop crds | kubectl apply -f -`."
+_ON_NODES = (
+    resources.PODS,
+    resources.CLAIMS,
+    resources.CLAIM_TEMPLATES,
+    resources.COMPUTE_DOMAINS,
+)
+
+
+def resource_of(kind: crds.Kind) -> Resource:
+    return Resource(names.API_VERSION, kind.name, kind.plural, kind.namespaced)
+
+
+def _by_owner(record: Stored) -> Iterable[Hashable]:
+    return (record.owner,) if record.owner else ()
+
+
+def _by_replica(record: Stored) -> Iterable[Hashable]:
+    return [(record.owner, record.replica)] if record.owner else ()
+
+
+def _unbound(pod: Pod) -> Iterable[Hashable]:
+    """By gang, the pods that the scheduler has yet to look at."""
+    waits = pod.slot and pod.live and not (pod.node or pod.gates or pod.trouble)
+    return [(pod.owner, pod.occupant.labels.get(names.GANG))] if waits else ()
+
+
+def _by_namespace(record: Stored) -> Iterable[Hashable]:
+    return (record.namespace,)
+
+
+def _claimed_by_set(record: CliqueSet) -> Iterable[Hashable]:
+    claimed = record.parsed.claim_templates if record.parsed else ()
+    return [(record.namespace, name) for name in claimed]
+
+
+def _shared_by_set(record: CliqueSet) -> Iterable[Hashable]:
+    places = sharing.written(record.parsed.spec.template) if record.parsed else ()
+    return [(e.namespace or record.namespace, e.name) for _, entries in places for e in entries]
+
+
+def _claimed_by_pod(pod: Pod) -> Iterable[Hashable]:
+    return [(pod.namespace, name) for name in pod.claim_templates] if pod.live else ()
+
+
+def _named_claims(pod: Pod) -> Iterable[Hashable]:
+    return [(pod.namespace, name) for name in pod.claims] if pod.slot or pod.tenancy else ()
+
+
+class Cache:
+    def __init__(self, client: Client, config: Config) -> None:
+        self._client = client
+        self.config = config
+        self.informers: dict[str, Informer[Any]] = {}
+        self.reports: dict[str, Json] = {}
+        """By UID, each quiet status that is being written. Its echo is no news."""
+        self.sets = self._watch(
+            resource_of(crds.SET),
+            parsing.clique_set,
+            _INSTALL,
+            uid=lambda record: (record.uid,),
+            namespace=_by_namespace,
+            claims=_claimed_by_set,
+            shares=_shared_by_set,
+        )
+        self.gangs = self._watch(
+            resource_of(crds.GANG),
+            parsing.gang,
+            _INSTALL,
+            owner=_by_owner,
+            node=lambda gang: {
+                *(gang.placement.promises or {}).values(),
+                *(gang.spec.vacated or ()),
+            },
+        )
+        self.cliques = self._watch(
+            resource_of(crds.CLIQUE), parsing.target, _INSTALL, owner=_by_owner
+        )
+        self.groups = self._watch(
+            resource_of(crds.SCALING_GROUP), parsing.target, _INSTALL, owner=_by_owner
+        )
+        self.reservations = self._watch(
+            resource_of(crds.RESERVATION), parsing.reservation, sharer=lambda each: each.sharers
+        )
+        self.services = self._watch(resources.SERVICES, parsing.service, owner=_by_owner)
+        # Everyone's pods, as any of them can count towards a ComputeDomain.
+        self.pods = self._watch(
+            resources.PODS,
+            self._parse_pod,
+            owner=_by_owner,
+            claims=_claimed_by_pod,
+            claim=_named_claims,
+            unbound=_unbound,
+            tenant=lambda pod: [(pod.namespace, pod.tenancy.reservation)] if pod.tenancy else (),
+            virtual=lambda pod: (None,) if pod.holds_virtual_device else (),
+            node=lambda pod: (pod.node,) if pod.node and pod.slot else (),
+        )
+        self.revisions = self._watch(
+            resources.REVISIONS,
+            parsing.revision,
+            owner=_by_owner,
+            claims=lambda each: [(each.namespace, name) for name in each.claim_templates],
+        )
+        self.budgets = self._watch(
+            resources.DISRUPTION_BUDGETS,
+            parsing.disruption_budget,
+            owner=_by_owner,
+            foreign=lambda each: () if each.digest else (each.namespace,),
+        )
+        self.owned = {
+            resources.DISRUPTION_BUDGETS.kind: self.budgets,
+            resources.AUTOSCALERS.kind: self._watch(
+                resources.AUTOSCALERS, parsing.group_object, owner=_by_owner
+            ),
+        }
+        self.quotas = self._watch(resources.QUOTAS, parsing.quota, namespace=_by_namespace)
+        self.claim_templates = self._watch(
+            resources.CLAIM_TEMPLATES, parsing.claim_template, owner=_by_owner
+        )
+        self.domains = self._watch(
+            resources.COMPUTE_DOMAINS,
+            parsing.compute_domain,
+            owner=_by_owner,
+            namespace=_by_namespace,
+            template=lambda domain: [(domain.namespace, domain.claim_template)],
+        )
+        self.nodes = self._watch(resources.NODES, node_parsing.node)
+        self.slices = self._watch(
+            resources.RESOURCE_SLICES,
+            node_parsing.resource_slice,
+            virtual=lambda each: (None,) if each.is_virtual else (),
+        )
+        self.classes = self._watch(resources.DEVICE_CLASSES, node_parsing.device_class)
+        self.claims = self._watch(resources.CLAIMS, node_parsing.claim, owner=_by_owner)
+        self.topologies = self._watch(
+            resource_of(crds.TOPOLOGY), node_parsing.topology_binding, _INSTALL
+        )
+        # Other schedulers' kinds share the name PodGroup, so they go by the name of their CRD.
+        self.group_objects: dict[str, Store[OwnedObject]] = {}
+        for api in (backend.api for backend in backends.ALL if backend.places):
+            store = self.group_objects[api.name] = Store(
+                parsing.group_object, {"owner": _by_owner, "replica": _by_replica}
+            )
+            self.informers[api.name] = Informer(client, Resource(*api), store)
+        self.informers[TOPOLOGY.name] = Informer(
+            client, Resource(*TOPOLOGY, namespaced=False), Store(parsing.bare)
+        )
+        # gangop reads none of Kueue's objects, and only needs to know that it is there.
+        self.kueue = Store(parsing.bare)
+        self.informers[resources.CRDS.kind] = Informer(
+            client, resources.CRDS, self.kueue, only=backends.KUEUE.api.name
+        )
+
+    def _watch(
+        self,
+        resource: Resource,
+        parse: Callable[[Json, T | None], T],
+        remedy: str | None = None,
+        **indexes: Callable[[T], Iterable[Hashable]],
+    ) -> Store[T]:
+        # Pods and what they claim take room on nodes, whatever their namespace.
+        everywhere = not resource.namespaced or resource in _ON_NODES
+        if "owner" in indexes:
+            indexes["replica"] = _by_replica
+        store = Store(parse, indexes, None if everywhere else self.config.namespaces)
+        self.informers[resource.kind] = Informer(self._client, resource, store, remedy=remedy)
+        return store
+
+    def _parse_pod(self, raw: Json, previous: Pod | None) -> Pod:
+        ours = self.acts_in(raw["metadata"]["namespace"])
+        return parsing.pod(raw, previous) if ours else parsing.foreign_pod(raw, previous)
+
+    def acts_in(self, namespace: str) -> bool:
+        return not self.config.namespaces or namespace in self.config.namespaces
+
+    async def catch_up(self) -> None:
+        """Reads live the kinds in which a write of the last leader's must not be missed."""
+        kinds = ("Pod", crds.GANG.name, crds.RESERVATION.name, crds.SET.name)
+        await asyncio.gather(*(self.informers[kind].refresh() for kind in kinds))
+
+    async def synced(self) -> None:
+        for informer in self.informers.values():
+            await informer.synced.wait()
+
+    def set_by_uid(self, uid: str | None) -> CliqueSet | None:
+        return self.sets.first("uid", uid)
+
+    def owner_of(self, record: Stored) -> CliqueSet | None:
+        """Anyone can write any UID into an owner reference, but not into another namespace."""
+        owner = self.set_by_uid(record.owner)
+        return owner if owner and owner.namespace == record.namespace else None
+
+    def children(self, store: Store[T], owner: CliqueSet, window: Window | None = None) -> list[T]:
+        if window:
+            found = (
+                each for k in window.replicas for each in store.find("replica", (owner.uid, k))
+            )
+            return [each for each in found if each.namespace == owner.namespace]
+        return [
+            each for each in store.find("owner", owner.uid) if each.namespace == owner.namespace
+        ]
+
+    def claimers(self, namespace: str, template: str) -> list[CliqueSet]:
+        """The sets that name a claim template, now or in a revision that pods may still have."""
+        earlier = self.revisions.find("claims", (namespace, template))
+        managing = self.domains.find("template", (namespace, template))
+        found = [*self.sets.find("claims", (namespace, template))]
+        found += filter(None, map(self.owner_of, (*earlier, *managing)))
+        return list({owner.uid: owner for owner in found}.values())
+
+    def linked_sets(self, start: CliqueSet) -> list[CliqueSet]:
+        """The sets that blocking ComputeDomains tie to this one, oldest first."""
+        found, unexplored, seen = {start.uid: start}, [start], set[str]()
+        while unexplored:
+            owner = unexplored.pop()
+            for template, domain in self._domains_of([owner]).items():
+                if template in seen or not is_quorum(domain, owner, self.config):
+                    continue
+                seen.add(template)
+                for peer in self.claimers(owner.namespace, template):
+                    if peer.uid not in found and is_quorum(domain, peer, self.config):
+                        found[peer.uid] = peer
+                        unexplored.append(peer)
+        return sorted(found.values(), key=lambda owner: owner.seniority)
+
+    def snapshot(
+        self,
+        linked_sets: Sequence[CliqueSet],
+        failures: Mapping[str, str],
+        window: Window | None = None,
+    ) -> Snapshot:
+        """Later changes leave it alone, except that its lookups may see newer objects."""
+        namespace, domains = linked_sets[0].namespace, self._domains_of(linked_sets)
+        templates = {
+            name: template
+            for name in self._claimed(linked_sets)
+            if (template := self.claim_templates.get(namespace, name))
+        }
+        claimants = {name: self.pods.find("claims", (namespace, name)) for name in domains}
+        optional = (self.informers[kind] for kind in ("ComputeDomain", crds.RESERVATION.name))
+        return Snapshot(
+            sets=[self._owned(owner, failures.get(owner.uid), window) for owner in linked_sets],
+            get_object=partial(self._get_object, namespace),
+            domains=domains,
+            claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
+            claimants=claimants,
+            abandoned={p.uid for pods in claimants.values() for p in pods if self.is_abandoned(p)},
+            has_quota=bool(self.quotas.find("namespace", namespace)),
+            foreign_budgets=self.budgets.find("foreign", namespace),
+            config=self.config,
+            topologies={binding.name: binding for binding in self.topologies},
+            installed={
+                name for name in (*self.group_objects, TOPOLOGY.name) if self.informers[name].served
+            }
+            | {crd.name for crd in self.kueue}
+            | {each.resource.qualified_name for each in optional if each.served},
+            claim=self.claims.get,
+            claim_template=self.claim_templates.get,
+            virtual_slices={
+                each.name: each.devices[0].awaits_gang for each in self.slices.find("virtual", None)
+            },
+            virtual_users=self.pods.count("virtual", None),
+            node_labels=self._node_labels,
+            is_open=self._is_open,
+            is_cordoned=lambda name: bool(self.nodes.get("", name)) and not self._is_open(name),
+            is_managed=self.is_managed,
+        )
+
+    def domain_templates(self, pod: Pod) -> list[str]:
+        return [n for n in pod.claim_templates if self.domains.find("template", (pod.namespace, n))]
+
+    def claims_unknown_templates(self, linked_sets: Sequence[CliqueSet]) -> bool:
+        return bool(self._claimed(linked_sets) - self._domains_of(linked_sets).keys())
+
+    async def refresh_namespace(self, kind: str, namespace: str) -> None:
+        await self.informers[kind].refresh(namespace, "namespace", namespace)
+
+    async def refresh_children(self, owner: CliqueSet) -> None:
+        """Reads a set's objects live, after a write whose outcome is unknown."""
+        selector = f"{names.SET}={owner.name}"
+        kinds = (crds.GANG.name, crds.CLIQUE.name, crds.SCALING_GROUP.name, "Service", "Pod")
+        await asyncio.gather(
+            *(
+                self.informers[kind].refresh(owner.namespace, "owner", owner.uid, selector)
+                for kind in kinds
+            )
+        )
+
+    async def refresh(self, kind: str, namespace: str, name: str) -> None:
+        await self.informers[kind].refresh_one(namespace, name)
+
+    def _node_labels(self, name: str) -> Mapping[str, str] | None:
+        record = self.nodes.get("", name)
+        return record.node.labels if record else None
+
+    def _is_open(self, name: str) -> bool:
+        record = self.nodes.get("", name)
+        return record is not None and CORDON not in record.node.taints
+
+    def is_managed(self, pod: Pod) -> bool:
+        owner = self.owner_of(pod)
+        conditions = (owner.status.conditions if owner and not owner.deleting else None) or ()
+        return any((each.type, each.status) == ("Accepted", "True") for each in conditions)
+
+    def is_abandoned(self, pod: Pod) -> bool:
+        owner = self.owner_of(pod)
+        return bool(pod.slot and pod.owner) and (owner is None or owner.deleting)
+
+    def _get_object(self, namespace: str, kind: str, name: str) -> Stored | None:
+        informer = self.informers[kind]
+        get_object: Stored | None = informer.store.get(
+            namespace if informer.resource.namespaced else "", name
+        )
+        return get_object
+
+    def _owned(
+        self, owner: CliqueSet, write_failure: str | None, window: Window | None
+    ) -> SetSnapshot:
+        def named(store: Store[T]) -> dict[str, T]:
+            return {child.name: child for child in self.children(store, owner, window)}
+
+        return SetSnapshot(
+            record=owner,
+            gangs=named(self.gangs),
+            cliques=named(self.cliques),
+            groups=named(self.groups),
+            services=named(self.services),
+            pods=self.children(self.pods, owner, window),
+            window=window,
+            group_objects={name: named(store) for name, store in self.group_objects.items()},
+            write_failure=write_failure,
+            revisions={each.name: each for each in self.children(self.revisions, owner)},
+            domains=named(self.domains),
+            claim_templates=named(self.claim_templates),
+            claims=named(self.claims),
+            reservations=self.reservations.find("sharer", owner.uid),
+            owned={kind: named(store) for kind, store in self.owned.items()},
+        )
+
+    def _domains_of(self, linked_sets: Sequence[CliqueSet]) -> dict[str, ComputeDomain]:
+        namespace, claimed = linked_sets[0].namespace, self._claimed(linked_sets)
+
+        def precedence(domain: ComputeDomain) -> tuple[bool, bool, str]:
+            """Of two domains that name one template, the one that it was generated for."""
+            template = self.claim_templates.get(namespace, domain.claim_template)
+            linked = template is not None and template.domain_uid == domain.uid
+            return linked, not domain.deleting, domain.name
+
+        return {
+            name: max(domains, key=precedence)
+            for name in claimed
+            if (domains := self.domains.find("template", (namespace, name)))
+        }
+
+    def _claimed(self, linked_sets: Sequence[CliqueSet]) -> set[str]:
+        current = (owner.parsed.claim_templates for owner in linked_sets if owner.parsed)
+        earlier = (
+            each.claim_templates
+            for owner in linked_sets
+            for each in self.children(self.revisions, owner)
+        )
+        managed = {d.claim_template for o in linked_sets for d in self.children(self.domains, o)}
+        return managed.union(*current, *earlier)

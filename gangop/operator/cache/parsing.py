@@ -1,0 +1,361 @@
+"""Reduces raw objects to the planner's records."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Mapping
+from datetime import datetime
+from fractions import Fraction
+from functools import lru_cache
+from typing import TypeVar
+
+from gangop.api import names
+from gangop.api.handles import HandleSpec
+from gangop.api.podcliqueset import PodCliqueSetStatus
+from gangop.api.podgang import PodGangSpec, PodGangStatus
+from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
+from gangop.api.schema import Json
+from gangop.api.units import parse_quantity
+from gangop.operator.cache import pod_status
+from gangop.placement import needs
+from gangop.placement.nodes import Occupant
+from gangop.placement.selectors import equalities, requirements
+from gangop.planning.model import records
+from gangop.planning.rollout import history
+from gangop.planning.spec.domain_scopes import group_in
+from gangop.planning.spec.parsed_spec import read_spec
+
+T = TypeVar("T")
+
+_DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
+_NO_UIDS = frozenset[str]()
+_NODE_BOUND = frozenset({"DaemonSet", "Node"})
+
+
+@records.record
+class Quota(records.Stored):
+    headroom: Mapping[str, Fraction]
+    scope: object
+
+
+def stored_fields(raw: Json) -> Json:
+    meta = raw["metadata"]
+    owners = [ref["uid"] for ref in meta.get("ownerReferences", ()) if ref.get("controller")]
+    replica = meta.get("labels", {}).get(names.SET_REPLICA, "")
+    return {
+        "namespace": sys.intern(meta.get("namespace", "")),
+        "name": meta["name"],
+        "uid": meta["uid"],
+        "owner": sys.intern(owners[0]) if owners else None,
+        "deleting": "deletionTimestamp" in meta,
+        "replica": int(replica) if replica.isdecimal() else None,
+    }
+
+
+def versioned_fields(raw: Json) -> Json:
+    meta = raw["metadata"]
+    return stored_fields(raw) | {
+        "version": meta["resourceVersion"],
+        "generation": meta.get("generation", 1),
+    }
+
+
+def _created(raw: Json) -> datetime:
+    return datetime.fromisoformat(raw["metadata"]["creationTimestamp"])
+
+
+def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueSet:
+    annotations = raw["metadata"].get("annotations", {})
+    inputs = raw["metadata"]["generation"], group_in(annotations)
+    if previous and (previous.generation, group_in(previous.annotations)) == inputs:
+        parsed, problems = previous.parsed, previous.problems
+    else:
+        parsed, problems = read_spec(raw.get("spec", {}), annotations)
+    return records.CliqueSet(
+        **versioned_fields(raw),
+        created=_created(raw),
+        parsed=parsed,
+        problems=problems,
+        labels=raw["metadata"].get("labels", {}),
+        # kubectl's is a copy of the whole object.
+        annotations={k: v for k, v in annotations.items() if not k.startswith("kubectl.")},
+        status=PodCliqueSetStatus.model_validate(raw.get("status", {})),
+    )
+
+
+def gang(raw: Json, previous: records.StoredGang | None) -> records.StoredGang:
+    same = previous and previous.generation == raw["metadata"].get("generation")
+    return records.StoredGang(
+        **versioned_fields(raw) | {"replica": raw["spec"]["setReplica"]},
+        created=_created(raw),
+        spec=previous.spec if previous and same else PodGangSpec.model_validate(raw["spec"]),
+        status=PodGangStatus.model_validate(raw["status"]) if "status" in raw else None,
+    )
+
+
+def reservation(raw: Json, _: object) -> records.Reservation:
+    return records.Reservation(
+        **versioned_fields(raw),
+        created=_created(raw),
+        spec=GPUReservationSpec.model_validate(raw["spec"]),
+        status=GPUReservationStatus.model_validate(raw["status"]) if "status" in raw else None,
+    )
+
+
+def target(raw: Json, _: object) -> records.StoredScaleTarget:
+    return records.StoredScaleTarget(
+        **versioned_fields(raw),
+        spec=HandleSpec.model_validate(raw["spec"]),
+        status=raw.get("status", {}),
+        annotations=raw["metadata"].get("annotations", {}),
+    )
+
+
+def service(raw: Json, _: object) -> records.Service:
+    # Earlier releases also selected on this label. Every member has it, so it makes no difference.
+    needless = names.MANAGED_BY, names.MANAGER
+    return records.Service(
+        **versioned_fields(raw),
+        selector=dict(each for each in raw["spec"].get("selector", {}).items() if each != needless),
+        publishes_unready=raw["spec"].get("publishNotReadyAddresses", False),
+    )
+
+
+def _pin(spec: Json) -> str | None:
+    of_nodes = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    terms = (of_nodes.get(needs.REQUIRED) or {}).get("nodeSelectorTerms", ())
+    last = [(term.get("matchFields") or [{}])[-1] for term in terms if any(term.values())]
+    if last and all(each == last[0] and each.get("operator") == "In" for each in last):
+        return sys.intern(last[0]["values"][0])
+    return None
+
+
+def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
+    """It runs for every event of every pod, so what few pods have is read only for those."""
+    meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
+    labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
+    identity = annotations.get(names.IDENTITY, "").split("/")
+    if len(identity) >= len(names.IDENTITY_LABELS):
+        labels = dict(zip(names.IDENTITY_LABELS, identity, strict=False))
+    slot, attempt = _identity(labels)
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    node, promised = spec.get("nodeName"), annotations.get(names.PROMISED) if slot else None
+    ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
+    restarts = sum([each.get("restartCount", 0) for each in pod_status.containers(status)])
+    tenancy = _tenancy(raw, bool(slot))
+
+    fields = stored_fields(raw)
+    fields["replica"] = slot.replica if slot else None
+    if "schedulingGates" in spec:
+        fields |= _gates(spec)
+    if slot and not (node or names.GATE in fields.get("gates", ())):
+        fields["pinned"] = promised or _pin(spec)
+    if tenancy or "resourceClaims" in spec or "resourceClaimStatuses" in status:
+        fields |= _claims(spec, status, tenancy)
+    if (slot or tenancy) and not ready:
+        fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
+    if tenancy:
+        fields["refused_since"] = pod_status.refused_since(raw, conditions)
+    if names.DEVICES_READY in annotations:
+        fields["awaits_devices"] = annotations[names.DEVICES_READY] == "false"
+        fields["preflight"] = pod_status.preflight(spec, status)
+    domains = annotations.get(names.COMPUTE_DOMAINS)
+    return records.Pod(
+        **fields,
+        created=_created(raw),
+        slot=slot,
+        attempt=attempt,
+        revision=sys.intern(labels.get(names.REVISION, "")),
+        node=sys.intern(node) if node else None,
+        phase=sys.intern(status.get("phase", "Pending")),
+        ready=ready,
+        domain_uids=frozenset(domains.split(",")) if domains else _NO_UIDS,
+        occupant=_occupant(raw, previous),
+        promised=sys.intern(promised) if promised else None,
+        nominated=status.get("nominatedNodeName"),
+        preempts=spec.get("preemptionPolicy") != "Never",
+        evictable=_NODE_BOUND.isdisjoint(
+            [each["kind"] for each in meta.get("ownerReferences", ())]
+        ),
+        gone_by=datetime.fromisoformat(when) if (when := meta.get("deletionTimestamp")) else None,
+        finalizers=tuple(meta.get("finalizers", ())),
+        generation=meta.get("generation"),
+        restarts=restarts,
+        starting=bool(
+            node and not ready and not restarts and pod_status.was_never_ready(status, conditions)
+        ),
+        bound_at=pod_status.bound_at(raw, conditions) if node and slot and not ready else None,
+        stamps=pod_status.stamps(conditions, bool(node), ready) if slot else (None, None),
+        barred=annotations.get(names.RELEASED) == "false",
+        disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        initial_hash=sys.intern(annotations.get(names.FOUNDING, "")),
+        begun=pod_status.has_begun(status),
+        forced=meta.get("deletionGracePeriodSeconds") == 0,
+        tenancy=tenancy,
+    )
+
+
+def _gates(spec: Json) -> Json:
+    gates = tuple(sys.intern(gate["name"]) for gate in spec["schedulingGates"])
+    if names.GATE not in gates:
+        return {"gates": gates}
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity")
+    return {
+        "gates": gates,
+        "node_constraints": _shared(needs.node_constraints(spec)),
+        "node_affinity": sys.intern(json.dumps(affinity)) if affinity else None,
+    }
+
+
+def _claims(spec: Json, status: Json, tenancy: records.Tenancy | None) -> Json:
+    claims, generated = spec.get("resourceClaims", ()), status.get("resourceClaimStatuses", ())
+    templates = tuple(filter(None, (claim.get("resourceClaimTemplateName") for claim in claims)))
+    extended = [status.get("extendedResourceClaimStatus") or {}] if tenancy else []
+    named = (claim.get("resourceClaimName") for claim in (*claims, *generated, *extended))
+    return {
+        "claim_templates": templates,
+        "awaits_claims": len(generated) < len(templates),
+        "half_claimed": 0 < len(generated) < len(templates),
+        "claims": tuple(filter(None, named)),
+        "holds_virtual_device": any(claim.get("name") == names.VIRTUAL_CLAIM for claim in claims),
+    }
+
+
+def foreign_pod(raw: Json, previous: records.Pod | None) -> records.Pod:
+    """Of a namespace in which the operator is to change nothing."""
+    return dataclasses.replace(pod(raw, previous), slot=None, tenancy=None, evictable=False)
+
+
+def _tenancy(raw: Json, has_slot: bool) -> records.Tenancy | None:
+    """It goes by the spec, the owner and the finalizer, as people edit annotations."""
+    meta, spec, mark = raw["metadata"], raw["spec"], None
+    if has_slot:
+        claims = spec.get("resourceClaims")
+        if claims and any(claim.get("name") == names.SHARE_CLAIM for claim in claims):
+            variables = (each for c in spec["containers"] for each in c.get("env", ()))
+            mark = next(
+                (v.get("value") for v in variables if v["name"] == names.RESERVATION_VARIABLE), None
+            )
+    elif owners := [o for o in meta.get("ownerReferences", ()) if o["kind"] == "GPUReservation"]:
+        mark = f"{meta['name']}/{owners[0]['uid']}" if owners[0]["name"] == meta["name"] else None
+    elif names.HOLDER_FINALIZER in meta.get("finalizers", ()):
+        mark = meta.get("annotations", {}).get(names.RESERVATION) or f"{meta['name']}/{meta['uid']}"
+    if not mark:
+        return None
+    name, _, uid = mark.partition("/")
+    grace = spec.get("terminationGracePeriodSeconds", 30)
+    return records.Tenancy(name, uid, spec.get("hostname", ""), grace)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _shared(value: T) -> T:
+    """One copy for all the pods that are alike."""
+    return value
+
+
+def _occupant(raw: Json, previous: records.Pod | None) -> Occupant:
+    meta, spec = raw["metadata"], raw["spec"]
+    labels, generation = meta.get("labels", {}), meta.get("generation")
+    if (
+        previous
+        and generation
+        and (previous.generation, previous.occupant.labels) == (generation, labels)
+    ):
+        return previous.occupant
+    return Occupant(
+        _shared(needs.pod_requests(spec, meta["namespace"])),
+        sys.intern(meta["namespace"]),
+        {sys.intern(key): sys.intern(value) for key, value in labels.items()},
+        spec.get("priority", 0),
+    )
+
+
+def _identity(labels: Mapping[str, str]) -> tuple[records.Slot | None, int]:
+    try:
+        group_replica = labels.get(names.GROUP_REPLICA)
+        slot = records.Slot(
+            int(labels[names.SET_REPLICA]),
+            int(group_replica) if group_replica else None,
+            sys.intern(labels[names.CLIQUE]),
+            int(labels[names.POD_INDEX]),
+        )
+        return slot, int(labels[names.ATTEMPT])
+    except (KeyError, ValueError):
+        return None, 0
+
+
+def compute_domain(raw: Json, _: object) -> records.ComputeDomain:
+    spec, status = raw["spec"], raw.get("status") or {}
+    nodes = status.get("nodes") or ()
+    # Drivers before v25.8 report readiness for the whole domain only.
+    ready = (node for node in nodes if node.get("status", status.get("status")) == "Ready")
+    return records.ComputeDomain(
+        **versioned_fields(raw),
+        owners=frozenset(each["uid"] for each in raw["metadata"].get("ownerReferences", ())),
+        claim_template=spec["channel"]["resourceClaimTemplate"]["name"],
+        num_nodes=spec.get("numNodes", 0),
+        joined=frozenset(node["name"] for node in nodes),
+        ready=frozenset(node["name"] for node in ready),
+    )
+
+
+def claim_template(raw: Json, _: object) -> records.ClaimTemplate:
+    domain_uid = raw["metadata"].get("labels", {}).get(_DOMAIN_LABEL)
+    fields, annotations = stored_fields(raw), raw["metadata"].get("annotations", {})
+    devices, unmodelled = needs.device_needs(raw["spec"].get("spec", {}))
+    pairing = None
+    if _is_ours(raw) and names.DEVICES in annotations:
+        pairing = needs.Pairing.read(json.loads(annotations[names.DEVICES]))
+        devices, unmodelled = pairing.needs, False
+    return records.ClaimTemplate(
+        **fields,
+        domain_uid=domain_uid,
+        devices=devices,
+        unmodelled=unmodelled,
+        pairing=pairing
+        if pairing and (pairing.aligned or pairing.shared or pairing.liked)
+        else None,
+        spec=json.dumps(raw["spec"]),
+        shared_with=frozenset(map(str.strip, annotations.get(names.SHARE_WITH, "").split(","))),
+    )
+
+
+def _is_ours(raw: Json) -> bool:
+    owners = raw["metadata"].get("ownerReferences", ())
+    return any(each["apiVersion"] == names.API_VERSION for each in owners)
+
+
+def group_object(raw: Json, _: object) -> records.OwnedObject:
+    digest = raw["metadata"].get("annotations", {}).get(names.SPEC_DIGEST, "")
+    return records.OwnedObject(**versioned_fields(raw), digest=digest)
+
+
+def disruption_budget(raw: Json, _: object) -> records.OwnedObject:
+    record, selector = group_object(raw, None), raw.get("spec", {}).get("selector")
+    if selector is None:
+        return record
+    read = equalities(selector.get("matchLabels")) + requirements(selector.get("matchExpressions"))
+    return dataclasses.replace(record, selector=read)
+
+
+def revision(raw: Json, previous: records.Revision | None) -> records.Revision:
+    meta = raw["metadata"]
+    cliques = previous.cliques if previous else {}
+    if _is_ours(raw) and not cliques:
+        cliques = history.read(meta["name"], raw.get("data") or {})
+    return records.Revision(**versioned_fields(raw), number=raw["revision"], cliques=cliques)
+
+
+def bare(raw: Json, _: object) -> records.Stored:
+    return records.Stored(**stored_fields(raw))
+
+
+def quota(raw: Json, _: object) -> Quota:
+    status, spec = raw.get("status", {}), raw.get("spec", {})
+    used = status.get("used", {})
+    headroom = {
+        resource: parse_quantity(hard) - parse_quantity(used.get(resource, hard))
+        for resource, hard in status.get("hard", {}).items()
+    }
+    scope = spec.get("scopes"), spec.get("scopeSelector")
+    return Quota(**stored_fields(raw), headroom=headroom, scope=scope)

@@ -1,0 +1,179 @@
+"""Which sets each change in the cache concerns. Nothing is ever polled."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from gangop.api import names
+from gangop.backends.kai import TOPOLOGY
+from gangop.operator.cache.cache import Cache
+from gangop.operator.cache.node_parsing import NodeRecord
+from gangop.placement.nodes import CORDON
+from gangop.planning.model.records import (
+    Claim,
+    ClaimTemplate,
+    CliqueSet,
+    ComputeDomain,
+    OwnedObject,
+    Pod,
+    Stored,
+    StoredScaleTarget,
+    Versioned,
+)
+
+PEERS_SECONDS = 1.0
+
+Reporting = TypeVar("Reporting", CliqueSet, StoredScaleTarget)
+
+
+def _cordon_changed(new: NodeRecord, old: NodeRecord) -> bool:
+    return (CORDON in new.node.taints) != (CORDON in old.node.taints)
+
+
+def _is_same(old: Versioned, new: Versioned) -> bool:
+    return dataclasses.replace(old, version=new.version) == new
+
+
+def _differ_in_status_alone(old: Reporting, new: Reporting) -> bool:
+    return dataclasses.replace(old, version=new.version, status=new.status) == new
+
+
+def connect(
+    cache: Cache, mark: Callable[[str], None], mark_part: Callable[[str, int | None, float], None]
+) -> None:
+    """`mark` gets the UID of each set that needs another look.
+
+    `mark_part` also gets the one replica that does, or None for the status alone, and a delay.
+    """
+
+    def mark_replicas(*versions: Stored | None, delay: float = 0.0) -> None:
+        for record in filter(None, versions):
+            if (owner := cache.owner_of(record)) and record.replica is None:
+                mark(owner.uid)
+            elif owner:
+                mark_part(owner.uid, record.replica, delay)
+
+    def mark_claimers(namespace: str, templates: Iterable[str]) -> None:
+        for template in templates:
+            for owner in cache.claimers(namespace, template):
+                mark(owner.uid)
+
+    def mark_owners(*versions: Stored | None) -> None:
+        for record in filter(None, versions):
+            if owner := cache.owner_of(record):
+                mark(owner.uid)
+
+    def on_set(old: CliqueSet | None, new: CliqueSet | None) -> None:
+        if old and new and _differ_in_status_alone(old, new):
+            if cache.reports.get(new.uid) != new.status.to_json():
+                mark_part(new.uid, None, 0.0)
+            return
+        for owner in filter(None, (old, new)):
+            mark(owner.uid)
+            same = old and new and (old.generation, old.deleting) == (new.generation, new.deleting)
+            if owner.parsed and not same:
+                mark_claimers(owner.namespace, owner.parsed.claim_templates)
+
+    def on_child(old: Stored | None, new: Stored | None) -> None:
+        rescaled = isinstance(old, StoredScaleTarget) and old.spec != getattr(new, "spec", None)
+        (mark_owners if new is None or rescaled else mark_replicas)(old, new)
+        if old and (new is None or new.owner != old.owner):
+            # A set may be in conflict over this name, or have its word on that still in flight.
+            for owner in cache.sets.find("namespace", old.namespace):
+                if old.name.startswith(f"{owner.name}-"):
+                    mark(owner.uid)
+
+    def on_scale_target(old: StoredScaleTarget | None, new: StoredScaleTarget | None) -> None:
+        reported = new and cache.reports.get(new.uid) == new.status
+        if not (old and new and reported and _differ_in_status_alone(old, new)):
+            on_child(old, new)
+
+    def on_pod(old: Pod | None, new: Pod | None) -> None:
+        bound = old and new and new.node and new.live and not old.node
+        # Nothing follows from one pod's binding while its peers have yet to be bound.
+        early = (
+            new
+            and bound
+            and cache.pods.count("unbound", (new.owner, new.occupant.labels.get(names.GANG)))
+        )
+        moved = old and not (new and (old.owner, old.replica) == (new.owner, new.replica))
+        mark_replicas(old if moved else None, new, delay=PEERS_SECONDS if early else 0.0)
+        for pod in old, new:
+            if pod and pod.claim_templates:
+                mark_claimers(pod.namespace, cache.domain_templates(pod))
+
+    def on_domain(old: ComputeDomain | None, new: ComputeDomain | None) -> None:
+        for domain in filter(None, (old, new)):
+            mark_claimers(domain.namespace, [domain.claim_template])
+
+    def on_template(old: ClaimTemplate | None, new: ClaimTemplate | None) -> None:
+        for template in filter(None, (old, new)):
+            mark_claimers(template.namespace, [template.name])
+            for owner in cache.sets.find("shares", (template.namespace, template.name)):
+                mark(owner.uid)
+
+    def on_claim(old: Claim | None, new: Claim | None) -> None:
+        if not (old and new):
+            on_child(old, new)
+        if (claim := new or old) and not (old and new and _is_same(old, new)):
+            mark_replicas(*cache.pods.find("claim", (claim.namespace, claim.name)))
+
+    def on_virtual(old: Stored | None, new: Stored | None) -> None:
+        if (record := new or old) and record.name.startswith(names.VIRTUAL_DRIVER):
+            for owner in cache.sets:
+                if owner.parsed and owner.parsed.spec.binds_together:
+                    mark(owner.uid)
+
+    def on_quota(old: Stored | None, new: Stored | None) -> None:
+        if (quota := new or old) and not (old and new):
+            for owner in cache.sets.find("namespace", quota.namespace):
+                mark(owner.uid)
+
+    def on_budget(old: OwnedObject | None, new: OwnedObject | None) -> None:
+        budget = new or old
+        if budget and not budget.digest and (old and old.selector) != (new and new.selector):
+            for owner in cache.sets.find("namespace", budget.namespace):
+                if owner.parsed and owner.parsed.spec.disruption_budget:
+                    mark(owner.uid)
+
+    def on_owned(old: OwnedObject | None, new: OwnedObject | None) -> None:
+        """Their status changes all the time, and says nothing to gangop."""
+        if not (old and new and _is_same(old, new)):
+            on_child(old, new)
+
+    def mark_all(*_: object) -> None:
+        for owner in cache.sets:
+            mark(owner.uid)
+
+    def on_node(old: NodeRecord | None, new: NodeRecord | None) -> None:
+        if old and (new is None or new.node.labels != old.node.labels or _cordon_changed(new, old)):
+            mark_replicas(*cache.pods.find("node", old.name))
+        if old:
+            mark_replicas(*cache.gangs.find("node", old.name))
+
+    for name, store in cache.group_objects.items():
+        store.on_change(on_child)
+        cache.informers[name].on_served_change = mark_all
+    cache.informers[TOPOLOGY.name].on_served_change = mark_all
+    for rare in (cache.informers[TOPOLOGY.name].store, cache.topologies, cache.kueue):
+        rare.on_change(mark_all)
+    cache.nodes.on_change(on_node)
+    cache.quotas.on_change(on_quota)
+    cache.sets.on_change(on_set)
+    cache.cliques.on_change(on_scale_target)
+    cache.groups.on_change(on_scale_target)
+    for children in (cache.gangs, cache.services, cache.revisions):
+        children.on_change(on_child)
+    for owned in cache.owned.values():
+        owned.on_change(on_owned)
+    cache.budgets.on_change(on_budget)
+    cache.pods.on_change(on_pod)
+    cache.domains.on_change(on_domain)
+    cache.claim_templates.on_change(on_template)
+    cache.claim_templates.on_change(on_child)
+    cache.domains.on_change(on_child)
+    cache.claims.on_change(on_claim)
+    cache.slices.on_change(on_virtual)
+    cache.classes.on_change(on_virtual)
+    for kind in ("ComputeDomain", "ResourceClaimTemplate", "GPUReservation"):
+        cache.informers[kind].on_served_change = mark_all

@@ -1,0 +1,1 @@
+"""Controllers for devices that belong to no set."""

@@ -1,0 +1,93 @@
+"""The loop that plans reservations, and has their steps carried out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from datetime import datetime
+
+from gangop.backoff import Backoff
+from gangop.kube.client import ApiError
+from gangop.kube.workqueue import WorkQueue
+from gangop.operator.cache.cache import Cache
+from gangop.operator.queue.broker import Broker
+from gangop.operator.reconcile.executor import Executor
+from gangop.planning.gpu_sharing.passes import Step, subject
+
+logger = logging.getLogger(__name__)
+
+BACKOFF = Backoff(0.5, 30)
+
+
+Subject = tuple[str, str, str]
+
+
+class ReservationController:
+    def __init__(
+        self, cache: Cache, broker: Broker, executor: Executor, clock: Callable[[], datetime]
+    ) -> None:
+        self._cache, self._broker, self._executor, self._clock = cache, broker, executor, clock
+        self._queue = WorkQueue[None]()
+        self._refusals: dict[Subject, str] = {}
+        self._retries: dict[Subject, tuple[int, float]] = {}
+        self._under_way: dict[Subject, asyncio.Task[None]] = {}
+        broker.wake = lambda: self._queue.add(None)
+
+    async def run(self) -> None:
+        await self._cache.synced()
+        self._queue.add(None)
+        async with asyncio.TaskGroup() as writes:
+            while True:
+                await self._queue.get()
+                started = time.process_time()
+                try:
+                    await self._pass(writes)
+                except ApiError as error:
+                    logger.warning("Cannot look after the GPU reservations: %s", error)
+                    self._queue.add_after(None, 1)
+                except Exception:  # The sets that share no GPU must go on.
+                    logger.exception("Cannot look after the GPU reservations")
+                    self._queue.add_after(None, BACKOFF.longest_seconds)
+                self._queue.done(None)
+                await asyncio.sleep(min(2 * (time.process_time() - started), 1))
+
+    async def _pass(self, writes: asyncio.TaskGroup) -> None:
+        planned = self._broker.plan(self._refusals, self._clock())
+        if doubts := planned.doubts:
+            for doubt in doubts:
+                await self._cache.refresh(*doubt)
+            planned = self._broker.plan(self._refusals, self._clock())
+            if planned.doubts - doubts:
+                self._queue.add(None)
+                return
+        if self._broker.adopt(planned):
+            self._queue.add(None)
+        if planned.deadline:
+            self._queue.add_after(None, (planned.deadline - self._clock()).total_seconds())
+        due = {subject(step): step for step in planned.steps}
+        self._refusals = {key: words for key, words in self._refusals.items() if key in due}
+        self._retries = {key: retry for key, retry in self._retries.items() if key in due}
+        for key, step in due.items():
+            if (wait := self._retries.get(key, (0, 0.0))[1] - time.monotonic()) > 0:
+                self._queue.add_after(None, wait)
+            elif key not in self._under_way:
+                self._under_way[key] = writes.create_task(self._take(key, step))
+        # One namespace's slow webhook must not hold up the others.
+        if self._under_way:
+            await asyncio.wait(self._under_way.values(), timeout=1)
+
+    async def _take(self, key: Subject, step: Step) -> None:
+        try:
+            await self._executor.take(step)
+            self._refusals.pop(key, None)
+            self._retries.pop(key, None)
+        except ApiError as error:
+            logger.warning("Cannot write the %s %s/%s for a GPU reservation: %s", *key, error)
+            self._refusals[key] = (
+                f"The API server refused the {key[0]} {key[2]}: {error.message.rstrip('. ')}."
+            )
+            tries = self._retries.get(key, (0, 0.0))[0] + 1
+            self._retries[key] = tries, time.monotonic() + BACKOFF.seconds(tries)
+        finally:
+            del self._under_way[key]
+            self._queue.add(None)

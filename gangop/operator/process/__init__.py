@@ -1,0 +1,1 @@
+"""The process around the controllers: start-up, leader election, probes and telemetry."""

@@ -1,0 +1,57 @@
+"""The operator's settings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+
+from gangop.api.podcliqueset import ComputeDomainMode
+from gangop.planning.model.share_requests import HolderSettings
+from gangop.planning.model.snapshot import Config
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kubeconfig: str | None
+    context: str | None
+    compute_domain_mode: ComputeDomainMode
+    cluster_domain: str
+    coscheduling_scheduler_name: str
+    max_concurrent_writes: int
+    health_address: str | None
+    barrier_image: str = Config.barrier_image
+    reschedule_conditions: str = ",".join(Config.reschedule_conditions)
+    watch_namespace: tuple[str, ...] = ()
+    watch_timeout: timedelta = timedelta(minutes=3)
+    direct_launch: bool = Config.direct_launch
+    leader_election: bool = True
+    lease_namespace: str | None = None
+    lease_name: str = "gangop"
+    lease_seconds: int = 15
+    holder_scheduler_name: str = HolderSettings.scheduler_name
+    holder_resource: str | None = None
+    holder_annotation: tuple[tuple[str, str], ...] = ()
+    holder_taint: str = HolderSettings.taint
+    holder_timeout: timedelta = HolderSettings.timeout
+
+    def config(self, samples: Callable[[str], bool]) -> Config:
+        return Config(
+            compute_domain_mode=self.compute_domain_mode,
+            cluster_domain=self.cluster_domain,
+            coscheduling_scheduler_name=self.coscheduling_scheduler_name,
+            barrier_image=self.barrier_image,
+            reschedule_conditions=frozenset(map(str.strip, self.reschedule_conditions.split(","))),
+            namespaces=frozenset(self.watch_namespace),
+            direct_launch=self.direct_launch,
+            holders=self.holders,
+            samples=samples,
+        )
+
+    @property
+    def holders(self) -> HolderSettings:
+        return HolderSettings(
+            scheduler_name=self.holder_scheduler_name,
+            resource=self.holder_resource,
+            annotations=self.holder_annotation,
+            taint=self.holder_taint,
+            timeout=self.holder_timeout,
+        )

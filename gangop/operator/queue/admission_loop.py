@@ -1,0 +1,161 @@
+"""Runs the admission queue beside the reconcile loop. An event only raises a flag for it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Sequence, Set
+from datetime import datetime
+
+from gangop.operator.cache.cache import Cache
+from gangop.operator.queue.attach_queue import AttachQueue
+from gangop.operator.queue.broker import Broker
+from gangop.operator.queue.bursts import Burst
+from gangop.operator.queue.tracker import CapacityTracker
+from gangop.operator.reconcile.incremental import replica_of
+from gangop.placement.admission import AdmissionRequest, Grant
+from gangop.placement.queue import Queue
+from gangop.planning.model.actions import Plan
+from gangop.planning.model.records import PLANNED, Slot
+from gangop.planning.model.snapshot import Snapshot
+
+SLICE_SECONDS = 0.02
+# The numbers in a denial are brought up to date this often, and less often if there are many.
+REWORD_SECONDS = 1.0
+REWORDS_PER_SECOND = 50
+# Room comes in bursts, as a gang's pods end or a rack joins. It has settled after this pause.
+SETTLE_SECONDS = 2.0
+LONGEST_SETTLE_SECONDS = 10.0
+
+
+class AdmissionLoop:
+    def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
+        self.tracker = CapacityTracker(cache, clock)
+        self.tracker.on_change = self._on_change
+        self.queue = Queue(self.tracker.cluster, self.tracker)
+        self.turns = AttachQueue()
+        self.broker = Broker(cache, self.tracker, self.queue, self._ask)
+        self._woken = asyncio.Event()
+        self._vacant: dict[str, Set[Slot]] = {}
+        self._freed = False
+        self._reword_at: float | None = None
+        self._burst = Burst(SETTLE_SECONDS, LONGEST_SETTLE_SECONDS)
+        self._settled_at: float | None = None
+
+    def inform(self, snapshot: Snapshot) -> Snapshot:
+        tracker, owners = self.tracker, [each.record.uid for each in snapshot.sets]
+        placements = [gang.placement for each in snapshot.sets for gang in each.gangs.values()]
+        window = snapshot.sets[0].window
+        loose = any(placement.loose and placement.promises for placement in placements)
+        for owner in owners:
+            self._vacant[owner] = {
+                slot
+                for slot in tracker.vacancies.slots(owner)
+                if window is None or slot.replica in window.replicas
+            }
+        # A gated pod with no promise is not about to be released, unless its set needs none.
+        unbound = (
+            pod
+            for each in snapshot.sets
+            for fitted in [each.record.parsed and each.record.parsed.spec.admission == "Fit"]
+            for pod in each.pods
+            if pod.claims and not pod.node and (pod.uid in tracker.cluster.homes or not fitted)
+        )
+        results = self.queue.results_of(owners)
+        promises = [each.promises or {} for each in placements]
+        # A direct launch acts on a grant that is not stored, and may have waited for its pass.
+        promises += (
+            dict(result.nodes)
+            for key, result in results.items()
+            if isinstance(result, Grant) and next(iter(key)).startswith(PLANNED)
+            if window is None or replica_of(self.queue.requests[key]) in window.replicas
+        )
+        return dataclasses.replace(
+            snapshot,
+            results=results,
+            preempted=frozenset(tracker.preempted),
+            broken={uid for each in promises for uid in tracker.broken(each)},
+            promised_nodes=tracker.promised_nodes() if loose else frozenset(),
+            awaiting_gang={pod.uid for pod in unbound if tracker.awaits_gang(pod)},
+            claim_hosts=dict(
+                tracker.hosts(c for each in snapshot.sets for c in each.claims.values())
+            ),
+            attribute=tracker.attribute,
+            answers=self.broker.answers,
+            turn=self.turns.current,
+            pod=tracker.pods.get,
+            promised=tracker.stored.get,
+        )
+
+    def publish(self, owners: Sequence[str], decided: Plan) -> None:
+        for owner in owners:
+            # A pod that was lost after the snapshot has yet to be planned for.
+            seen = self._vacant.pop(owner, self.tracker.vacancies.slots(owner))
+            self.tracker.release(owner, (s for s in seen if (owner, s) not in decided.refills))
+        if self.turns.publish(owners, decided.turns):
+            self._woken.set()
+        self.broker.publish(owners, decided.interests)
+        self.tracker.plan(decided.planned)
+        self._ask(owners, decided.requests)
+
+    def _ask(self, owners: Sequence[str], requests: Sequence[AdmissionRequest]) -> None:
+        if self.queue.publish(owners, requests):
+            self._on_change(freed=True)  # Nodes may have been kept for the one that left.
+        elif self.queue.undecided:
+            self._woken.set()
+
+    def _on_change(self, freed: bool) -> None:
+        if freed:
+            self.broker.on_capacity()
+        if not self.queue.requests:
+            return
+        if freed:
+            self._burst.note(time.monotonic())
+            self._settled_at = self._burst.end
+            self._freed = True
+        if freed or self._reword_at is None:
+            self._woken.set()
+        if self._reword_at is None:
+            delay = REWORD_SECONDS + len(self.queue.requests) / REWORDS_PER_SECOND
+            self._reword_at = time.monotonic() + delay
+
+    async def run(self) -> None:
+        while True:
+            due = [moment for moment in (self._reword_at, self._settled_at) if moment is not None]
+            delay = min(due) - time.monotonic() if due else None
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._woken.wait(), delay)
+            self._woken.clear()
+            started = time.monotonic()
+            if not await self._round():
+                # However many gangs wait in vain, they take a third of the time at most.
+                await asyncio.sleep(2 * (time.monotonic() - started))
+
+    async def _round(self, *, yielding: bool = True) -> bool:
+        """Returns whether any verdict changed."""
+        if owner := self.turns.give():
+            self.tracker.mark(owner)
+        reword = self._reword_at is not None and self._reword_at <= time.monotonic()
+        if self._settled_at is not None and self._settled_at <= time.monotonic():
+            self._settled_at, self._freed = None, True
+        everyone, self._freed = self._freed or reword, False
+        settling = self._settled_at is not None
+        if reword:
+            self._reword_at = None
+        news, pause_at = False, time.monotonic() + SLICE_SECONDS
+        for request, changed in self.queue.round(
+            everyone=everyone, reword=reword, settling=settling
+        ):
+            news |= changed
+            for owner in request.owners if changed else ():
+                if owner in self.broker.asked:
+                    self.broker.wake()
+                else:
+                    self.tracker.mark_replica(owner, replica_of(request))
+            if yielding and time.monotonic() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + SLICE_SECONDS
+                if self._freed:  # New room is offered to the head of the queue first.
+                    self._reword_at = 0.0 if reword else self._reword_at
+                    return await self._round(yielding=False) or news
+        return news

@@ -1,0 +1,106 @@
+"""Carries word between the sets, the planner of reservations and the admission queue."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+
+from gangop.operator.cache.cache import Cache
+from gangop.operator.queue.tracker import CapacityTracker
+from gangop.placement.admission import AdmissionRequest
+from gangop.placement.queue import Queue
+from gangop.planning.gpu_sharing.passes import Penalty, ReservationPlan, ReservationSnapshot
+from gangop.planning.gpu_sharing.plan import plan
+from gangop.planning.model.records import Claim, Pod, Reservation
+from gangop.planning.model.share_requests import SetShares, ShareWait
+
+
+class Broker:
+    """All that it remembers comes back with the next pass over each set."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        tracker: CapacityTracker,
+        queue: Queue,
+        ask: Callable[[Sequence[str], Sequence[AdmissionRequest]], None],
+    ) -> None:
+        self.wake: Callable[[], None] = lambda: None
+        self.answers: Mapping[str, ShareWait] = {}
+        self.asked: dict[str, AdmissionRequest] = {}
+        self._cache, self._tracker, self._queue, self._ask = cache, tracker, queue, ask
+        self._interests: dict[str, SetShares] = {}
+        self._heard: set[str] = set()
+        self._penalties: Mapping[str, Penalty] = {}
+        cache.reservations.on_change(self._on_reservation)
+        cache.pods.on_change(self._on_pod)
+        cache.claims.on_change(self._on_claim)
+
+    def publish(self, owners: Sequence[str], interests: Mapping[str, SetShares]) -> None:
+        """A set that exists and says nothing keeps what it has said before."""
+        for owner in owners:
+            record = self._cache.set_by_uid(owner)
+            exists = record is not None and not record.deleting
+            if exists and owner not in interests:
+                continue
+            now, before = interests.get(owner, SetShares()), self._interests.pop(owner, SetShares())
+            if now.slots or now.requests:
+                self._interests[owner] = now
+            # At once, so that the room passes straight to the demand that the set makes next.
+            if over := [k for k in before.requests.keys() - now.requests.keys() if k in self.asked]:
+                self._ask(over, [])
+                self.asked = {key: each for key, each in self.asked.items() if key not in over}
+            if now != before or (owner not in self._heard and any(self._cache.reservations)):
+                self.wake()
+            (self._heard.add if exists else self._heard.discard)(owner)
+
+    def on_capacity(self) -> None:
+        if any(interest.requests for interest in self._interests.values()):
+            self.wake()
+
+    def plan(self, refusals: Mapping[tuple[str, str, str], str], now: datetime) -> ReservationPlan:
+        cache, tracker = self._cache, self._tracker
+        snapshot = ReservationSnapshot(
+            config=cache.config,
+            reservations=list(cache.reservations),
+            tenants={uid: cache.pods.find("tenant", uid) for uid in cache.pods.values("tenant")},
+            interests=self._interests,
+            is_unheard=lambda uid: uid not in self._heard and bool(cache.set_by_uid(uid)),
+            pod=tracker.pods.get,
+            named=lambda kind, namespace, name: cache.informers[kind].store.get(namespace, name),
+            claim=cache.claims.get,
+            cluster=tracker.cluster,
+            shapes=tracker.shapes,
+            vacancies_of=tracker.vacancies_of,
+            asked=self.asked,
+            results=self._queue.results,
+            penalties=self._penalties,
+            refusals=refusals,
+        )
+        return plan(snapshot, now)
+
+    def adopt(self, planned: ReservationPlan) -> bool:
+        """Returns whether that calls for another pass."""
+        asked, self.asked = self.asked, planned.asked
+        answers, self.answers = self.answers, planned.answers
+        changed = asked != planned.asked or self._penalties != planned.penalties
+        self._penalties = planned.penalties
+        self._ask(list(asked), list(planned.asked.values()))
+        for key in answers.keys() | planned.answers.keys():
+            if answers.get(key) != planned.answers.get(key):
+                self._tracker.mark(key.partition("/")[0])
+        return changed
+
+    def _on_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
+        self.wake()
+        for uid in {uid for each in (old, new) if each for uid in each.sharers}:
+            self._tracker.mark(uid)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if any(pod and pod.tenancy for pod in (old, new)):
+            self.wake()
+
+    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+        if claim := new or old:
+            key = claim.namespace, claim.name
+            users = self._cache.pods.find("claim", key)
+            if self._cache.reservations.get(*key) or any(pod.tenancy for pod in users):
+                self.wake()

@@ -1,0 +1,346 @@
+"""Keeps the room equal to the cache, and answers the queue's questions about pods."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+
+from gangop.api import names
+from gangop.operator.cache.cache import Cache
+from gangop.operator.cache.node_parsing import Claim, Class, NodeRecord, Slice
+from gangop.operator.queue.ledger import Vacancies
+from gangop.placement.admission import AdmissionRequest
+from gangop.placement.capacity import ClusterCapacity, repelled_keys
+from gangop.placement.devices import DeviceId
+from gangop.placement.needs import CHANNEL, DeviceNeed, Pairing, PodRequests, Shape
+from gangop.placement.nodes import Occupant
+from gangop.placement.preemption import Victim
+from gangop.placement.trial import Trial
+from gangop.planning.model.compute_domains import is_quorum
+from gangop.planning.model.records import (
+    NO_PLACEMENT,
+    PLANNED,
+    ClaimTemplate,
+    ComputeDomain,
+    Pod,
+    Slot,
+    StoredGang,
+    planned_id,
+)
+from gangop.planning.scheduling import preemption
+
+logger = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=4096)
+def _with_claims(
+    pod_requests: PodRequests,
+    devices: tuple[DeviceNeed, ...],
+    pairing: Pairing | None,
+    channel: bool,
+) -> PodRequests:
+    ports = pod_requests.ports + (CHANNEL,) * channel
+    return pod_requests._replace(devices=devices, pairing=pairing, ports=ports)
+
+
+class CapacityTracker:
+    """Connect it before the cache fills."""
+
+    def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
+        self.cluster = ClusterCapacity()
+        self.vacancies = Vacancies(self.cluster)
+        self.pods: dict[str, Pod] = {}
+        self.stored: dict[str, str] = {}
+        """Nodes that PodGangs promise, by pod UID."""
+        self.preempted: dict[str, set[str]] = {}
+        """For each victim, the sets that wait for it."""
+        self.on_change: Callable[[bool], None] = lambda freed: None
+        self.mark: Callable[[str], None] = lambda uid: None
+        self.mark_replica: Callable[[str, int], None] = lambda uid, replica: self.mark(uid)
+        self._cache, self._clock = cache, clock
+        self._granted: dict[str, str] = {}
+        cache.pods.on_change(self._on_pod)
+        cache.gangs.on_change(self._on_gang)
+        cache.nodes.on_change(self._on_node)
+        cache.slices.on_change(self._on_slice)
+        cache.classes.on_change(self._on_class)
+        cache.claims.on_change(self._on_claim)
+        cache.claim_templates.on_change(self._on_template)
+        cache.domains.on_change(self._on_domain)
+
+    def promise(self, uid: str, node: str | None) -> None:
+        self._granted.pop(uid, None)
+        if node:
+            self._granted[uid] = node
+        self._sync(uid)
+        if node and (pod := self.pods.get(uid)) and pod.owner and pod.slot:
+            self.release(pod.owner, [pod.slot])
+
+    def plan(self, planned: Mapping[str, Pod]) -> None:
+        """Each stands in for a pod, until that exists or its demand is withdrawn."""
+        for uid, sample in planned.items():
+            self.pods[uid] = sample
+            self._sync(uid)
+
+    def unplan(self, request: AdmissionRequest) -> None:
+        for uid in request.key:
+            if uid.startswith(PLANNED):
+                self._unplan(uid)
+
+    def _take_over(self, pod: Pod) -> None:
+        """The room passes to the real pod, so none has been freed."""
+        if self.pods.pop(uid := planned_id(pod.namespace, pod.name), None):
+            self.cluster.put(uid, None, None)
+
+    def _unplan(self, uid: str) -> None:
+        if self.pods.pop(uid, None):
+            self._sync(uid)
+
+    def release(self, owner: str, slots: Iterable[Slot]) -> None:
+        if self.vacancies.release(owner, slots):
+            self.on_change(True)
+
+    def vacancies_of(self, request: AdmissionRequest) -> frozenset[str]:
+        pods = filter(None, map(self.pods.get, request.key)) if request.refill else ()
+        return frozenset(filter(None, map(self.vacancies.stand_in, pods)))
+
+    def promised_nodes(self) -> set[str]:
+        return {*self.stored.values(), *self._granted.values()}
+
+    def broken(self, promises: Mapping[str, str]) -> Iterator[str]:
+        """The gated pods whose promised node could no longer take them."""
+        by_node: dict[str, list[str]] = {}
+        for uid, node in promises.items():
+            if (pod := self.pods.get(uid)) and pod.gated and pod.live:
+                by_node.setdefault(node, []).append(uid)
+        for node, uids in by_node.items():
+            state = self.cluster.nodes.get(node)
+            gone = (u for u in state.occupants if u in uids or u in self.preempted) if state else ()
+            trial = Trial(self.cluster, gone)
+            for shape in self.shapes(uids) or ():
+                # A victim's devices are freed only some time after it has gone.
+                plain = shape._replace(
+                    pod_requests=shape.pod_requests._replace(devices=(), pairing=None)
+                )
+                if state is None or not trial.capacity(plain, node):
+                    yield from uids
+                    break
+                trial.place(plain, [node])
+
+    def awaits_gang(self, pod: Pod) -> bool:
+        """Whether some need of the pod can only be met by a device with gangop's condition."""
+        if pod.holds_virtual_device:
+            return True
+        claims = filter(None, (self._cache.claims.get(pod.namespace, name) for name in pod.claims))
+        named = (need for claim in claims for need in claim.needs)
+        home = self.cluster.nodes.get(self.cluster.homes.get(pod.uid, ""))
+        for need in {*self._resolved(pod)[0].pod_requests.devices, *named}:
+            states = [home] if home else self.cluster.nodes.values()
+            options = (
+                d for state in states for d in self.cluster.catalog.options(need, state) or ()
+            )
+            first = next(options, None)
+            if first and first.awaits_gang and all(device.awaits_gang for device in options):
+                return True
+        return False
+
+    def hosts(self, claims: Iterable[Claim]) -> Iterator[tuple[str, str | None]]:
+        """The claims whose devices belong to one node, each with that node if it is settled."""
+        catalog, local = self.cluster.catalog, dict[DeviceNeed, bool]()
+        for claim in claims:
+            for need in set(claim.needs) - local.keys():
+                found = (catalog.options(need, state) for state in self.cluster.nodes.values())
+                local[need] = catalog.in_pools(need) == () and any(found)
+            if claim.node or any(map(local.get, claim.needs)):
+                homes = (self.cluster.homes.get(pod.uid) for pod in self._sharers(claim))
+                yield claim.name, claim.node or next(filter(None, homes), None)
+
+    def _sharers(self, claim: Claim) -> list[Pod]:
+        return [p for p in self._cache.pods.find("claim", (claim.namespace, claim.name)) if p.live]
+
+    def _shared_needs(self, pod: Pod) -> Iterator[DeviceNeed]:
+        """A shared claim counts once, with the pod that is the first to be admitted."""
+
+        def order(each: Pod) -> tuple[object, ...]:
+            slot = each.slot or Slot(0, None, "", 0)
+            return slot.replica, slot.group_replica or 0, slot.pod_index, slot.clique
+
+        for name in pod.claims if pod.slot or pod.is_holder else ():
+            claim = self._cache.claims.get(pod.namespace, name)
+            if claim and claim.owner == pod.owner and not claim.results:
+                first = min(self._sharers(claim), key=order, default=pod)
+                yield from claim.needs if first.uid == pod.uid else ()
+
+    def attribute(self, identity: DeviceId, name: str) -> object:
+        device = self.cluster.device(identity)
+        return device.value(name) if device else None
+
+    def shapes(self, uids: Sequence[str]) -> list[Shape] | None:
+        pods = [
+            pod for uid in uids if (pod := self.pods.get(uid)) and pod.live and pod.node_constraints
+        ]
+        if len(pods) < len(uids):
+            return None
+        keys = {
+            key for each in {p.occupant.pod_requests for p in pods} for key in repelled_keys(each)
+        }
+        shapes = []
+        for pod in pods:
+            assert pod.node_constraints
+            occupant, unmodelled = self._resolved(pod)
+            node_constraints = (
+                pod.node_constraints._replace(unmodelled=True)
+                if unmodelled
+                else pod.node_constraints
+            )
+            shapes.append(
+                self.cluster.shape(occupant.pod_requests, node_constraints, occupant, keys)
+            )
+        return shapes
+
+    def victims(self, request: AdmissionRequest) -> Sequence[Victim]:
+        return preemption.candidates(
+            request,
+            self._placed(),
+            lambda owner: self._cache.gangs.find("owner", owner),
+            self._quorums,
+            self.preempted.keys(),
+            self._clock(),
+        )
+
+    def overtakers(self, request: AdmissionRequest) -> frozenset[str]:
+        now = self._clock()
+
+        def counts(pod: Pod) -> bool:
+            if pod.deleting or self._cache.is_abandoned(pod):
+                return not pod.deleting or preemption.is_leaving(pod, now)
+            owner = self._cache.owner_of(pod)
+            gang = self._cache.gangs.get(pod.namespace, pod.occupant.labels.get(names.GANG, ""))
+            return bool(owner and gang and preemption.has_passed(request, pod, owner, gang))
+
+        return frozenset(pod.uid for pod in self._placed() if counts(pod))
+
+    def report(self, request: AdmissionRequest, error: Exception) -> None:
+        logger.error("Cannot place the pods of %s", request.pod_sets[0].role, exc_info=error)
+
+    def _placed(self) -> list[Pod]:
+        real = (uid for uid in self.cluster.homes if not uid.startswith(PLANNED))
+        return list(filter(None, map(self.pods.get, real)))
+
+    def _may_be_replaced(self, pod: Pod) -> bool:
+        return self._cache.is_managed(pod) and pod.uid not in self.preempted
+
+    def _quorums(self, pod: Pod) -> Iterator[Hashable]:
+        for template in pod.claim_templates:
+            key, config = (pod.namespace, template), self._cache.config
+            for domain in self._cache.domains.find("template", key):
+                claimers = self._cache.claimers(*key)
+                if any(is_quorum(domain, owner, config) for owner in claimers):
+                    yield domain.uid
+
+    def _resolved(self, pod: Pod) -> tuple[Occupant, bool]:
+        """With the devices of its claim templates, and whether they ask for anything more."""
+        if not (pod.claim_templates or pod.claims):
+            return pod.occupant, False
+        channels = self._cache.domain_templates(pod)
+        devices, pairing, unmodelled = list(self._shared_needs(pod)), None, False
+        for name in pod.claim_templates:
+            template = self._cache.claim_templates.get(pod.namespace, name)
+            devices += template.devices if template else ()
+            pairing = pairing or (template.pairing if template else None)
+            unmodelled |= template.unmodelled if template else name not in channels
+        pod_requests = _with_claims(
+            pod.occupant.pod_requests, tuple(devices), pairing, bool(channels)
+        )
+        return pod.occupant._replace(pod_requests=pod_requests), unmodelled
+
+    def _sync(self, uid: str) -> None:
+        pod, node, version = self.pods.get(uid), None, self.cluster.version
+        if pod and preemption.takes_capacity(pod):
+            node = (
+                pod.node
+                or self._granted.get(uid)
+                or self.stored.get(uid)
+                or pod.pinned
+                or pod.nominated
+            )
+        freed = self.cluster.put(uid, node, self._resolved(pod)[0] if pod and node else None)
+        if self.cluster.version != version:
+            self.on_change(freed)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            del self.pods[old.uid]
+            lost = new is None or new.uid != old.uid or new.finished
+            if lost and old.node and not old.finished and self._may_be_replaced(old):
+                self.vacancies.hold(old, self.cluster.occupant(old.uid))
+        if new:
+            self.pods[new.uid] = new
+            if new.promised and old is None:
+                self._take_over(new)
+        for uid in {pod.uid for pod in (old, new) if pod}:
+            self._sync(uid)
+            for waiter in self.preempted.get(uid, ()):
+                self.mark(waiter)
+        if old and new and new.gated and old.node_constraints != new.node_constraints:
+            self.on_change(True)
+
+    def _on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
+        before, after = (gang.placement if gang else NO_PLACEMENT for gang in (old, new))
+        earlier, later = before.promises or {}, after.promises or {}
+        for uid, node in earlier.items() - later.items():
+            if self.stored.get(uid) == node:
+                del self.stored[uid]
+        self.stored |= later
+        for uid, _ in earlier.items() ^ later.items():
+            self._sync(uid)
+        for uid in before.victims or ():
+            self.preempted.get(uid, set()).discard((old and old.owner) or "")
+            if not self.preempted.get(uid):
+                self.preempted.pop(uid, None)
+        for uid in after.victims or ():
+            self.preempted.setdefault(uid, set()).add((new and new.owner) or "")
+            if (pod := self.pods.get(uid)) and pod.slot and pod.owner:
+                self.mark(pod.owner)
+
+    def _on_node(self, old: NodeRecord | None, new: NodeRecord | None) -> None:
+        if record := new or old:
+            self.cluster.set_node(record.name, new.node if new else None)
+            self.on_change(True)
+
+    def _on_slice(self, old: Slice | None, new: Slice | None) -> None:
+        if old:
+            self.cluster.set_slice(old.node, old.name, ())
+        if new and not new.is_virtual:
+            self.cluster.set_slice(new.node, new.name, new.devices)
+        self.on_change(True)
+
+    def _on_class(self, old: Class | None, new: Class | None) -> None:
+        if record := new or old:
+            self.cluster.set_class(record.name, new.device_class if new else None)
+            self.on_change(True)
+
+    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+        if old and new and (old.uid, old.devices, old.users) == (new.uid, new.devices, new.users):
+            return
+        if old:
+            self.cluster.set_claim(old.uid, (), frozenset())
+        if new:
+            swaps = self._cache.config.reschedule_conditions
+            provisional = any(swaps.intersection(each.failures) for each in new.results)
+            self.cluster.set_claim(new.uid, new.devices, new.users, provisional)
+        if (old and old.devices) or (new and new.devices):
+            self.on_change(True)
+
+    def _on_template(self, old: ClaimTemplate | None, new: ClaimTemplate | None) -> None:
+        if record := new or old:
+            self._sync_claimants(record.namespace, record.name)
+
+    def _on_domain(self, old: ComputeDomain | None, new: ComputeDomain | None) -> None:
+        if (record := new or old) and not (old and new):
+            self._sync_claimants(record.namespace, record.claim_template)
+
+    def _sync_claimants(self, namespace: str, template: str) -> None:
+        for pod in self._cache.pods.find("claims", (namespace, template)):
+            self._sync(pod.uid)
+        self.on_change(True)

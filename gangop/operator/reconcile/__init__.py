@@ -1,0 +1,1 @@
+"""The reconcile loop, and the one executor that writes."""

@@ -1,0 +1,420 @@
+"""The one place that writes. Every answer goes straight into the cache."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TypeVar
+
+from gangop.api import crds, names
+from gangop.api.schema import Json
+from gangop.api.status import Reason
+from gangop.kube import resources
+from gangop.kube.client import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
+from gangop.operator.cache import parsing
+from gangop.operator.cache.cache import Cache
+from gangop.operator.cache.parsing import Quota
+from gangop.operator.reconcile import finalizers
+from gangop.operator.reconcile.events import event
+from gangop.operator.reconcile.launch_limiter import LaunchLimiter
+from gangop.operator.reconcile.refusals import Refusals
+from gangop.planning.gpu_sharing import passes
+from gangop.planning.model import trace_context
+from gangop.planning.model.actions import (
+    CheckPod,
+    Create,
+    CreatePods,
+    Delete,
+    MeetCondition,
+    NewPod,
+    OpenBarrier,
+    Plan,
+    Release,
+    Update,
+    Write,
+    WriteStatus,
+)
+from gangop.planning.model.records import Claim, CliqueSet, Stored, StoredGang, Versioned
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_PREEMPTED = "Preempted by a gang of higher priority."
+
+
+@dataclass
+class Outcome:
+    failures: dict[str, str] = field(default_factory=dict)
+    """By set UID, a write that failed and what the server said."""
+    unknown: set[str] = field(default_factory=set)
+    """Sets with a write that may or may not have happened."""
+
+
+class Executor:
+    def __init__(
+        self,
+        client: Client,
+        cache: Cache,
+        refusals: Refusals,
+        clock: Callable[[], datetime],
+        max_writes: int,
+    ) -> None:
+        self._client = client
+        self._cache = cache
+        self._refusals = refusals
+        self._clock = clock
+        # One pass never takes all the writes, so a set with a slow webhook cannot stop the rest.
+        self._width = max(max_writes // 2, 1)
+        self.is_stopping = False
+        """If so, no gang is begun that there may be no time to finish."""
+        self._launches = LaunchLimiter(max_writes)
+        self._lost_a_child: set[str] = set()
+        """Sets that have lost a child since they were last read live."""
+        for informer in cache.informers.values():
+            informer.store.on_change(self._on_change)
+
+    def _on_change(self, old: Stored | None, new: Stored | None) -> None:
+        if isinstance(old or new, CliqueSet):
+            self._lost_a_child.difference_update(
+                [old.uid] if old and not (new and new.uid == old.uid) else []
+            )
+            if new and not self._cache.informers[crds.SET.name].synced.is_set():
+                self._lost_a_child.add(new.uid)  # It may have lost one before that kind was listed.
+        elif old and (new is None or new.deleting) and (owner := self._cache.owner_of(old)):
+            self._lost_a_child.add(owner.uid)
+
+    async def execute(self, plan: Plan, quotas: Sequence[Quota]) -> Outcome:
+        outcome = Outcome()
+        growing = {
+            write.owner.uid: write.owner for write in plan.writes if isinstance(write, Create)
+        }
+        growing |= {owner.uid: owner for each in plan.creations for owner in each.owners}
+        # The pods of a deleted set can vanish before its own watch says why.
+        for owner in (each for each in growing.values() if each.uid in self._lost_a_child):
+            self._lost_a_child.discard(owner.uid)
+            try:
+                await self._cache.refresh(crds.SET.name, owner.namespace, owner.name)
+            except ApiError:
+                self._lost_a_child.add(owner.uid)
+                raise
+        await self._each(plan.writes, lambda write: self._attempt(write, outcome))
+        if quotas:
+            await self._create_in_turn(plan.creations, quotas, outcome)
+        else:
+            lanes = asyncio.Semaphore(self._width)
+            async with self._launches.turn(sum(len(each.pods) for each in plan.creations)):
+                await self._each(plan.creations, lambda c: self._create(c, (), lanes, outcome))
+        return outcome
+
+    async def _each(self, items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
+        remaining = iter(items)
+
+        async def lane(first: T) -> None:
+            await act(first)
+            for item in remaining:
+                await act(item)
+
+        async with asyncio.TaskGroup() as group:
+            for _, item in zip(range(self._width), remaining, strict=False):
+                group.create_task(lane(item))
+
+    def _exists(self, owner: CliqueSet) -> bool:
+        return self._generation_now(owner) is not None
+
+    def _is_current(self, owner: CliqueSet) -> bool:
+        return self._generation_now(owner) == owner.generation
+
+    def _generation_now(self, owner: CliqueSet) -> int | None:
+        latest = self._cache.set_by_uid(owner.uid)
+        return latest.generation if latest and not latest.deleting else None
+
+    async def _attempt(self, write: Write, outcome: Outcome) -> None:
+        # A release is never cut short, as that would leave part of a gang behind.
+        if not (self._is_current(write.owner) or isinstance(write, Release)):
+            return
+        verb, kind, namespace, name = _describe(write)
+        try:
+            try:
+                await self._write(write)
+            except ApiError as error:
+                if error.status in (404, 409, 422):
+                    await self._cache.refresh(kind, namespace, name)
+                    if self._was_stale(write, error):
+                        return
+                raise
+        except ApiError as error:
+            message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
+            logger.warning("%s/%s: %s", write.owner.namespace, write.owner.name, message)
+            if namespace not in ("", write.owner.namespace):
+                message = "Cannot preempt a pod of another namespace. gangop's log says why."
+            message += " Remove the cause, and gangop will try again."
+            uid = write.owner.uid
+            outcome.failures[uid] = min(outcome.failures.get(uid, message), message)
+            if error.transient:
+                outcome.unknown.add(uid)
+
+    def _was_stale(self, write: Write, error: ApiError) -> bool:
+        """Whether the write only met a newer state, which the cache now has."""
+        _, kind, namespace, name = _describe(write)
+        latest = self._cache.informers[kind].store.get(namespace, name)
+        if isinstance(write, Create | CheckPod):
+            return error.status == 409
+        return error.status == 409 or latest is None or latest.uid != write.target.uid
+
+    async def _write(self, write: Write) -> None:
+        match write:
+            case Create(kind=kind, body=body):
+                await self._make(kind, body)
+            case Update(kind=kind, target=target, values=values):
+                await self._replace(kind, target, values)
+            case WriteStatus():
+                await self._write_status(write)
+            case Release(target=pod):
+                await self._lift_gate(pod, write.node_affinity)
+            case OpenBarrier(target=pod, annotation=annotation):
+                opened = {"metadata": {"uid": pod.uid, "annotations": {annotation: "true"}}}
+                path = resources.PODS.path(pod.namespace, pod.name)
+                self._cache.pods.observed(await self._client.patch(path, opened, MERGE_PATCH))
+            case MeetCondition(target=claim):
+                await self.meet_condition(claim)
+            case Delete(kind=kind, target=child):
+                await self._delete(kind, child, 0 if write.force else None)
+                if write.preempted:
+                    await self._announce(kind, child, Reason.PREEMPTED, _PREEMPTED)
+            case CheckPod():
+                await self._check(write)
+
+    async def take(self, step: passes.Step) -> None:
+        """A step for a reservation. One that only met a newer state is no failure."""
+        try:
+            match step:
+                case passes.Make(kind, body):
+                    await self._make(kind, body)
+                case passes.Amend(target, spec, status):
+                    values = {"/spec": spec.to_json(), "/status": status.to_json()}
+                    await self._replace(passes.KIND, target, values)
+                case passes.Remove(kind, doomed, grace):
+                    await self._delete(kind, doomed, grace)
+                case passes.Ungate(pod, affinity):
+                    await self._lift_gate(pod, affinity)
+                case passes.DropFinalizer(pod):
+                    where = pod.namespace, pod.name, pod.uid
+                    self._cache.pods.observed(await finalizers.drop(self._client, *where))
+        except ApiError as error:
+            if error.transient or error.status in (404, 409, 422):
+                await self._cache.refresh(*passes.subject(step))
+            if error.status != 409 and (error.status != 404 or isinstance(step, passes.Make)):
+                raise
+
+    async def _write_status(self, write: WriteStatus) -> None:
+        if write.is_quiet:
+            self._cache.reports[write.target.uid] = write.status
+        try:
+            await self._replace(write.kind, write.target, {"/status": write.status}, "status")
+        finally:
+            self._cache.reports.pop(write.target.uid, None)
+        if write.event:
+            await self._announce(write.kind, write.target, *write.event)
+
+    async def _make(self, kind: str, body: Json) -> None:
+        informer = self._cache.informers[kind]
+        informer.store.observed(await self._client.create(informer.resource, body))
+
+    async def _delete(self, kind: str, target: Stored, grace: int | None) -> None:
+        informer, where = self._cache.informers[kind], (target.namespace, target.name, target.uid)
+        options: Json = {} if grace is None else {"gracePeriodSeconds": grace}
+        if lingering := await self._client.delete(informer.resource, *where, **options):
+            informer.store.observed(lingering)
+        else:
+            informer.store.deleted(*where)
+
+    async def _lift_gate(self, pod: Stored, node_affinity: Json | None) -> None:
+        # Merged by name, so a gate that another controller changes meanwhile is safe.
+        patch: Json = {
+            "metadata": {"uid": pod.uid},
+            "spec": {"schedulingGates": [{"$patch": "delete", "name": names.GATE}]},
+        }
+        if node_affinity:
+            patch["spec"]["affinity"] = {"nodeAffinity": node_affinity}
+        path = resources.PODS.path(pod.namespace, pod.name)
+        self._cache.pods.observed(await self._client.patch(path, patch, STRATEGIC_PATCH))
+
+    async def meet_condition(self, claim: Claim) -> None:
+        """Applies only gangop's own condition, and only to the allocation that was looked at."""
+        condition = {
+            "type": names.GANG_READY,
+            "status": "True",
+            "reason": "GangReady",
+            "message": "No peer of this pod waits for a device.",
+            "lastTransitionTime": f"{self._clock():%Y-%m-%dT%H:%M:%SZ}",
+        }
+        devices = [
+            dict(zip(("driver", "pool", "device"), each.id, strict=True))
+            | ({"shareID": each.share} if each.share else {})
+            | {"conditions": [condition]}
+            for each in claim.results
+            if names.GANG_READY in each.conditions
+        ]
+        resource = resources.CLAIMS
+        body = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": claim.name, "resourceVersion": claim.version},
+            "status": {"devices": devices},
+        }
+        path = resource.path(claim.namespace, claim.name, "status")
+        self._cache.claims.observed(await self._client.apply(path, body, names.MANAGER))
+
+    async def _replace(
+        self, kind: str, target: Versioned, values: Json, subresource: str = ""
+    ) -> None:
+        informer = self._cache.informers[kind]
+        values = {"/metadata/resourceVersion": target.version} | values
+        patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
+        path = informer.resource.path(target.namespace, target.name, subresource)
+        # A CRD that is older than the operator would drop fields, and the write would never end.
+        informer.store.observed(await self._client.patch(path, patch, JSON_PATCH, strict=True))
+
+    async def _announce(self, kind: str, about: Stored, reason: str, message: str) -> None:
+        fields = {"kind": kind, "namespace": about.namespace, "name": about.name, "reason": reason}
+        if isinstance(about, StoredGang):
+            trace = trace_context.trace_id(about.uid, about.spec.attempt)
+            fields |= {"trace_id": trace, "span_id": trace_context.span_id(trace, "gang")}
+        details = kind, about.namespace, about.name, reason, message
+        logger.info("%s %s/%s: %s: %s", *details, extra={"fields": fields})
+        try:
+            body = event(kind, about, reason, message, self._clock())
+            await self._client.create(resources.EVENTS, body)
+        except ApiError as error:
+            if error.status != 409:
+                logger.warning("Cannot record an Event on %s: %s", about.name, error)
+
+    async def _check(self, check: CheckPod) -> None:
+        sample = None
+        try:
+            answer = await self._client.create(resources.PODS, check.pod.build(), dry_run=True)
+            sample = dataclasses.replace(parsing.pod(answer, None), slot=None, evictable=False)
+        except ApiError as error:
+            if error.unjudged:
+                raise
+            # A taken name or a full quota says nothing against the template.
+            if error.status != 409 and not _is_quota(error):
+                message = _refusal(check.pod, error)
+                self._refusals.refused(
+                    check.owner, check.key, "", message, error.message, self._clock()
+                )
+                return
+        self._refusals.passed(check.owner, check.key, remember=True, sample=sample)
+
+    async def _create_in_turn(
+        self, creations: Sequence[CreatePods], quotas: Sequence[Quota], outcome: Outcome
+    ) -> None:
+        """Side by side, two gangs could each take half of a quota that has room for one."""
+        lanes = asyncio.Semaphore(self._width)
+        too_large: dict[Hashable, tuple[str, str]] = {}
+        for creation in creations:
+            if refusal := too_large.get(creation.shape):
+                owner, now = creation.owners[0], self._clock()
+                self._refusals.refused(owner, creation.key, "", *refusal, now, quotas)
+            elif refusal := await self._create(creation, quotas, lanes, outcome):
+                too_large[creation.shape] = refusal
+            else:
+                namespace = creation.owners[0].namespace
+                await self._cache.refresh_namespace("ResourceQuota", namespace)
+                quotas = self._cache.quotas.find("namespace", namespace)
+
+    async def _create(
+        self,
+        creation: CreatePods,
+        quotas: Sequence[Quota],
+        lanes: asyncio.Semaphore,
+        outcome: Outcome,
+    ) -> tuple[str, str] | None:
+        """If a quota refused, returns the message and the server's own words."""
+        errors: list[tuple[NewPod, ApiError]] = []
+        begun = False
+
+        async def create(pod: NewPod) -> None:
+            nonlocal begun
+            async with lanes:
+                # Like a release, a direct launch that has begun is not cut short by an edit.
+                goes_on = self._exists if begun and creation.checked else self._is_current
+                if errors or not all(map(goes_on, creation.owners)):
+                    return
+                if self.is_stopping and not begun:
+                    return
+                begun = True
+                try:
+                    await self._create_pod(pod, creation.owners[0].namespace)
+                except ApiError as error:
+                    errors.append((pod, error))
+
+        # One pod first, as a refusal most often holds for them all.
+        await self._each(creation.pods[: not creation.checked], create)
+        await self._each(creation.pods[not creation.checked :], create)
+        owner = creation.owners[0]
+        if not errors:
+            self._refusals.passed(owner, creation.key)
+            return None
+        if any(error.transient for _, error in errors):
+            outcome.unknown.update(each.uid for each in creation.owners)
+        pod, error = min(errors, key=lambda failure: (failure[1].transient, failure[0].name))
+        message = _refusal(pod, error)
+        if error.unjudged or error.status == 409:  # Not a no, so there is nothing to undo.
+            outcome.failures[owner.uid] = message
+            return None
+        # A quota that the cache has yet to see gives no headroom to wait on.
+        blamed = quotas if _is_quota(error) else None
+        refusal = message, error.message
+        self._refusals.refused(owner, creation.key, pod.name, *refusal, self._clock(), blamed)
+        return refusal if blamed else None
+
+    async def _create_pod(self, pod: NewPod, namespace: str) -> None:
+        try:
+            self._cache.pods.observed(await self._client.create(resources.PODS, pod.build()))
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            await self._cache.refresh("Pod", namespace, pod.name)
+
+
+def _describe(write: Write) -> tuple[str, str, str, str]:
+    """The verb, the kind, the namespace and the name."""
+    match write:
+        case Create(kind=kind, body={"metadata": meta}):
+            return "create", kind, meta.get("namespace", ""), meta["name"]
+        case CheckPod(owner=owner, pod=pod):
+            return "try out", "Pod", owner.namespace, pod.name
+        case MeetCondition(target=claim):
+            return "update", "ResourceClaim", claim.namespace, claim.name
+        case OpenBarrier(target=barred):
+            return "open the start barrier of", "Pod", barred.namespace, barred.name
+        case Release(target=released):
+            return "lift the gate of", "Pod", released.namespace, released.name
+        case (
+            Delete(kind=kind, target=target)
+            | Update(kind=kind, target=target)
+            | WriteStatus(kind=kind, target=target)
+        ):
+            return (
+                "delete" if isinstance(write, Delete) else "update",
+                kind,
+                target.namespace,
+                target.name,
+            )
+    raise TypeError(write)
+
+
+def _is_quota(error: ApiError) -> bool:
+    return error.status == 403 and "exceeded quota" in error.message
+
+
+def _sentence(words: str) -> str:
+    return words.rstrip(". \n") + "."
+
+
+def _refusal(pod: NewPod, error: ApiError) -> str:
+    return f"The API server refused the pod {pod.name}, of {pod.source}: {_sentence(error.message)}"

@@ -1,0 +1,112 @@
+"""Remembers which creations the API server refused, and knows when each is worth another try.
+
+Losing this memory costs one early try and no more.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gangop.backoff import Backoff
+from gangop.operator.cache.parsing import Quota
+from gangop.planning.model.records import CliqueSet, Pod
+from gangop.planning.model.snapshot import Refusal
+
+BACKOFF = Backoff(1, 30)
+# A change in headroom brings the next try. This only covers room that came and went unseen.
+QUOTA_RETRY = timedelta(minutes=5)
+
+
+@dataclass
+class _Entry:
+    owner: CliqueSet
+    pod: str
+    message: str
+    answer: str
+    retry_at: datetime
+    tries: int
+    quotas: Sequence[Quota] | None
+    """For a refusal by a quota: how they all stood before the try."""
+
+    def has_more_quota(self, quotas: Sequence[Quota]) -> bool:
+        """Undoing our own try only brings back the room that was too little."""
+        now = {quota.uid: quota for quota in quotas}
+        for before in self.quotas or ():
+            after = now.get(before.uid)
+            if after is None or after.scope != before.scope:
+                return True
+            for resource, cluster in before.headroom.items():
+                if resource not in after.headroom or after.headroom[resource] > cluster:
+                    return True
+        return False
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._by_set: dict[str, dict[Hashable, _Entry]] = {}
+        self._checked: dict[str, dict[Hashable, Pod | None]] = {}
+
+    def refused(
+        self,
+        owner: CliqueSet,
+        key: Hashable,
+        pod: str,
+        message: str,
+        answer: str,
+        now: datetime,
+        quotas: Sequence[Quota] | None = None,
+    ) -> None:
+        entries = self._by_set.setdefault(owner.uid, {})
+        tries = entries[key].tries + 1 if key in entries else 1
+        retry_at = now + (QUOTA_RETRY if quotas else BACKOFF.after(tries))
+        entries[key] = _Entry(owner, pod, message, answer, retry_at, tries, quotas)
+
+    def passed(
+        self, owner: CliqueSet, key: Hashable, *, remember: bool = False, sample: Pod | None = None
+    ) -> None:
+        self._by_set.get(owner.uid, {}).pop(key, None)
+        if remember:
+            self._checked.setdefault(owner.uid, {})[key] = sample
+
+    def of(
+        self, linked_sets: Sequence[CliqueSet], quotas: Sequence[Quota], now: datetime
+    ) -> dict[Hashable, Refusal]:
+        return {
+            key: Refusal(
+                pod=entry.pod,
+                message=entry.message,
+                answer=entry.answer,
+                retry_at=now if entry.has_more_quota(quotas) else entry.retry_at,
+            )
+            for owner in linked_sets
+            for key, entry in self._by_set.get(owner.uid, {}).items()
+        }
+
+    def checked(self, linked_sets: Sequence[CliqueSet]) -> set[Hashable]:
+        return {key for owner in linked_sets for key in self._checked.get(owner.uid, ())}
+
+    def samples(self, linked_sets: Sequence[CliqueSet]) -> dict[Hashable, Pod]:
+        found = (self._checked.get(owner.uid, {}) for owner in linked_sets)
+        return {key: pod for each in found for key, pod in each.items() if pod}
+
+    def with_more_quota(self, namespace: str, quotas: Sequence[Quota]) -> Iterator[CliqueSet]:
+        """Sets whose refusal by a quota may no longer hold, oldest first."""
+        owners = {
+            entry.owner.uid: entry.owner
+            for entries in self._by_set.values()
+            for entry in entries.values()
+            if entry.owner.namespace == namespace and entry.has_more_quota(quotas)
+        }
+        return iter(sorted(owners.values(), key=lambda owner: owner.seniority))
+
+    def is_still_short(self, owner: CliqueSet, quotas: Sequence[Quota]) -> bool:
+        """Whether a quota has refused some of its pods in as much room as there is now."""
+        entries = self._by_set.get(owner.uid, {}).values()
+        return any(entry.quotas and not entry.has_more_quota(quotas) for entry in entries)
+
+    def keep_only(self, uid: str, keys: set[Hashable]) -> None:
+        entries = {key: entry for key, entry in self._by_set.pop(uid, {}).items() if key in keys}
+        if entries:
+            self._by_set[uid] = entries
+        if checked := {k: pod for k, pod in self._checked.pop(uid, {}).items() if k in keys}:
+            self._checked[uid] = checked

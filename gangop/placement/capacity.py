@@ -1,0 +1,218 @@
+"""The nodes, and all that is on them or promised to them. Kept up to date one change at a time."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from gangop.placement import fit
+from gangop.placement.devices import Device, DeviceClass, DeviceId
+from gangop.placement.needs import NodeConstraints, PodRequests, Shape
+from gangop.placement.nodes import Catalog, Node, NodeState, Occupant
+from gangop.placement.selectors import PodTerm
+
+K = TypeVar("K")
+
+MOST_SHAPES_CACHED = 2048
+
+
+@dataclass
+class Capacities:
+    """How many pods of one shape each node can still take."""
+
+    by_node: dict[str, int] = field(default_factory=dict)
+    total: int = 0
+    version: int = -1
+
+
+class ClusterCapacity:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeState] = {}
+        """Only those whose Node exists."""
+        self.catalog = Catalog()
+        self.homes: dict[str, str] = {}
+        """The node of each occupant, by UID."""
+        self.priorities = Counter[int]()
+        self.version = 0
+        self._states: dict[str, NodeState] = {}
+        self._changed = OrderedDict[str, int]()
+        self._capacities = OrderedDict[Shape, Capacities]()
+        self._domains: dict[str, dict[str | None, list[str]]] = {}
+        self._repelled_keys = Counter[str]()
+        self._wide_terms = Counter[PodTerm]()
+        self._provisional: dict[str, frozenset[str]] = {}
+        self._pools: dict[tuple[str, str], set[str]] = {}
+        self._slices: dict[str, dict[str, tuple[Device, ...]]] = {}
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        state, old = self._state(name), self.nodes.pop(name, None)
+        if not (old and node and old.node.labels == node.labels):
+            self._domains.clear()
+        state.node = node or Node(name)
+        if node:
+            self.nodes[name] = state
+        self._touch(name)
+
+    def put(self, uid: str, node: str | None, occupant: Occupant | None) -> bool:
+        """Moves, adds or removes an occupant. Returns whether that may have freed room."""
+        home = self.homes.get(uid)
+        old = self._states[home].occupants[uid] if home else None
+        if (home, old) == (node, occupant):
+            return False
+        if home and old:
+            del self.homes[uid]
+            self._states[home].remove(uid)
+            self._count(old, -1)
+            self._touch(home)
+        if node and occupant:
+            self.homes[uid] = node
+            self._state(node).add(uid, occupant)
+            self._count(occupant, 1)
+            self._touch(node)
+        return old is not None and (home != node or old != occupant)
+
+    def occupant(self, uid: str) -> Occupant:
+        return self._states[self.homes[uid]].occupants[uid]
+
+    def set_slice(self, node: str, name: str, devices: tuple[Device, ...]) -> None:
+        """The node is empty for devices that several nodes can reach."""
+        slices = self._slices.setdefault(node, {})
+        before = {device.id[:2] for device in slices.get(name, ())}
+        slices[name] = devices
+        if not devices:
+            del slices[name]
+        for device in devices:
+            self._pools.setdefault(device.id[:2], set()).add(node)
+        # While a driver republishes a pool, a device can be in two slices.
+        merged = tuple({d.id: d for each in slices.values() for d in each}.values())
+        for pool in before - {device.id[:2] for each in slices.values() for device in each}:
+            self._pools[pool].discard(node)
+            if not self._pools[pool]:
+                del self._pools[pool]
+        if not slices:
+            del self._slices[node]
+        self.catalog.forget_matches(node)
+        if node:
+            self._state(node).devices = merged
+            self._touch(node)
+        else:
+            self.catalog.pooled = merged
+            self._capacities.clear()
+            self.version += 1
+
+    def set_class(self, name: str, device_class: DeviceClass | None) -> None:
+        self.catalog.set_class(name, device_class)
+        self._capacities.clear()
+        self.version += 1
+
+    def set_claim(
+        self,
+        uid: str,
+        devices: Iterable[DeviceId],
+        users: frozenset[str],
+        provisional: bool = False,
+    ) -> None:
+        """A provisional claim has placeholders, which will be swapped for the real devices."""
+        before = self._provisional.pop(uid, frozenset[str]())
+        if provisional:
+            self._provisional[uid] = users
+        if provisional or before:
+            self.catalog.provisional = frozenset[str]().union(*self._provisional.values())
+        changed, pods = self.catalog.set_claim(uid, () if provisional else tuple(devices), users)
+        pods |= before
+        if any("" in self._pools.get(device[:2], ()) for device in changed):
+            self._capacities.clear()
+            self.version += 1
+        nodes = {node for device in changed for node in self._pools.get(device[:2], ())}
+        for node in nodes | {self.homes[pod] for pod in pods if pod in self.homes}:
+            if node in self._states:
+                self._touch(node)
+
+    def device(self, identity: DeviceId) -> Device | None:
+        slices = (self._slices.get(node, {}) for node in list(self._pools.get(identity[:2], ())))
+        found = (device for each in slices for devices in list(each.values()) for device in devices)
+        return next((device for device in found if device.id == identity), None)
+
+    def shape(
+        self,
+        pod_requests: PodRequests,
+        node_constraints: NodeConstraints,
+        occupant: Occupant,
+        keys: Iterable[str] = (),
+    ) -> Shape:
+        """`keys` are the labels that anti-affinity among the pod's own peers reads."""
+        read = {*keys, *self._repelled_keys}
+        labels = tuple(sorted((k, occupant.labels[k]) for k in read if k in occupant.labels))
+        return Shape(pod_requests, node_constraints, occupant.namespace, labels)
+
+    def is_modelled(self, shape: Shape) -> bool:
+        """Whether a node that the fit chooses is sure to suit the scheduler too."""
+        labels = dict(shape.labels)
+        if shape.node_constraints.unmodelled or shape.pod_requests.repels_widely:
+            return False
+        if any(term.selects(shape.namespace, labels) for term in self._wide_terms):
+            return False
+        return all(self.catalog.is_certain(need) for need in shape.pod_requests.devices)
+
+    def capacities(self, shape: Shape) -> Capacities:
+        """Costs one step for each node that has changed since this shape was last asked for."""
+        known = self._capacities.pop(shape, None) or Capacities()
+        self._capacities[shape] = known
+        if len(self._capacities) > MOST_SHAPES_CACHED:
+            self._capacities.popitem(last=False)
+        for name, version in reversed(self._changed.items()):
+            if version <= known.version:
+                break
+            known.total -= known.by_node.pop(name, 0)
+            state = self.nodes.get(name)
+            if state and (count := fit.capacity(shape, state, self.catalog)):
+                known.by_node[name] = count
+                known.total += count
+        known.version = self.version
+        return known
+
+    def domains(self, label: str) -> Mapping[str | None, list[str]]:
+        """Node names by their value of a label."""
+        if label not in self._domains:
+            grouped = self._domains[label] = {}
+            for name in sorted(self.nodes):
+                grouped.setdefault(self.nodes[name].node.labels.get(label), []).append(name)
+        return self._domains[label]
+
+    def _state(self, name: str) -> NodeState:
+        if name not in self._states:
+            self._states[name] = NodeState(Node(name))
+        return self._states[name]
+
+    def _touch(self, name: str) -> None:
+        self.version += 1
+        self._changed[name] = self.version
+        self._changed.move_to_end(name)
+        state = self._states[name]
+        if name not in self.nodes and not state.occupants and not state.devices:
+            del self._states[name]
+        if len(self._changed) > 2 * len(self._states) + 1000:  # Mostly nodes that are long gone.
+            self._changed = OrderedDict.fromkeys(self._states, self.version)
+            self._capacities.clear()
+
+    def _count(self, occupant: Occupant, step: int) -> None:
+        pod_requests = occupant.pod_requests
+        _adjust(self.priorities, [occupant.priority], step)
+        if pod_requests.repels or pod_requests.repels_widely:
+            _adjust(self._wide_terms, pod_requests.repels_widely, step)
+            _adjust(self._repelled_keys, repelled_keys(pod_requests), step)
+
+
+def repelled_keys(pod_requests: PodRequests) -> list[str]:
+    return [
+        each.key
+        for term in pod_requests.repels + pod_requests.repels_widely
+        for each in term.selector
+    ]
+
+
+def _adjust(counter: Counter[K], keys: Iterable[K], step: int) -> None:
+    for key in keys:
+        counter[key] += step
+        if not counter[key]:
+            del counter[key]

@@ -1,0 +1,1 @@
+"""The stage Resolve: the gangs that a set should have, after validation, scaling and rollout."""

@@ -1,0 +1,31 @@
+"""Whether a set can be planned a few replicas at a time: only while nothing ties them together."""
+
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Workload
+from gangop.planning.spec import sharing, topology_constraints
+
+
+class NeedsWholeSetError(Exception):
+    """Something has come up that the replicas in view cannot settle alone."""
+
+
+def holds(snapshot: Snapshot, workload: Workload) -> bool:
+    progress, observed = workload.progress, workload.observed
+    if workload.problem or workload.notices or observed.write_failure or not progress.is_at_rest:
+        return False
+    assert workload.record.parsed
+    spec = workload.record.parsed.spec
+    template, budget = spec.template, spec.disruption_budget
+    return not (
+        snapshot.has_quota
+        or snapshot.refusals  # Only a whole pass can tell which of them are over.
+        or snapshot.domains
+        or spec.suspend
+        or spec.completion
+        or spec.binds_together
+        or (budget and budget.on_drain == "MoveGang")
+        or any(constraint.spread for _, constraint in topology_constraints.written(template))
+        or any(sharing.written(template))
+        or any(clique.gpu_share for clique in template.cliques)
+        or any(g.spec.halt or any(c.domain for c in g.cliques) for g in workload.gangs)
+    )

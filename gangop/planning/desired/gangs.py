@@ -1,0 +1,308 @@
+"""Carries a gang's recorded decisions forward into the shape that it should now have."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gangop.api import names
+from gangop.api.podgang import GangClique, Halt, PodGangSpec
+from gangop.backends.base import Backend
+from gangop.planning.desired.shapes import Shape
+from gangop.planning.desired.shapes import shapes as shapes
+from gangop.planning.devices import device_templates
+from gangop.planning.model import handovers, members, pod_slots, ranks, waves
+from gangop.planning.model.members import PodsByClique
+from gangop.planning.model.records import CliqueSet, Pod, StoredGang
+from gangop.planning.model.snapshot import SetSnapshot, Snapshot
+from gangop.planning.model.workload import Clique, Gang
+from gangop.planning.rollout.history import History
+from gangop.planning.rollout.rollouts import Decision
+from gangop.planning.spec import domain_scopes
+
+
+def as_recorded(
+    owner: CliqueSet, stored: StoredGang, pods: PodsByClique, backends: tuple[Backend, ...] = ()
+) -> Gang:
+    parsed_cliques, cliques = owner.parsed.cliques if owner.parsed else {}, []
+    for spec in stored.spec.cliques:
+        found = pods.get((stored.spec.set_replica, spec.group_replica, spec.name), [])
+        used, parsed = set(spec.indices), parsed_cliques.get(spec.name)
+        live = members.one_per_slot(
+            e for e in members.eligible(stored.spec, spec, found) if e[0] in used
+        )
+        former = [(index, pod) for index, pod in found if live.get(index) is not pod]
+        target = parsed.revision if parsed else None
+        cliques.append(Clique(spec, parsed, live, {}, target, former))
+        equip(owner, stored.spec, cliques[-1], backends)
+    return Gang(owner, stored.name, stored.spec, stored, cliques, backends=backends)
+
+
+def equip(owner: CliqueSet, gang: PodGangSpec, clique: Clique, backends: Sequence[Backend]) -> None:
+    """Names what gangop makes for the clique's pods to claim."""
+    if not (owner.parsed and clique.parsed):
+        return
+    template = clique.parsed.template
+    clique.domain = clique.devices = clique.device_template = None
+    if scope := domain_scopes.scope_of(template):
+        index = clique.spec.group_replica if scope[1] else None
+        clique.domain = names.join(owner.name, gang.set_replica, scope[0], index)
+    if template.devices:
+        # Only gangop's own fit can tell when a preference has to give way.
+        fitted = owner.parsed.spec.admission == "Fit" and not any(b.places for b in backends)
+        clique.devices = device_templates.effective(
+            template.devices, bool(gang.unaligned) or not fitted
+        )
+        clique.device_template = device_templates.name_of(owner, clique.devices)
+
+
+@dataclass
+class _Draft:
+    """One clique, on its way from what is recorded to what is wanted."""
+
+    wanted: GangClique
+    before: GangClique | None
+    pods: list[tuple[int, Pod]]
+    members: dict[int, Pod] = field(default_factory=dict)
+    finished: set[int] = field(default_factory=set)
+
+    def update(self, **changes: object) -> None:
+        self.wanted = self.wanted.model_copy(update=changes)
+
+
+@dataclass(frozen=True)
+class GangBuilder:
+    snapshot: Snapshot
+    observed: SetSnapshot
+    history: History
+    pods: PodsByClique
+    backends: tuple[Backend, ...]
+    decision: Decision
+    """What a rollout has made of the recorded specs in this pass."""
+    now: datetime
+
+    def build(self, replica: int, name: str, shape: Shape, base: Gang | None) -> Gang:
+        owner, stored = self.observed.record, self.observed.gangs.get(name)
+        spec = (
+            self.decision.specs.get(name)
+            or (stored and stored.spec)
+            or self._new(replica, shape, base)
+        )
+        recorded = {(clique.group_replica, clique.name): clique for clique in spec.cliques}
+        drafts = [
+            _Draft(
+                wanted,
+                recorded.get((wanted.group_replica, wanted.name)),
+                self.pods.get((replica, wanted.group_replica, wanted.name), []),
+            )
+            for wanted in shape
+        ]
+        self._choose_revisions(spec, drafts)
+        self._hold_shapes(drafts)
+        for draft in drafts:
+            self._find_members(spec, draft)
+        if not self._rank(spec, stored, drafts):
+            # These pods have the old ranks in their environment.
+            spec = spec.model_copy(
+                update={"attempt": spec.attempt + 1, "attempt_started_at": self.now}
+            )
+            drafts = [_Draft(draft.wanted, None, draft.pods) for draft in drafts]
+            self._rank(spec, stored, drafts)
+        started = _has_started(drafts)
+        joined = waves.assign(
+            [draft.wanted for draft in drafts],
+            [draft.before.wave if draft.before and started else None for draft in drafts],
+            stored.generation if stored and started else 0,
+        )
+        for draft, wave in zip(drafts, joined, strict=True):
+            draft.update(wave=wave)
+        cliques = [self._clique(spec, draft) for draft in drafts]
+        for clique in cliques:
+            equip(owner, spec, clique, self.backends)
+        changes = {"base_gang": base and base.name, "cliques": [clique.spec for clique in cliques]}
+        spec = spec.model_copy(update=changes)
+        to_delete = [pod for clique in cliques for pod in self._to_delete(spec, clique)]
+        return Gang(owner, name, spec, stored, cliques, to_delete, base, backends=self.backends)
+
+    def _new(self, replica: int, shape: Shape, base: Gang | None) -> PodGangSpec:
+        """Its PodGang may have been deleted under running pods, whose labels still tell."""
+        found = (self.pods.get((replica, each.group_replica, each.name), ()) for each in shape)
+        attempts = (p.attempt for pods in found for _, p in pods if p.live or p.has_succeeded)
+        return PodGangSpec(
+            pod_clique_set=self.observed.record.name,
+            set_replica=replica,
+            attempt=max([1, *attempts]),
+            attempt_started_at=self.now,
+            epoch=base.stored.spec.epoch if base and base.stored else None,
+            cliques=[],
+        )
+
+    def _target(self, draft: _Draft) -> str:
+        return self.history.target.cliques[draft.wanted.name].revision
+
+    def _fresh(self, replica: int, draft: _Draft) -> str:
+        """For what is built from nothing."""
+        stable, wanted = self.history.stable if self.decision.held else None, draft.wanted
+        if stable is None or self.decision.is_surge(replica, wanted):
+            return self._target(draft)
+        return stable.cliques[wanted.name].revision
+
+    def _choose_revisions(self, spec: PodGangSpec, drafts: Sequence[_Draft]) -> None:
+        following = set() if spec.halt else self._following(drafts)
+        revisions = []
+        for draft in drafts:
+            before, fresh = draft.before, self._fresh(spec.set_replica, draft)
+            if ranks.world_of(draft.wanted) in following or (before and not before.replicas):
+                revisions.append(fresh)
+            elif before and before.revision:
+                revisions.append(before.revision)
+            else:
+                seen = Counter(pod.revision for _, pod in draft.pods if pod.live)
+                revisions.append(max(seen, key=seen.__getitem__, default=fresh))
+        if revisions != list(map(self._target, drafts)) and not spec.halt:
+            empty = not any(p.live and p.attempt >= spec.attempt for d in drafts for _, p in d.pods)
+            chosen: set[tuple[str, str | None]] = {
+                (draft.wanted.name, revision)
+                for draft, revision in zip(drafts, revisions, strict=True)
+                if draft.wanted.replicas
+            }
+            if empty and not self.history.is_one_revision(chosen):
+                # A gang is never rebuilt half old and half new.
+                revisions = [self._fresh(spec.set_replica, draft) for draft in drafts]
+        for draft, revision in zip(drafts, revisions, strict=True):
+            draft.update(revision=revision)
+
+    def _following(self, drafts: Sequence[_Draft]) -> set[ranks.World]:
+        """Under OnDelete, the worlds whose next pods have the target revision."""
+        if self.history.target.spec.update_strategy.type != "OnDelete":
+            return set()
+        worlds: dict[ranks.World, list[GangClique]] = {}
+        for draft in drafts:
+            worlds.setdefault(ranks.world_of(draft.wanted), []).extend(filter(None, [draft.before]))
+        return {world for world, own in worlds.items() if not self.history.reshapes(own)}
+
+    def _hold_shapes(self, drafts: Sequence[_Draft]) -> None:
+        """Ranks on an old revision keep that revision's world size."""
+        old = {ranks.world_of(d.wanted) for d in drafts if d.wanted.revision != self._target(d)}
+        for draft in drafts if old else ():
+            wanted, before = draft.wanted, draft.before
+            if ranks.world_of(wanted) not in old:
+                continue
+            if before is None:
+                then = self.history.clique(wanted.name, wanted.revision).template.spec
+                before = wanted.model_copy(
+                    update={"replicas": then.replicas, "min_available": then.minimum}
+                )
+            reshaped = wanted.replicas and before.replicas and wanted.minimum != before.minimum
+            if wanted.group or reshaped:
+                draft.update(replicas=before.replicas, min_available=before.min_available)
+
+    def _find_members(self, spec: PodGangSpec, draft: _Draft) -> None:
+        revisions = {self.history.clique(draft.wanted.name, draft.wanted.revision).revision}
+        if self.decision.held and not draft.wanted.group:  # Its slots are filled from both.
+            revisions |= {pod.revision for _, pod in draft.pods}
+        eligible = members.eligible(spec, draft.before, draft.pods)
+        draft.finished = set((draft.before and draft.before.finished) or ())
+        if self.history.target.spec.completion:
+            draft.finished |= {index for index, pod in eligible if pod.has_succeeded}
+        strict = self._given_up_template(spec, draft)
+        draft.members = members.one_per_slot(
+            (index, pod)
+            for index, pod in eligible
+            if index not in draft.finished
+            and not (pod.gated and strict in pod.claim_templates)
+            and not members.superseded(pod, revisions, self.snapshot.domains)
+        )
+
+    def _given_up_template(self, spec: PodGangSpec, draft: _Draft) -> str | None:
+        devices = self.history.clique(draft.wanted.name, draft.wanted.revision).template.devices
+        if spec.unaligned and devices and device_templates.effective(devices, True) != devices:
+            return device_templates.name_of(self.observed.record, devices)
+        return None
+
+    def _rank(self, spec: PodGangSpec, stored: StoredGang | None, drafts: Sequence[_Draft]) -> bool:
+        """Ranks are fixed while a pod has them. Returns False if a new attempt is better."""
+        fresh = ranks.lay_out([draft.wanted for draft in drafts])
+        inhabited = {ranks.world_of(d.wanted) for d in drafts if d.members or d.finished}
+        layout = [
+            draft.before.ranks
+            if draft.before and ranks.world_of(draft.wanted) in inhabited
+            else new
+            for draft, new in zip(drafts, fresh, strict=True)
+        ]
+        for draft, ranked in zip(drafts, layout, strict=True):
+            draft.update(ranks=ranked)
+        if layout == fresh or spec.halt:
+            return True
+        resized = any(a and b and a.count != b.count for a, b in zip(layout, fresh, strict=True))
+        has_run = stored is not None and stored.milestones_of(spec.attempt).running is not None
+        pending = all(pod.phase == "Pending" for draft in drafts for pod in draft.members.values())
+        untouched = pending and not (has_run or any(draft.finished for draft in drafts))
+        unfinished = any(draft.members for draft in drafts)
+        rigid = self.history.target.spec.restarts_whole and unfinished
+        return _has_started(drafts) and not (resized and (untouched or rigid))
+
+    def _clique(self, spec: PodGangSpec, draft: _Draft) -> Clique:
+        wanted, before, target = draft.wanted, draft.before, self._target(draft)
+        indices = pod_slots.resize(
+            before.indices if before else sorted({*draft.members, *draft.finished}),
+            wanted.replicas,
+            wanted.min_available,
+            draft.members,
+            target,
+        )
+        live = {index: draft.members[index] for index in indices if index in draft.members}
+        occupied = {index for index, pod in draft.pods if pod.live} | draft.finished
+        replacements = self._replacements(spec, draft, indices, occupied)
+        draft.update(
+            slots=indices if indices and indices[-1] >= len(indices) else None,
+            replacements=replacements or None,
+            finished=sorted(draft.finished.intersection(indices)) or None,
+            handovers=before.handovers if before and not spec.halt else None,
+        )
+        draft.update(handovers=handovers.outstanding(draft.wanted, live))
+        lost = [e for e in members.eligible(spec, before, draft.pods) if e[0] not in occupied]
+        return Clique(
+            draft.wanted,
+            self.history.clique(wanted.name, wanted.revision),
+            live,
+            {} if spec.halt else members.cooling(lost, replacements, self.now),
+            target,
+            [(index, pod) for index, pod in draft.pods if live.get(index) is not pod],
+        )
+
+    def _replacements(
+        self, spec: PodGangSpec, draft: _Draft, indices: Sequence[int], occupied: set[int]
+    ) -> dict[str, int]:
+        owner, counts = self.observed.record, {}
+        prefix = pod_slots.clique_name(owner, spec.set_replica, draft.wanted)
+        recorded = (draft.before.replacements if draft.before else None) or {}
+        for index in indices:
+            count = recorded.get(str(index), 0)
+            # A name is given up only for a pod that can never be live again, or is not ours.
+            while not (spec.halt or index in occupied) and self.snapshot.get_object(
+                "Pod", pod_slots.pod_name(owner, names.join(prefix, index), spec.attempt, count)
+            ):
+                count += 1
+            if count:
+                counts[str(index)] = count
+        return counts
+
+    def _to_delete(self, spec: PodGangSpec, clique: Clique) -> list[Pod]:
+        settings = self.history.target.spec
+        if spec.halt == Halt.FAILED and settings.recovery.keep_failed_gang and not settings.suspend:
+            return []
+
+        def stays(index: int, pod: Pod) -> bool:
+            """A pod that has ended holds nothing, and its logs may be wanted."""
+            if not pod.finished or pod.attempt != spec.attempt:
+                return False
+            if spec.halt:
+                return spec.halt != Halt.SUSPENDED
+            return index in clique.cooling or index in clique.finished
+
+        return [pod for index, pod in clique.former if not pod.deleting and not stays(index, pod)]
+
+
+def _has_started(drafts: Sequence[_Draft]) -> bool:
+    return any(d.finished or not all(pod.gated for pod in d.members.values()) for d in drafts)

@@ -1,0 +1,90 @@
+"""Creates the ComputeDomains that a set asks for, and deletes each only after its pods."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from gangop.api.status import Reason
+from gangop.planning.model import compute_domains, handovers, owned
+from gangop.planning.model.actions import Create, Delete, Plan, Update, Wait, Write
+from gangop.planning.model.records import ComputeDomain, Pod
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Clique, Gang, Workload
+
+KIND = "ComputeDomain"
+MOST_OWNERS = 1000
+
+
+def writes(snapshot: Snapshot, workload: Workload, plan: Plan, now: datetime) -> Iterator[Write]:
+    owner, members = workload.record, dict[str, list[tuple[Gang, Clique]]]()
+    for gang in workload.gangs:
+        for clique in gang.cliques:
+            if clique.domain and clique.spec.replicas:
+                members.setdefault(clique.domain, []).append((gang, clique))
+    wanted = {name for name, own in members.items() if not all(g.spec.halt for g, _ in own)}
+    claimants: dict[str, list[Pod]] = {}
+    for pod in workload.observed.pods if wanted or workload.observed.domains else ():
+        moment = handovers.given_up_at(owner, pod)
+        if not pod.finished and not (moment and plan.has_passed(moment, now)):
+            for name in pod.claim_templates:
+                claimants.setdefault(name, []).append(pod)
+    for name in sorted(wanted):
+        yield from _keep(snapshot, workload, name, members[name], claimants.get(name, []))
+    for name, domain in workload.observed.domains.items():
+        if name not in wanted and name not in claimants and not domain.deleting:
+            yield Delete(owner, KIND, domain)
+
+
+def _keep(
+    snapshot: Snapshot,
+    workload: Workload,
+    name: str,
+    members: Sequence[tuple[Gang, Clique]],
+    pods: Sequence[Pod],
+) -> Iterator[Write]:
+    owner, domain = workload.record, snapshot.get_object(KIND, name)
+    size = (
+        sum(c.spec.replicas for _, c in members)
+        if compute_domains.blocks(owner, snapshot.config)
+        else 0
+    )
+    wait: Wait | None = Wait(
+        Reason.WAITING_FOR_COMPUTE_DOMAIN,
+        f"gangop is making the ComputeDomain {name}. If this lasts, check NVIDIA's controller.",
+    )
+    template = (snapshot.claim_templates or {}).get(name)
+    if not isinstance(domain, ComputeDomain):
+        meta = owned.metadata(owner, members[0][0].spec.set_replica, name)
+        spec = {"numNodes": size, "channel": {"resourceClaimTemplate": {"name": name}}}
+        head = {"apiVersion": "resource.nvidia.com/v1beta1", "kind": KIND}
+        yield Create(owner, KIND, head | {"metadata": meta, "spec": spec})
+    elif domain.owner != owner.uid:
+        wait = owned.in_the_way(KIND, domain)
+    elif domain.deleting:
+        pass
+    elif domain.num_nodes != size and not any(pod.begun for pod in pods):
+        # Nothing runs in it, so it can be made again at the right size.
+        yield from (Delete(owner, "Pod", pod) for pod in pods if not pod.deleting)
+        yield from () if pods else [Delete(owner, KIND, domain)]
+    else:
+        wait = None if template and template.domain_uid == domain.uid else wait
+        yield from _owned_by(workload, domain, pods)
+        if size and domain.num_nodes != size:
+            message = (
+                f"ComputeDomain {name} was made for {domain.num_nodes} nodes, and now has {size} "
+                "pods. Its size is fixed: to restart them in a new one, set spec.suspend and then "
+                "unset it."
+            )
+            workload.notices.append(Wait(Reason.COMPUTE_DOMAIN_RESIZED, message))
+    for _, clique in members:
+        clique.obstacle = clique.obstacle or wait
+
+
+def _owned_by(workload: Workload, domain: ComputeDomain, pods: Sequence[Pod]) -> Iterator[Update]:
+    """With its pods as owners too, the garbage collector takes it only after the last of them."""
+    present = sorted(pods, key=lambda pod: (pod.deleting, pod.name))[:MOST_OWNERS]
+    if any(not pod.deleting and pod.uid not in domain.owners for pod in present):
+        owners = owned.metadata(workload.record, None, "")["ownerReferences"]
+        owners += (
+            {"apiVersion": "v1", "kind": "Pod", "name": p.name, "uid": p.uid} for p in present
+        )
+        yield Update(workload.record, KIND, domain, {"/metadata/ownerReferences": owners})

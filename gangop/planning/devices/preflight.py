@@ -1,0 +1,103 @@
+"""After binding: a minimum waits for its devices' conditions, and then for a test among its pods.
+
+Neither holds a gate, as both come only once the pods are bound.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gangop.api import names
+from gangop.api.status import Reason
+from gangop.planning.devices import device_templates
+from gangop.planning.model import pod_slots
+from gangop.planning.model.actions import OpenBarrier, Wait
+from gangop.planning.model.records import Allocated, Pod
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Clique, Gang
+
+
+def peers(gang: Gang, wave: int) -> list[str]:
+    """The hostnames of the pods that are tested together."""
+    return [
+        names.join(pod_slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index)
+        for clique in gang.cliques
+        if clique.wave == wave
+        for index in clique.spec.indices[: clique.spec.minimum]
+    ]
+
+
+def openings(snapshot: Snapshot, gang: Gang) -> Iterator[OpenBarrier]:
+    """Notes on the gang what each wave still waits for."""
+    for wave in {
+        c.wave
+        for c in gang.cliques
+        if any(p.awaits_devices or p.preflight is not None for p in c.pods.values())
+    }:
+        cliques = [clique for clique in gang.cliques if clique.wave == wave]
+        pods = [pod for clique in cliques for pod in clique.pods.values()]
+        barred = [pod for pod in pods if pod.awaits_devices]
+        testing = [pod for pod in pods if pod.preflight is not None]
+        if testing:
+            gang.untested_waves.add(wave)
+        if not all(clique.minimum_scheduled for clique in cliques):
+            continue
+        if unmet := list(_unmet(snapshot, gang, barred)):
+            pod, words = unmet[0]
+            message = f"Its pods start once {words} of the pod {pod.name}. See that driver."
+            gang.start_wait = Wait(Reason.WAITING_FOR_DEVICES, message)
+            gang.suspects |= {pod.node for pod, _ in unmet if pod.node}
+            continue
+        yield from (OpenBarrier(gang.owner, pod, names.DEVICES_READY) for pod in barred)
+        if testing:
+            message = (
+                f"The preflight has yet to pass on {len(testing)} pods. If this lasts, see the "
+                f"logs of their {names.PREFLIGHT}."
+            )
+            gang.start_wait = Wait(Reason.WAITING_FOR_PREFLIGHT, message)
+            gang.suspects |= {pod.node for pod in testing if pod.node}
+
+
+def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
+    """A GPU never gets a NIC's conditions, so only some drivers' devices are asked."""
+    wanted = gang.set_spec.device_readiness.wait_for or []
+    devices: list[tuple[Pod, Allocated]] = []
+    for pod in pods if wanted else ():
+        for claim in (snapshot.claim(pod.namespace, name) for name in pod.claims):
+            if claim is None or not claim.results:
+                yield pod, "gangop has seen the claims"
+            devices += ((pod, device) for device in (claim.results if claim else ()))
+    reporting = {device.id[0] for _, device in devices if device.met.intersection(wanted)}
+    asked = [
+        (pod, device)
+        for pod, device in devices
+        if device.id[0] in reporting or device.request.startswith(f"{device_templates.NIC}-")
+    ]
+    real = (
+        pod
+        for pod, device in devices
+        if device.id[0] not in names.NO_NICS
+        and not device.request.startswith(f"{device_templates.GPU}-")
+    )
+    if not asked and (first := next(real, None)):
+        yield first, f"{wanted[0]} is true on a device"
+    for pod, device in asked:
+        for condition in wanted:
+            if condition not in device.met:
+                yield pod, f"{condition} is true on the device {device.id[0]}/{device.id[2]}"
+
+
+def failure(gang: Gang, clique: Clique, ended: Sequence[Pod]) -> tuple[Wait, set[str]] | None:
+    """With the nodes at fault: those of the peers that its message names, or else its own."""
+    if not (failed := [pod for pod in (*clique.pods.values(), *ended) if pod.preflight]):
+        return None
+    words = {word for pod in failed for word in re.findall(r"[a-z0-9-]+", pod.preflight or "")}
+    named = {
+        pod.node
+        for each in gang.cliques
+        for index, pod in each.pods.items()
+        if names.join(pod_slots.clique_name(gang.owner, gang.spec.set_replica, each.spec), index)
+        in words
+    }
+    nodes = named or {pod.node for pod in failed}
+    message = f"The preflight of the pod {failed[0].name} failed ({failed[0].preflight})."
+    return Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))

@@ -1,0 +1,109 @@
+"""Keeps the ResourceClaims that pods share."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from gangop.api import names
+from gangop.api.schema import Json
+from gangop.api.status import Details, Reason
+from gangop.planning.model import owned
+from gangop.planning.model.actions import Create, Delete, Wait, Write
+from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Clique, Workload
+from gangop.planning.spec import sharing
+from gangop.planning.spec.problems import Problem
+from gangop.planning.spec.sharing import Share
+
+KIND = "ResourceClaim"
+MOST_USERS = 256
+
+
+def _shares(workload: Workload) -> Iterator[tuple[Clique, Share]]:
+    owner = workload.record
+    assert owner.parsed
+    template = owner.parsed.spec.template
+    for gang in workload.gangs if any(sharing.written(template)) else ():
+        for clique in () if gang.spec.halt else gang.cliques:
+            for index in clique.spec.indices:
+                found = sharing.of_pod(
+                    owner.name, template, gang.spec.set_replica, clique.spec, index
+                )
+                yield from ((clique, share) for share in found)
+
+
+def problems(workload: Workload) -> Iterator[Problem]:
+    for name, users in Counter(share.claim for _, share in _shares(workload)).most_common(1):
+        if users > MOST_USERS:
+            yield Problem(
+                f"resourceSharing gives the ResourceClaim {name} to {users} pods, and Kubernetes "
+                f"allows {MOST_USERS}: lower replicas, or share it at a narrower level."
+            )
+
+
+def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
+    owner, waits = workload.record, dict[str, Wait | None]()
+    for clique, share in _shares(workload):
+        if share.claim not in waits:
+            stored, waits[share.claim] = snapshot.get_object(KIND, share.claim), None
+            if stored and (stored.deleting or stored.owner != owner.uid):
+                waits[share.claim] = owned.in_the_way(KIND, stored)
+            elif stored is None and (source := _source(snapshot, owner, share)):
+                waits[share.claim] = Wait(Reason.CREATING_PODS, "Creating its shared claims.")
+                yield Create(owner, KIND, _body(owner, share, source))
+            elif stored is None:
+                waits[share.claim] = _missing(owner, share)
+        clique.obstacle = clique.obstacle or waits[share.claim]
+    if unwanted := workload.observed.claims.keys() - waits.keys():
+        pods = (pod for pod in workload.observed.pods if not pod.finished)
+        for name in unwanted.difference(*(pod.claims for pod in pods)):
+            if not workload.observed.claims[name].deleting:
+                yield Delete(owner, KIND, workload.observed.claims[name])
+
+
+def _source(snapshot: Snapshot, owner: CliqueSet, share: Share) -> Json | None:
+    assert owner.parsed
+    for inline in owner.parsed.spec.template.resource_claim_templates or ():
+        if inline.name == share.entry.name:
+            return inline.template_spec
+    namespace = share.entry.namespace or owner.namespace
+    template = snapshot.claim_template(namespace, share.entry.name)
+    if template and (namespace == owner.namespace or template.shared_with & {owner.namespace, "*"}):
+        source: Json = json.loads(template.spec)
+        return source
+    return None
+
+
+def _body(owner: CliqueSet, share: Share, source: Json) -> Json:
+    meta, theirs = owned.metadata(owner, share.replica, share.claim), source.get("metadata")
+    for key in ("labels", "annotations"):
+        given = theirs.get(key) if isinstance(theirs, dict) else None
+        meta[key] = (given if isinstance(given, dict) else {}) | meta.get(key, {})
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": KIND,
+        "metadata": meta,
+        "spec": source["spec"],
+    }
+
+
+def _missing(owner: CliqueSet, share: Share) -> Wait:
+    """It does not say whether a template of another namespace exists."""
+    name, namespace = share.entry.name, share.entry.namespace or owner.namespace
+    cause = "does not exist. Create it"
+    assert owner.parsed
+    field = next(
+        f"{path}[{entries.index(share.entry)}].name"
+        for path, entries in sharing.written(owner.parsed.spec.template)
+        if share.entry in entries
+    )
+    details = Details(kind="ResourceClaimTemplate", name=name, field=field)
+    if namespace != owner.namespace:
+        details = Details(field=field)
+        cause = (
+            f"does not exist in {namespace}, or is not shared. Ask its owner to annotate it with "
+            f"{names.SHARE_WITH}: {owner.namespace}"
+        )
+    message = f"The ResourceClaimTemplate {name}, named in resourceSharing, {cause}."
+    return Wait(Reason.WAITING_FOR_CLAIM_TEMPLATE, message, details)

@@ -1,0 +1,1 @@
+"""The stage Group: which pods have to start together."""

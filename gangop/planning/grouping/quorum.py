@@ -1,0 +1,166 @@
+"""A blocking ComputeDomain starts at exactly numNodes: decides whose pods make up that number.
+
+A node has one channel, so each pod that claims the domain stands for one node.
+"""
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+from gangop.api.status import Details, Reason
+from gangop.planning.grouping import subset_sum
+from gangop.planning.model import compute_domains
+from gangop.planning.model.actions import Wait
+from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
+from gangop.planning.model.connected_groups import linked
+from gangop.planning.model.records import ComputeDomain
+from gangop.planning.model.snapshot import Snapshot
+
+MOST_NODES = 5000
+
+
+@dataclass
+class Seating:
+    batches: list[PodBatch]
+    groups: list[AdmissionGroup] = field(default_factory=list)
+    unsatisfiable: dict[str, Wait] = field(default_factory=dict)
+    """By claim template."""
+
+
+def seat(
+    snapshot: Snapshot, batches: list[PodBatch], templates: Sequence[str], leaving: Set[str]
+) -> Seating:
+    """Holds the batches that a quorum cannot use, and ties the others into units."""
+    seating = Seating(batches)
+    for batch in batches:
+        batch.hold = batch.obstacle or compute_domains.missing(snapshot, batch.claim_templates)
+    # A hold for one domain takes pods from any other that the batch claims, so go round again.
+    held = -1
+    while held != (held := sum(batch.hold is not None for batch in seating.batches)):
+        for template in templates:
+            if template not in seating.unsatisfiable:
+                _seat_domain(snapshot, seating, template, leaving)
+    for template, group in _make_groups(seating, templates).items():
+        group.crowded |= any(pod.uid in leaving for pod in snapshot.claimants[template])
+    return seating
+
+
+def _is_held(batch: PodBatch | None) -> bool:
+    return batch is not None and (batch.hold is not None or _is_held(batch.parent))
+
+
+def _seat_domain(snapshot: Snapshot, seating: Seating, template: str, leaving: Set[str]) -> None:
+    domain = snapshot.domains[template]
+    released = [p for p in snapshot.claimants[template] if not p.gated and p.uid not in leaving]
+    stranded = sum(pod.is_stranded(domain) for pod in released)
+    taken = len({pod.node or pod.uid for pod in released if not pod.is_stranded(domain)})
+    claiming = [batch for batch in seating.batches if batch.claims(template)]
+    free = [batch for batch in claiming if not _is_held(batch)]
+    items = _items(free, template, taken < domain.num_nodes)
+    chosen = None
+    if domain.num_nodes <= MOST_NODES:
+        chosen = subset_sum.fill([item for item, _, _ in items], max(domain.num_nodes - taken, 0))
+    if chosen is None:
+        total = taken + sum(batch.claims(template) for batch in claiming)
+        usable = taken + sum(batch.claims(template) for batch in free)
+        seating.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable, stranded)
+        for batch in free:
+            batch.hold = wait
+        return
+    full = Wait(
+        Reason.COMPUTE_DOMAIN_FULL,
+        f"ComputeDomain {domain.name} takes exactly {domain.num_nodes} nodes, and other pods make "
+        f"up that number. Scale down, or recreate the domain with a larger numNodes. "
+        f"{compute_domains.SETTING}",
+    )
+    for position, (_, minimum, surpluses) in enumerate(items):
+        if minimum and position not in chosen:
+            minimum.hold = full
+        left = chosen.get(position, 0)
+        for batch in surpluses:
+            inside, outside = batch.slots[:left], batch.slots[left:]
+            left -= len(inside)
+            if not inside:
+                batch.hold = full
+            elif outside:
+                batch.slots = inside
+                seating.batches.append(PodBatch(batch.gang, outside, True, batch.parent, full))
+
+
+def _items(
+    batches: Sequence[PodBatch], template: str, has_seats: bool
+) -> list[tuple[subset_sum.Item, PodBatch | None, list[PodBatch]]]:
+    """Each minimum with its surplus. What started gangs lack comes first."""
+    surpluses: dict[PodBatch | None, list[PodBatch]] = {}
+    followers: dict[PodBatch | None, list[PodBatch]] = {}
+    claiming = set(batches)
+    for batch in sorted(batches, key=lambda batch: not batch.gang.started):
+        # A base gang that is not in this domain has no seat that the batch could follow.
+        parent = batch.parent if batch.parent in claiming else None
+        (surpluses if batch.surplus else followers).setdefault(parent, []).append(batch)
+    in_order: list[PodBatch | None] = [
+        batch for first in followers.get(None, ()) for batch in (first, *followers.get(first, ()))
+    ]
+    items = []
+    for minimum in [*in_order, None]:
+        extra = surpluses.get(minimum, [])
+        item = subset_sum.Item(
+            minimum.claims(template) if minimum else 0,
+            sum(len(batch.slots) for batch in extra),
+            len(followers.get(minimum, ())) if minimum else 0,
+            required=has_seats and minimum is not None and minimum.refill,
+        )
+        items.append((item, minimum, extra))
+    return items
+
+
+def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int) -> Wait:
+    needed, fillable = domain.num_nodes, None
+    if stranded:
+        cause = (
+            f"only {total} pods claim it: {stranded} running pods belong to the domain it "
+            "replaced. Delete them, and their replacements will join this one."
+        )
+    elif total < needed:
+        cause = f"only {total} pods claim it. Raise replicas, or recreate the domain with"
+        cause += f" numNodes: {total}."
+        fillable = total
+    elif needed > MOST_NODES:
+        cause = f"the limit is {MOST_NODES}. Recreate the domain with a smaller numNodes."
+    elif usable < needed:
+        cause = (
+            f"of the {total} pods that claim it only {usable} can be released, as another claim "
+            f"holds the rest. See to that claim, or recreate the domain with numNodes: {usable}."
+        )
+        fillable = usable
+    else:
+        cause = (
+            f"no choice of whole gangs among the {usable} pods that claim it makes exactly that. "
+            f"Change replicas, or recreate the domain with numNodes: {usable}."
+        )
+        fillable = usable
+    return Wait(
+        Reason.COMPUTE_DOMAIN_UNSATISFIABLE,
+        f"ComputeDomain {domain.name} needs {needed} nodes, but {cause} {compute_domains.SETTING}",
+        Details(kind="ComputeDomain", name=domain.name, num_nodes=fillable),
+    )
+
+
+def _make_groups(seating: Seating, templates: Sequence[str]) -> dict[str, AdmissionGroup]:
+    """Gives every batch its unit, and returns the quorums' by claim template."""
+    claimed = {batch: batch.claim_templates.intersection(templates) for batch in seating.batches}
+    seated = [batch for batch in seating.batches if claimed[batch] and not _is_held(batch)]
+    quorums: dict[str, AdmissionGroup] = {}
+    for merged in linked({frozenset(claimed[batch]) for batch in seated}):
+        group = AdmissionGroup([batch for batch in seated if claimed[batch] & merged], quorum=True)
+        quorums |= dict.fromkeys(merged, group)
+    tied = set(seated)
+    for batch in seating.batches:
+        if batch not in tied:
+            AdmissionGroup(
+                [batch], after=[quorums[name] for name in claimed[batch] if name in quorums]
+            )
+    for batch in seating.batches:
+        if batch.parent and batch.parent.group is not batch.group:
+            batch.group.after.append(batch.parent.group)
+    seating.groups = list(dict.fromkeys(batch.group for batch in seating.batches))
+    return quorums

@@ -1,0 +1,1 @@
+"""The stage Launch: creates pods, and lifts their gates."""

@@ -1,0 +1,109 @@
+"""What a ComputeDomain's node counts mean for the gangs that claim it, and how to say so."""
+
+from collections.abc import Iterable
+
+from gangop.api.status import ComputeDomainCounts, Details, Reason
+from gangop.planning.model.actions import Wait
+from gangop.planning.model.records import CliqueSet, ComputeDomain
+from gangop.planning.model.snapshot import Config, Snapshot
+from gangop.planning.model.workload import Gang
+
+SETTING = (
+    "If the driver does not block on numNodes, set spec.computeDomainMode: NonBlocking, "
+    "or run gangop with --compute-domain-mode=NonBlocking."
+)
+
+
+def blocks(owner: CliqueSet, config: Config) -> bool:
+    mode = owner.parsed.spec.compute_domain_mode if owner.parsed else None
+    return (mode or config.compute_domain_mode) == "Blocking"
+
+
+def is_quorum(domain: ComputeDomain | None, owner: CliqueSet, config: Config) -> bool:
+    return blocks(owner, config) and domain is not None and domain.num_nodes > 0
+
+
+def is_short(snapshot: Snapshot, template: str) -> bool:
+    """Whether pods hold nodes for a domain that has too few, and that none has started in."""
+    domain = snapshot.domains[template]
+    pods = [pod for pod in snapshot.claimants[template] if not pod.is_stranded(domain)]
+    nodes = {pod.node for pod in pods if pod.node}
+    return 0 < len(nodes) < domain.num_nodes and all(pod.phase == "Pending" for pod in pods)
+
+
+def counts(
+    snapshot: Snapshot, owner: CliqueSet, in_use: Iterable[str] = ()
+) -> dict[str, ComputeDomainCounts]:
+    """By claim template. Those `in_use` may be of an earlier revision."""
+    claimed = {*in_use, *(owner.parsed.claim_templates if owner.parsed else ())}
+    return {
+        template: ComputeDomainCounts(
+            name=domain.name,
+            blocking=is_quorum(domain, owner, snapshot.config),
+            required_nodes=domain.num_nodes,
+            scheduled_nodes=len(
+                {
+                    p.node
+                    for p in snapshot.claimants[template]
+                    if p.node and not p.is_stranded(domain)
+                }
+            ),
+            joined_nodes=len(domain.joined),
+            ready_nodes=len(domain.ready),
+        )
+        for template in sorted(claimed)
+        if (domain := snapshot.domains.get(template))
+    }
+
+
+def missing(snapshot: Snapshot, templates: Iterable[str]) -> Wait | None:
+    """Such pods could not start anyway, and a quorum that is yet to come would be too late."""
+    for name in sorted(templates):
+        domain = snapshot.domains.get(name)
+        if domain and domain.deleting:
+            return Wait(
+                Reason.WAITING_FOR_COMPUTE_DOMAIN,
+                f"ComputeDomain {domain.name} is being deleted. Create it again.",
+            )
+        if domain or snapshot.claim_templates is None:
+            continue
+        template = snapshot.claim_templates.get(name)
+        if template is None or template.domain_uid:
+            state = "belongs to a ComputeDomain that is gone" if template else "does not exist"
+            return Wait(
+                Reason.WAITING_FOR_CLAIM_TEMPLATE,
+                f"The ResourceClaimTemplate {name}, named in podSpec.resourceClaims, {state}. "
+                "Create it, or a ComputeDomain with that spec.channel.resourceClaimTemplate.name.",
+                Details(kind="ResourceClaimTemplate", name=name),
+            )
+    return None
+
+
+def waiting(counts: ComputeDomainCounts, detail: str = "") -> Wait:
+    numbers = f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, {counts.ready_nodes} ready"
+    if counts.blocking:
+        message = f"needs {counts.required_nodes} nodes: {numbers}. {detail}{SETTING}"
+    else:
+        why = "computeDomainMode is NonBlocking" if counts.required_nodes else "numNodes is 0"
+        message = (
+            f"is not ready on all of the gang's nodes: {numbers}. There is no quorum, as {why}. "
+            "If this lasts, check the driver's daemon pods."
+        )
+    return Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, f"ComputeDomain {counts.name} {message}")
+
+
+def blocker(
+    snapshot: Snapshot, gang: Gang, domain_counts: dict[str, ComputeDomainCounts]
+) -> str | None:
+    """The claim template of a domain that keeps the gang's bound pods from starting."""
+    for template in gang.claim_templates:
+        if counts := domain_counts.get(template):
+            starting = {
+                pod.node
+                for pod in gang.pods
+                if pod.node and pod.phase == "Pending" and template in pod.claim_templates
+            }
+            short = counts.blocking and counts.ready_nodes < counts.required_nodes
+            if starting and (short or starting - snapshot.domains[template].ready):
+                return template
+    return None

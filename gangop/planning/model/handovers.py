@@ -1,0 +1,143 @@
+"""Gives pods up on purpose. Each way is only a change to the gang's spec.
+
+A later pass finds the pods left out, deletes them, and creates their successors once they are gone.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import datetime, timedelta
+
+from gangop.api.podgang import Cause, GangClique, Handover
+from gangop.api.units import parse_duration
+from gangop.planning.model.admission_groups import PodBatch
+from gangop.planning.model.records import CliqueSet, Pod
+from gangop.planning.model.workload import Clique, Gang
+
+DEFAULT_TERMINATION_WAIT = "1m"
+# A PodGang holds about 1.5 MB. Pods beyond this number are placed afresh.
+MOST_HOMES = 2000
+
+
+def restart(
+    gang: Gang,
+    cause: Cause | None,
+    now: datetime,
+    whole_replica: bool = False,
+    bad_nodes: Set[str] = frozenset(),
+) -> None:
+    """Begins a new attempt. With a cause it keeps its place, on the nodes and in the queue."""
+    budget, cliques = MOST_HOMES, []
+    for clique, spec in zip(gang.cliques, gang.spec.cliques, strict=True):
+        given: dict[str, Handover] = {}
+        if cause and (gang.started or spec.handovers):
+            indices = spec.indices[: max(budget, 1)]
+            given = {str(k): _handover(clique, k, cause, bad_nodes, None) for k in indices}
+            budget -= len(given)
+        changes = {"handovers": given or None, "finished": None, "wave": None}
+        cliques.append(spec.model_copy(update=changes))
+    gang.amend(
+        attempt=gang.spec.attempt + 1, attempt_started_at=now, cliques=cliques, unaligned=None
+    )
+    if whole_replica:
+        gang.amend(epoch=(gang.spec.epoch or 0) + 1)
+
+
+def renew(
+    gang: Gang,
+    taken: Mapping[Clique, Iterable[int] | None],
+    cause: Cause,
+    now: datetime,
+    bad_nodes: Set[str] = frozenset(),
+) -> None:
+    """Gives up some slots of each clique, or with None all, which then start again as one wave."""
+    chosen = {c: set(c.spec.indices if ks is None else ks) for c, ks in taken.items()}
+    out = ((c, index) for c in gang.cliques for index, pod in c.pods.items() if not pod.gated)
+    begun = gang.started or (gang.milestones.admitted and any(ks is None for ks in taken.values()))
+    if begun and all(index in chosen.get(clique, ()) for clique, index in out):
+        untouched = (c for c in gang.cliques if c.finished and taken.get(c, ()) is not None)
+        if not any(untouched):
+            restart(gang, cause, now, bad_nodes=bad_nodes)
+            return
+    for clique, indices in chosen.items():
+        given = dict(current(gang, clique).handovers or {})
+        for index in sorted(indices):
+            pod = clique.pods.get(index)
+            if clique.started or str(index) in given or (pod and taken[clique] is None):
+                ended = (
+                    p for k, p in clique.former if k == index and p.finished and not p.deleting
+                )
+                handover = _handover(clique, index, cause, bad_nodes, pod or next(ended, None))
+                homeless = len(given) >= MOST_HOMES
+                given[str(index)] = (
+                    handover.model_copy(update={"node": None}) if homeless else handover
+                )
+        whole = {"wave": None, "finished": None} if taken[clique] is None else {}
+        amend(gang, clique, handovers=given or None, **whole)
+
+
+def current(gang: Gang, clique: Clique) -> GangClique:
+    """The clique's spec, with what this pass has changed."""
+    return gang.spec.cliques[gang.cliques.index(clique)]
+
+
+def amend(gang: Gang, clique: Clique, **changes: object) -> None:
+    cliques, position = list(gang.spec.cliques), gang.cliques.index(clique)
+    cliques[position] = cliques[position].model_copy(update=changes)
+    gang.amend(cliques=cliques)
+
+
+def _handover(
+    clique: Clique, index: int, cause: Cause, bad_nodes: Set[str], given_up: Pod | None
+) -> Handover:
+    pod, before = clique.pods.get(index), clique.handover(index)
+    node = (pod.node if pod else None) or (before.node if before else None)
+    if node is None and not pod:
+        node = next((each.node for k, each in clique.former if k == index and each.node), None)
+    return Handover(
+        # A unit that a rollout took stays on its budget, whatever happens to it next.
+        cause=Cause.ROLLOUT if before and before.cause == Cause.ROLLOUT else cause,
+        pod=given_up.uid if given_up else before.pod if before else None,
+        node=None if node in bad_nodes else node,
+    )
+
+
+def outstanding(spec: GangClique, members: Mapping[int, Pod]) -> dict[str, Handover] | None:
+    """They end together while the minimum is short, which saves a write for each pod."""
+    if not spec.handovers:
+        return None
+    served = {k for k, pod in members.items() if pod.ready} | set(spec.finished or ())
+    over = served if len(served) >= spec.minimum else set()
+    kept = set(spec.indices) - over
+    return {k: each for k, each in spec.handovers.items() if int(k) in kept} or None
+
+
+def rolling(clique: Clique) -> int:
+    """How many slots a rollout has taken, whose successors are not ready."""
+    return sum(
+        each.cause == Cause.ROLLOUT and not ((pod := clique.pods.get(int(k))) and pod.ready)
+        for k, each in (clique.spec.handovers or {}).items()
+    )
+
+
+def _patience(owner: CliqueSet) -> timedelta:
+    assert owner.parsed
+    return parse_duration(owner.parsed.spec.recovery.termination_wait or DEFAULT_TERMINATION_WAIT)
+
+
+def given_up_at(owner: CliqueSet, pod: Pod) -> datetime | None:
+    """When a terminating pod is no longer waited for."""
+    return pod.gone_by + _patience(owner) if pod.gone_by else None
+
+
+def awaited(batch: PodBatch, now: datetime) -> Iterator[tuple[Pod, datetime]]:
+    """Pods that were given up and may still be running, with when they are no longer awaited."""
+    gang = batch.gang
+    wait = _patience(gang.owner)
+    slots = set(batch.slots)
+    for clique in dict.fromkeys(slot.clique for slot in batch.slots):
+        for index, pod in clique.former:
+            earlier = pod.attempt < gang.spec.attempt and not gang.started
+            given_up = earlier or ((clique, index) in slots and clique.handover(index))
+            if given_up and pod.node and not pod.finished:
+                moment = (pod.gone_by or now) + wait
+                if moment > now:
+                    yield pod, moment

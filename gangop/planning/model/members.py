@@ -1,0 +1,76 @@
+"""Which of a clique's pods count as members, and which must go."""
+
+from collections.abc import Container, Iterable, Mapping
+from datetime import datetime, timedelta
+
+from gangop.api.podgang import GangClique, PodGangSpec
+from gangop.backoff import Backoff
+from gangop.planning.model.pod_slots import usefulness
+from gangop.planning.model.records import ComputeDomain, Pod
+
+REPLACEMENT_BACKOFF = Backoff(1, 120)
+
+CliqueKey = tuple[int, int | None, str]
+PodsByClique = Mapping[CliqueKey, list[tuple[int, Pod]]]
+
+
+def by_clique(pods: Iterable[Pod]) -> PodsByClique:
+    """Groups by labels. A name is never parsed."""
+    grouped: dict[CliqueKey, list[tuple[int, Pod]]] = {}
+    for pod in pods:
+        if slot := pod.slot:
+            key = slot.replica, slot.group_replica, slot.clique
+            grouped.setdefault(key, []).append((slot.pod_index, pod))
+    return grouped
+
+
+def one_per_slot(pods: Iterable[tuple[int, Pod]]) -> dict[int, Pod]:
+    def merit(pod: Pod) -> tuple[object, ...]:
+        return usefulness(pod, ""), -pod.created.timestamp(), pod.name
+
+    members: dict[int, Pod] = {}
+    for index, pod in pods:
+        if pod.live and (index not in members or merit(pod) > merit(members[index])):
+            members[index] = pod
+    return members
+
+
+def eligible(
+    gang: PodGangSpec, clique: GangClique | None, pods: Iterable[tuple[int, Pod]]
+) -> list[tuple[int, Pod]]:
+    """Leaves out those that the gang has given up."""
+    given_up = {each.pod for each in ((clique and clique.handovers) or {}).values()}
+    given_up.update((gang.setback and gang.setback.pods) or ())
+    current = (each for each in pods if each[1].attempt >= gang.attempt)
+    return [] if gang.halt else [(index, pod) for index, pod in current if pod.uid not in given_up]
+
+
+def superseded(pod: Pod, revisions: Container[str], domains: Mapping[str, ComputeDomain]) -> bool:
+    """Whether a pod that serves no one yet would be better made again."""
+    if pod.gated and pod.revision not in revisions:
+        return True
+    if pod.phase != "Pending" or not pod.domain_uids:
+        return False
+    # Its claims name the UID of a domain that has been replaced, so it could never start.
+    current = {domains[name].uid for name in pod.claim_templates if name in domains}
+    return bool(pod.domain_uids - current and current - pod.domain_uids)
+
+
+def cooling(
+    lost: Iterable[tuple[int, Pod]], replacements: Mapping[str, int], now: datetime
+) -> dict[int, tuple[Pod, datetime]]:
+    """The slots whose next pod has to wait, each with the pod at fault and the end of the wait."""
+    found: dict[int, tuple[Pod, datetime]] = {}
+    for index, pod in lost:
+        # A deleted pod counts only while a finalizer keeps it, or these would pile up.
+        if bool(pod.finalizers) if pod.deleting else pod.finished:
+            moment = replace_at(pod, replacements.get(str(index), 0))
+            if moment > max([now, *found.get(index, ())[1:]]) and str(index) in replacements:
+                found[index] = pod, moment
+    return found
+
+
+def replace_at(finished: Pod, replacements: int) -> datetime:
+    """Counted from the pod's creation, so that only a slot whose pods die young has to wait."""
+    delay = REPLACEMENT_BACKOFF.after(replacements) if replacements > 1 else timedelta()
+    return finished.created + delay

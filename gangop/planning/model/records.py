@@ -1,0 +1,318 @@
+"""What the planner knows of each object: a compact, immutable record."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, TypeVar, dataclass_transform
+
+from gangop.api import names
+from gangop.api.handles import HandleSpec
+from gangop.api.podcliqueset import PodCliqueSetStatus
+from gangop.api.podgang import Milestones, Placement, PodGangSpec, PodGangStatus
+from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
+from gangop.api.schema import Json
+from gangop.placement.devices import DeviceId
+from gangop.placement.needs import DeviceNeed, NodeConstraints, Pairing
+from gangop.placement.nodes import Occupant
+from gangop.placement.selectors import Selector
+from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec
+from gangop.planning.spec.problems import Problem
+
+NO_PLACEMENT = Placement()
+PLANNED = "planned/"
+
+T = TypeVar("T")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def record(cls: type[T]) -> type[T]:
+    """Frozen to the type checker alone, as a frozen dataclass is several times slower to build."""
+    return dataclass(slots=True, kw_only=True, unsafe_hash=True)(cls)
+
+
+@record
+class Stored:
+    namespace: str
+    name: str
+    uid: str
+    owner: str | None = None
+    """The UID of its controller."""
+    deleting: bool = False
+    replica: int | None = None
+    """Of its set, for a child that belongs to one."""
+
+
+@record
+class Versioned(Stored):
+    """An object that gangop updates, and only ever from the version that it decided on."""
+
+    version: str
+    generation: int = 1
+
+
+@record
+class CliqueSet(Versioned):
+    created: datetime
+    parsed: ParsedSpec | None
+    """None if the spec cannot be read at all."""
+    problems: tuple[Problem, ...]
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    status: PodCliqueSetStatus
+
+    @property
+    def seniority(self) -> tuple[datetime, str, str]:
+        return self.created, self.namespace, self.name
+
+
+@record
+class StoredGang(Versioned):
+    spec: PodGangSpec
+    status: PodGangStatus | None
+    created: datetime
+
+    @property
+    def placement(self) -> Placement:
+        return (self.status and self.status.placement) or NO_PLACEMENT
+
+    @property
+    def has_run(self) -> bool:
+        return self.milestones_of(self.spec.attempt).running is not None
+
+    def milestones_of(self, attempt: int) -> Milestones:
+        status = self.status
+        return status.milestones if status and status.attempt == attempt else Milestones()
+
+
+@record
+class StoredScaleTarget(Versioned):
+    spec: HandleSpec
+    status: Json
+    annotations: Mapping[str, str]
+
+
+@record
+class Service(Versioned):
+    selector: Mapping[str, str]
+    publishes_unready: bool
+
+
+def planned_id(namespace: str, name: str) -> str:
+    """Stands for the UID of a pod that has yet to be created."""
+    return f"{PLANNED}{namespace}/{name}"
+
+
+class Slot(NamedTuple):
+    replica: int
+    group_replica: int | None
+    clique: str
+    pod_index: int
+
+
+@record
+class Reservation(Versioned):
+    created: datetime
+    spec: GPUReservationSpec
+    status: GPUReservationStatus | None
+
+    @property
+    def sharers(self) -> set[str]:
+        return {share.set_uid for share in self.spec.shares or ()}
+
+
+class Tenancy(NamedTuple):
+    """Of a holder or a fraction."""
+
+    reservation_name: str
+    reservation: str
+    slot: str
+    grace: int
+
+
+@record
+class Pod(Stored):
+    created: datetime
+    slot: Slot | None = None
+    """None for a pod without gangop's labels."""
+    attempt: int = 0
+    revision: str = ""
+    gates: tuple[str, ...] = ()
+    node: str | None = None
+    phase: str = "Pending"
+    ready: bool = False
+    claim_templates: tuple[str, ...] = ()
+    awaits_claims: bool = False
+    """Whether Kubernetes has yet to generate a claim from one of those templates."""
+    half_claimed: bool = False
+    domain_uids: frozenset[str] = frozenset()
+    trouble: str = ""
+    """The scheduler's or the kubelet's words on why it is not ready."""
+    occupant: Occupant
+    node_constraints: NodeConstraints | None = None
+    """Kept only while it has gangop's gate, as is the next."""
+    node_affinity: str | None = None
+    """As JSON."""
+    promised: str | None = None
+    pinned: str | None = None
+    """The one node of a member that is released and unbound. It outlasts a deleted PodGang."""
+    nominated: str | None = None
+    preempts: bool = True
+    evictable: bool = True
+    """False for a pod that would only come straight back to its node."""
+    gone_by: datetime | None = None
+    finalizers: tuple[str, ...] = ()
+    generation: int | None = None
+    restarts: int = 0
+    """Of all its containers."""
+    starting: bool = False
+    """Bound, and on its way to being ready for the first time."""
+    bound_at: datetime | None = None
+    """Kept only while it is not ready."""
+    stamps: tuple[str | None, str | None] = (None, None)
+    """When it was bound, and when it became ready, as the server writes those."""
+    barred: bool = False
+    """Whether its start barrier is still closed."""
+    disrupted: bool = False
+    """Whether it was told to stop, in which case an exit code of 0 proves nothing."""
+    claims: tuple[str, ...] = ()
+    """The names of its ResourceClaims, as far as these have been generated."""
+    awaits_devices: bool = False
+    """Whether its device barrier is still closed."""
+    preflight: str | None = None
+    """Empty until its preflight has ended, and then how it failed. None if there is no fault."""
+    initial_hash: str = ""
+    begun: bool = False
+    """Whether any container of it has been started."""
+    holds_virtual_device: bool = False
+    forced: bool = False
+    """Deleted with no grace period."""
+    tenancy: Tenancy | None = None
+    refused_since: datetime | None = None
+    """Of a holder that the scheduler has found no node for."""
+
+    @property
+    def is_holder(self) -> bool:
+        return self.tenancy is not None and self.slot is None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def live(self) -> bool:
+        return not self.deleting and not self.finished
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.phase == "Succeeded" and not (self.deleting or self.disrupted)
+
+    def is_stranded(self, domain: "ComputeDomain") -> bool:
+        """Whether its claim is for an earlier domain of that name."""
+        return bool(self.domain_uids) and domain.uid not in self.domain_uids
+
+    @property
+    def gated(self) -> bool:
+        return names.GATE in self.gates
+
+
+@record
+class ComputeDomain(Versioned):
+    claim_template: str
+    num_nodes: int
+    joined: frozenset[str] = frozenset()
+    ready: frozenset[str] = frozenset()
+    owners: frozenset[str] = frozenset()
+
+
+@record
+class ClaimTemplate(Stored):
+    domain_uid: str | None = None
+    """The ComputeDomain that NVIDIA's driver generated it for."""
+    devices: tuple[DeviceNeed, ...] = ()
+    unmodelled: bool = False
+    pairing: Pairing | None = None
+    spec: str = "{}"
+    """As JSON."""
+    shared_with: frozenset[str] = frozenset()
+
+
+class Allocated(NamedTuple):
+    """One device of a claim."""
+
+    id: DeviceId
+    request: str
+    conditions: tuple[str, ...] = ()
+    """Those that must be true before its pod is bound."""
+    failures: tuple[str, ...] = ()
+    met: frozenset[str] = frozenset()
+    """All the conditions that are true on it."""
+    share: str | None = None
+
+
+@record
+class Claim(Versioned):
+    devices: tuple[DeviceId, ...]
+    """Those that no other claim can have."""
+    users: frozenset[str]
+    user_names: tuple[str, ...] = ()
+    results: tuple[Allocated, ...] = ()
+    needs: tuple[DeviceNeed, ...] = ()
+    node: str | None = None
+    allocated_at: datetime | None = None
+    generated_for: str | None = None
+    """Its name in its pod."""
+
+    @property
+    def awaits_gang(self) -> bool:
+        gang = names.GANG_READY
+        return any(gang in each.conditions and gang not in each.met for each in self.results)
+
+
+@record
+class TopologyBinding(Stored):
+    levels: Mapping[str, str]
+    """Node labels by level, broadest first."""
+    references: Mapping[str, str]
+    """Other schedulers' own topology objects."""
+
+
+@record
+class OwnedObject(Versioned):
+    """Another API's object that gangop keeps for a set, such as a PodGroup or an autoscaler."""
+
+    digest: str
+    """Of the spec that gangop last wrote, which the server and the scheduler may add to."""
+    selector: Selector | None = None
+    """Of a PodDisruptionBudget."""
+
+
+GroupObject = OwnedObject
+
+
+@record
+class Revision(Versioned):
+    """A ControllerRevision."""
+
+    number: int
+    cliques: Mapping[str, ParsedClique]
+    """Empty if it is not gangop's, or cannot be read."""
+
+    @property
+    def claim_templates(self) -> set[str]:
+        return {name for clique in self.cliques.values() for name in clique.claim_templates}
+
+
+class PodDevices(NamedTuple):
+    """Of a pod that is released and not bound."""
+
+    pod: Pod
+    claims: list[Claim]
+    reserved: bool
+    """Whether the scheduler has chosen its node and its devices, and only waits to bind it."""
+    pending: str | None
+    """A condition of a driver's that it waits for, in words."""
+    failure: str | None
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.reserved and not (self.pending or self.failure)

@@ -1,0 +1,71 @@
+"""What sets and the planner of reservations tell each other."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import NamedTuple
+
+from gangop.api.reservation import GpuShare
+from gangop.api.schema import Json
+from gangop.placement.admission import AdmissionRequest
+from gangop.placement.query import DomainConstraint
+from gangop.planning.model.records import Pod
+
+
+@dataclass(frozen=True, kw_only=True)
+class HolderSettings:
+    scheduler_name: str = "default-scheduler"
+    resource: str | None = None
+    annotations: tuple[tuple[str, str], ...] = ()
+    taint: str = "slinky.slurm.net/managed-node"
+    timeout: timedelta = timedelta(minutes=5)
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.scheduler_name != "default-scheduler"
+
+
+class FractionalPod(NamedTuple):
+    """One fractional slot, with its gated pod."""
+
+    set_name: str
+    set_uid: str
+    slot: str
+    share: GpuShare
+    terms: str
+    pod: Pod
+    template: Json
+    """The pod's spec, as the user wrote it."""
+    constraints: tuple[DomainConstraint, ...]
+
+
+class ShareRequest(NamedTuple):
+    """Fractions that get their shares all together, or not at all."""
+
+    key: str
+    wants: tuple[FractionalPod, ...]
+    admission: AdmissionRequest
+    """For all the pods that go with them."""
+    fitted: bool
+    patience: timedelta
+    """How long it may hold some GPUs while it waits for others."""
+
+    @property
+    def namespace(self) -> str:
+        return self.wants[0].pod.namespace
+
+
+@dataclass
+class SetShares:
+    """Of one set. It replaces all that the set has said before."""
+
+    slots: dict[str, str] = field(default_factory=dict)
+    """Those that may keep a share, each with its terms."""
+    requests: dict[str, ShareRequest | None] = field(default_factory=dict)
+    """None for the moment in which its pods are being made."""
+
+
+class ShareWait(NamedTuple):
+    message: str
+    victims: Set[str] = frozenset()
+    fits_unaligned: bool = False

@@ -1,0 +1,144 @@
+"""Builds a pod from its clique's template: names, labels, environment and the gate."""
+
+from functools import partial
+
+from gangop.api import names
+from gangop.api.schema import Json
+from gangop.planning.devices import initial_members, preflight
+from gangop.planning.model import pod_slots, ranks, trace_context
+from gangop.planning.model.actions import NewPod
+from gangop.planning.model.owned import metadata
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Clique, Gang
+from gangop.planning.pods import pod_devices, pod_shares, start_order
+from gangop.planning.scheduling import podgroups
+from gangop.planning.spec import barriers
+
+
+def new_pod(snapshot: Snapshot, gang: Gang, clique: Clique, index: int) -> NewPod:
+    assert clique.parsed
+    hostname = names.join(
+        pod_slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index
+    )
+    replacement = (clique.spec.replacements or {}).get(str(index), 0)
+    name = pod_slots.pod_name(gang.owner, hostname, gang.spec.attempt, replacement)
+    build = partial(_body, snapshot, gang, clique, index, name, hostname)
+    return NewPod(name, clique.parsed.path, build)
+
+
+def _body(
+    snapshot: Snapshot, gang: Gang, clique: Clique, index: int, name: str, hostname: str
+) -> Json:
+    parsed, owner, replica = clique.parsed, gang.owner, gang.spec.set_replica
+    assert parsed
+    template = parsed.template
+    meta = metadata(owner, replica, name)
+    meta["labels"] = (template.labels or {}) | meta["labels"] | _labels(gang, clique, index)
+    meta["labels"][names.REVISION] = parsed.revision
+    meta["annotations"] = dict(template.annotations or {})
+    if group := gang.groups.get(clique.wave):
+        own = podgroups.member_name(clique.spec.name, clique.spec.group, clique.spec.group_replica)
+        member = next(each for each in group.members if each.name == own)
+        is_initial = clique.spec.wave is not None and index < clique.spec.wave.pods
+        for backend in gang.backends:
+            labels, annotations = backend.marks(group, member, is_initial)
+            meta["labels"] |= labels
+            meta["annotations"] |= annotations
+    identity = (meta["labels"].get(label, "") for label in names.IDENTITY_LABELS)
+    meta["annotations"][names.IDENTITY] = "/".join(identity)
+    domains = (snapshot.domains.get(claimed) for claimed in clique.claim_templates)
+    if uids := [domain.uid for domain in domains if domain]:
+        meta["annotations"][names.COMPUTE_DOMAINS] = ",".join(uids)
+
+    spec: Json = template.spec.pod_spec | {
+        "hostname": hostname,
+        "subdomain": names.join(owner.name, replica),
+    }
+    others = [gate for gate in spec.get("schedulingGates") or () if gate["name"] != names.GATE]
+    spec["schedulingGates"] = [*others, {"name": names.GATE}]
+    if priority := spec.get("priorityClassName") or parsed.priority_class:
+        spec["priorityClassName"] = priority
+    spec = pod_devices.with_claims(spec, meta, gang, clique, index)
+    environment = _environment(snapshot, gang, clique, index)
+    if template.gpu_share:
+        seat = clique.seats.get(index)
+        spec = pod_shares.with_share(spec, meta, template.gpu_share, seat, snapshot.config)
+        environment |= pod_shares.environment(seat)
+    for key in ("initContainers", "containers"):
+        if spec.get(key):
+            spec[key] = [_with_environment(container, environment) for container in spec[key]]
+    is_initial = initial_members.is_initial_member(gang, clique, index)
+    if is_initial and (mark := initial_members.mark(gang, clique.wave)):
+        meta["annotations"][names.FOUNDING] = mark
+    check, image = (
+        gang.set_spec.template.preflight if is_initial else None,
+        snapshot.config.barrier_image,
+    )
+    # The order in the pod is devices, preflight, its own init containers, and the start order.
+    if check:
+        service, peers = environment["GANGOP_HEADLESS_SERVICE"], preflight.peers(gang, clique.wave)
+        environment["GANGOP_PEERS"] = ",".join(f"{peer}.{service}" for peer in peers)
+        environment["GANGOP_PEER_INDEX"] = peers.index(hostname)
+        spec = pod_devices.with_preflight(spec, _with_environment(check, environment))
+    if check or (is_initial and gang.set_spec.device_readiness.wait_for):
+        spec = barriers.with_barrier(
+            spec, image, names.DEVICE_BARRIER, names.DEVICES_READY, first=True
+        )
+        meta["annotations"][names.DEVICES_READY] = "false"
+    if check or start_order.predecessors(gang, clique.spec.name):
+        spec = barriers.with_barrier(spec, image)
+        meta["annotations"][names.RELEASED] = "false"
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def _labels(gang: Gang, clique: Clique, index: int) -> dict[str, str]:
+    labels = {
+        names.GANG: gang.name,
+        names.CLIQUE: clique.spec.name,
+        names.POD_INDEX: str(index),
+        names.ATTEMPT: str(gang.spec.attempt),
+    }
+    if group := clique.spec.group:
+        labels[names.SCALING_GROUP] = names.join(gang.owner.name, gang.spec.set_replica, group)
+        labels[names.GROUP_REPLICA] = str(clique.spec.group_replica)
+    return labels
+
+
+def _environment(
+    snapshot: Snapshot, gang: Gang, clique: Clique, index: int
+) -> dict[str, str | int | None]:
+    """A value of None is left unset, even if the template has one."""
+    owner, replica, spec, config = gang.owner, gang.spec.set_replica, clique.spec, snapshot.config
+    service = f"{names.join(owner.name, replica)}.{owner.namespace}.svc.{config.cluster_domain}"
+    peers = [peer for peer in gang.spec.cliques if ranks.world_of(peer) == ranks.world_of(spec)]
+    environment: dict[str, str | int | None] = {
+        "GANGOP_PCS_NAME": owner.name,
+        "GANGOP_PCS_INDEX": replica,
+        "GANGOP_PCLQ_NAME": pod_slots.clique_name(owner, replica, spec),
+        "GANGOP_PCLQ_POD_INDEX": index,
+        "GANGOP_HEADLESS_SERVICE": service,
+    }
+    if spec.group:
+        position = [peer.name for peer in peers].index(spec.name)
+        environment |= {
+            "GANGOP_PCSG_NAME": names.join(owner.name, replica, spec.group),
+            "GANGOP_PCSG_INDEX": spec.group_replica,
+            "GANGOP_PCSG_TEMPLATE_NUM_PODS": sum(peer.replicas for peer in peers),
+            "GANGOP_PCSG_POD_INDEX": sum(p.replicas for p in peers[:position]) + index,
+        }
+    ranked = spec.ranks if spec.ranks and index < spec.ranks.count else None
+    leader = next((peer for peer in peers if peer.ranks and peer.ranks.first == 0), spec)
+    trace = trace_context.trace_id(gang.stored.uid if gang.stored else "", gang.spec.attempt)
+    return environment | {
+        "GANGOP_RANK": ranked.first + index if ranked else None,
+        "GANGOP_WORLD_SIZE": sum(peer.ranks.count for peer in peers if peer.ranks),
+        "GANGOP_LEADER_ADDRESS": f"{pod_slots.clique_name(owner, replica, leader)}-0.{service}",
+        "TRACEPARENT": trace_context.traceparent(trace, config.samples(trace)),
+    }
+
+
+def _with_environment(container: Json, environment: dict[str, str | int | None]) -> Json:
+    # Ours come first, so that the user's own can refer to them as $(NAME).
+    ours = [{"name": k, "value": str(v)} for k, v in environment.items() if v is not None]
+    theirs = [entry for entry in container.get("env") or () if entry["name"] not in environment]
+    return container | {"env": ours + theirs}

@@ -1,0 +1,54 @@
+"""Opens each pod's start barrier once the cliques that it starts after are ready."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from gangop.api import names
+from gangop.planning.model.actions import OpenBarrier
+from gangop.planning.model.workload import Clique, Gang, Replica
+
+
+def predecessors(gang: Gang, name: str) -> list[str]:
+    """Those in this gang. One that is idle, or in another gang, stands for its own."""
+    template = gang.set_spec.template
+    unexplored = list(template.starts_after(name))
+    present = {c.name for c in gang.spec.cliques if c.replicas} if unexplored else set()
+    seen = set(unexplored)
+    while unexplored:
+        if (each := unexplored.pop()) not in present:
+            further = set(template.starts_after(each)) - seen
+            seen |= further
+            unexplored += further
+    return sorted(seen & present)
+
+
+def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
+    """For each clique that has a pod at the barrier, a clique that it waits for."""
+    barred = [c for c in gang.cliques if any(pod.barred for pod in c.pods.values())]
+    if not barred:
+        return {}
+    unready = [clique.spec for clique in gang.cliques if not clique.minimum_ready]
+    missing = Counter(spec.name for spec in unready)
+    if missing and gang.base is None and gang.milestones.running:
+        # From now on any replica of a group will do, or one that has no room would block for good.
+        scaled = (clique for other in replica.gangs[1:] for clique in other.cliques)
+        missing -= Counter(c.spec.name for c in scaled if c.spec.replicas and c.minimum_ready)
+    peers = {(spec.group, spec.group_replica, spec.name) for spec in unready}
+    before = {name: predecessors(gang, name) for name in {clique.spec.name for clique in barred}}
+    return {
+        clique: name
+        for clique in barred
+        for name in before[clique.spec.name]
+        if missing[name] or (clique.spec.group, clique.spec.group_replica, name) in peers
+    }
+
+
+def openings(replica: Replica) -> Iterator[OpenBarrier]:
+    for gang in () if replica.frozen else replica.gangs:
+        if gang.settled and gang.started:
+            waiting = awaited(replica, gang)
+            for clique in gang.cliques:
+                if clique not in waiting and clique.wave not in gang.untested_waves:
+                    for pod in clique.pods.values():
+                        if pod.barred and not pod.gated:
+                            yield OpenBarrier(gang.owner, pod, names.RELEASED)

@@ -1,0 +1,1 @@
+"""The stage Recover: what a failure, a timeout, a preemption or a drain does to a gang."""

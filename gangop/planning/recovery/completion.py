@@ -1,0 +1,79 @@
+"""A set that runs to an end: when it has, and what becomes of it then."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from gangop.api.crds import SET
+from gangop.api.podgang import Halt
+from gangop.api.status import Condition, Reason
+from gangop.api.units import parse_duration
+from gangop.planning.model.actions import Delete, Plan, Wait
+from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.workload import Gang, Replica, Workload
+
+
+class Run(NamedTuple):
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    complete: bool = False
+    failure: Wait | None = None
+
+
+def outcome(owner: CliqueSet) -> Condition | None:
+    """The stored verdict, which is final."""
+    conditions = (owner.status.conditions if owner.status.finished_at else None) or ()
+    return next(
+        (c for c in conditions if c.type in ("Complete", "Failed") and c.status == "True"), None
+    )
+
+
+def is_done(replica: Replica) -> bool:
+    chosen = replica.gangs[0].set_spec.deciding_cliques if replica.gangs else ()
+    cliques = [c for gang in replica.gangs if chosen for c in gang.cliques if c.spec.name in chosen]
+    # A rank counts once its end is stored.
+    stored = all(gang.is_steady for gang in replica.gangs) if cliques else False
+    return stored and any(c.finished for c in cliques) and all(c.is_done for c in cliques)
+
+
+def observe(workload: Workload, waits: Mapping[Gang, Wait], plan: Plan, now: datetime) -> Run:
+    owner, before = workload.record, workload.record.status
+    if final := outcome(owner):
+        failure = (
+            Wait(Reason(final.reason), final.message, before.details)
+            if final.type == "Failed"
+            else None
+        )
+        return Run(before.started_at, before.finished_at, failure is None, failure)
+    settings = owner.parsed.spec.completion if owner.parsed else None
+    failed = (g for g in workload.gangs if _stored_halt(g) == Halt.FAILED and g.spec.halt)
+    failure = next((waits.get(g) for g in failed if settings or not g.spec.base_gang), None)
+    if settings is None or workload.frozen:
+        return Run(before.started_at, failure=None if settings else failure)
+    assert owner.parsed
+    released = any(gang.started and not gang.spec.halt for gang in workload.gangs)
+    started = (
+        None if owner.parsed.spec.suspend else before.started_at or (now if released else None)
+    )
+    bases = [replica.gangs[0] for replica in workload.replicas if replica.gangs]
+    if bases and not workload.problem and all(_stored_halt(g) == Halt.SUCCEEDED for g in bases):
+        return Run(before.started_at or now, now, complete=True)
+    limit = settings.deadline
+    if not failure and started and limit and plan.has_passed(started + parse_duration(limit), now):
+        failure = Wait(
+            Reason.DEADLINE_EXCEEDED,
+            f"The set did not finish within its spec.completion.deadline of {limit}. "
+            "Create it again with a longer one.",
+        )
+    return Run(started, now if failure else None, failure=failure)
+
+
+def _stored_halt(gang: Gang) -> Halt | None:
+    return gang.stored.spec.halt if gang.stored else None
+
+
+def clean_up(owner: CliqueSet, plan: Plan, now: datetime) -> Iterator[Delete]:
+    settings = owner.parsed.spec.completion if owner.parsed else None
+    after, finished = settings and settings.cleanup_after, owner.status.finished_at
+    if after and finished and plan.has_passed(finished + parse_duration(after), now):
+        yield Delete(owner, SET.name, owner)

@@ -1,0 +1,103 @@
+"""What each clique has shown that it can do, and the clocks that run while it falls short.
+
+Only what was once healthy can be in breach. Until then, and while a replacement loads, it is the
+start-up clock that runs.
+"""
+
+from datetime import datetime
+
+from gangop.api.podgang import Cause, Health
+from gangop.planning.model import handovers
+from gangop.planning.model.records import Pod
+from gangop.planning.model.workload import Clique, Gang
+
+
+def assess(gang: Gang, now: datetime) -> dict[str, Health]:
+    stored = _stored(gang)
+    active = [] if gang.spec.halt else [c for c in gang.cliques if c.spec.wave]
+    unready = {clique.wave for clique in active if not clique.minimum_ready}
+    unbound = {clique.wave for clique in active if not clique.minimum_scheduled}
+    watched = gang.set_spec.restarts_whole
+    assembling = {c.wave for c in active if watched and any(map(is_slow, ranked(c).values()))}
+    result = {}
+    for clique in active:
+        before = stored.get(clique.key) or Health(wave=clique.wave)
+        if clique.wave not in unready or (before.proven_pods and clique.minimum_ready):
+            after = Health(wave=clique.wave, proven_pods=clique.spec.minimum)
+        elif before.proven_pods:
+            after = _of_proven(clique, before, now)
+        else:
+            after = _of_unproven(gang, clique, before, clique.wave not in unbound, now)
+        members = before.members if watched else None
+        if watched and members is None and clique.wave not in assembling:
+            members = {str(k): fingerprint(pod) for k, pod in ranked(clique).items() if pod}
+        lagging = before.lagging_since or now if after.proven_pods and laggards(clique) else None
+        after = after.model_copy(update={"members": members, "lagging_since": lagging})
+        if after != Health(wave=clique.wave):
+            result[clique.key] = after
+    return result
+
+
+def _stored(gang: Gang) -> dict[str, Health]:
+    status = gang.stored.status if gang.stored else None
+    if status is None or status.attempt != gang.spec.attempt:
+        return {}
+    if status.health is None and status.milestones.running:  # From a release that stored none.
+        running = (clique for clique in gang.cliques if not clique.wave)
+        return {c.key: Health(wave=0, proven_pods=c.spec.minimum or None) for c in running}
+    known = ((clique, (status.health or {}).get(clique.key)) for clique in gang.cliques)
+    return {clique.key: each for clique, each in known if each and each.wave == clique.wave}
+
+
+def _of_proven(clique: Clique, before: Health, now: datetime) -> Health:
+    """A minimum that has grown is held only to what it has shown. A rollout's gap is no breach."""
+    proven = min(before.proven_pods or 0, clique.spec.minimum)
+    owed = proven - len(clique.finished) - handovers.rolling(clique) - clique.ready
+    starting = sum(
+        pod.starting and not ((each := clique.handover(k)) and each.cause == Cause.ROLLOUT)
+        for k, pod in clique.pods.items()
+    )
+    if owed <= 0:
+        return Health(wave=clique.wave, proven_pods=proven)
+    if starting >= owed:
+        since = before.starting_since or now
+        return Health(wave=clique.wave, proven_pods=proven, starting_since=since)
+    return before.model_copy(update={"breached_since": before.breached_since or now})
+
+
+def _of_unproven(gang: Gang, clique: Clique, before: Health, bound: bool, now: datetime) -> Health:
+    if bound or before.starting_since:
+        return Health(wave=clique.wave, starting_since=before.starting_since or now)
+    # Part of a gang that has run was restarted and finds no room, while the rest holds its nodes.
+    causes = {each.cause for each in (clique.spec.handovers or {}).values()}
+    if gang.milestones.running and causes and Cause.ROLLOUT not in causes:
+        return Health(wave=clique.wave, breached_since=before.breached_since or now)
+    return Health(wave=clique.wave)
+
+
+def laggards(clique: Clique) -> dict[int, Pod]:
+    """Bound pods that have never been ready, or that a rollout has put in and are not."""
+    if clique.ready == clique.scheduled:
+        return {}
+    mixed = clique.updated < len(clique.pods)
+    return {
+        index: pod
+        for index, pod in clique.pods.items()
+        if pod.node and not pod.ready and (pod.trouble or not pod.barred)
+        if pod.starting or clique.handover(index) or (mixed and pod.revision == clique.target)
+    }
+
+
+def ranked(clique: Clique) -> dict[int, Pod | None]:
+    count = clique.spec.ranks.count if clique.spec.ranks else clique.spec.minimum
+    indices = (k for k in clique.spec.indices[:count] if k < count and k not in clique.finished)
+    return {index: clique.pods.get(index) for index in indices}
+
+
+def is_slow(pod: Pod | None) -> bool:
+    """Whether it has yet to run anything that could fail. Peers may time out meanwhile."""
+    return pod is None or (pod.phase == "Pending" and not pod.restarts)
+
+
+def fingerprint(pod: Pod) -> str:
+    return f"{pod.uid}/{pod.restarts}"

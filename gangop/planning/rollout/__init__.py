@@ -1,0 +1,1 @@
+"""Which pods a changed template or a scale-in replaces, and when."""

@@ -1,0 +1,181 @@
+"""A set's stored revisions, and which of them its pods are being brought to."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from pydantic import ValidationError
+
+from gangop.api.podcliqueset import CliqueTemplate
+from gangop.api.podgang import GangClique
+from gangop.api.schema import Json
+from gangop.planning.model import owned
+from gangop.planning.model.actions import Create, Delete, Update, Write
+from gangop.planning.model.records import Revision
+from gangop.planning.model.snapshot import SetSnapshot, Snapshot
+from gangop.planning.model.workload import Workload
+from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec, assemble, read_clique
+from gangop.planning.spec.problems import Problem, at
+
+KIND = "ControllerRevision"
+DEFAULT_LIMIT = 10
+
+
+def read(name: str, data: Json) -> dict[str, ParsedClique]:
+    try:
+        cliques = [CliqueTemplate.model_validate(each) for each in data["cliques"]]
+        priority = data.get("priorityClassName")
+        return {c.name: read_clique(c, f"the clique {c.name} of {name}", priority) for c in cliques}
+    except (ValidationError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def problems(observed: SetSnapshot, parsed: ParsedSpec) -> Iterator[Problem]:
+    name, usable = parsed.spec.update_strategy.rollback_to, _newest_first(observed, parsed)
+    if name and name not in (each.name for each in usable):
+        known = ", ".join(each.name for each in usable[:12]) or "those to come"
+        yield at(
+            "spec.updateStrategy.rollbackTo",
+            f"is {name}, which is not a revision of this set: remove it, or use one of {known}.",
+        )
+
+
+def _newest_first(observed: SetSnapshot, parsed: ParsedSpec) -> list[Revision]:
+    usable = (r for r in observed.revisions.values() if r.cliques.keys() == parsed.cliques.keys())
+    return sorted(usable, key=lambda each: (each.number, each.name), reverse=True)
+
+
+class History:
+    def __init__(self, observed: SetSnapshot, written: ParsedSpec) -> None:
+        self._observed = observed
+        self._stored = _newest_first(observed, written)
+        strategy = written.spec.update_strategy
+        pinned = observed.revisions.get(strategy.rollback_to or "")
+        held = pinned or (self._stored[0] if strategy.paused and self._stored else None)
+        self.target = _with_pods_of(written, held) if held else written
+        self.name = held.name if held else _name(observed.record.name, written)
+        # Under rollbackTo, a template that was rolled out before is what the set went back from.
+        known = (each.cliques for each in self._stored) if pinned else [self.target.cliques]
+        self.has_edits_waiting = _hashes(written.cliques) not in map(_hashes, known)
+        self.is_stored = bool(self._stored) and self._stored[0].name == self.name
+        """Whether the target is the latest revision, which it becomes only after a dry run."""
+        stable = observed.revisions.get(observed.record.status.stable_revision or "")
+        self.stable = stable if stable in self._stored else None
+        """The last revision that the whole set ran."""
+        self._known = {
+            (name, clique.revision): clique
+            for cliques in [*(each.cliques for each in self._stored[::-1]), self.target.cliques]
+            for name, clique in cliques.items()
+        }
+
+    def clique(self, name: str, revision: str | None) -> ParsedClique:
+        """The target stands in for a revision that is not stored."""
+        return self._known.get((name, revision or "")) or self.target.cliques[name]
+
+    def reshapes(self, world: Sequence[GangClique]) -> bool:
+        """Whether these cliques' next revision has another world size."""
+        pairs = [(c, self.target.cliques[c.name]) for c in world if c.replicas]
+        return any(now.revision not in (None, then.revision) for now, then in pairs) and any(
+            now.min_available != then.template.spec.minimum
+            or (now.group and now.replicas != then.template.spec.replicas)
+            for now, then in pairs
+        )
+
+    def is_one_revision(self, revisions: set[tuple[str, str | None]]) -> bool:
+        return any(revisions <= _hashes(each.cliques) for each in self._stored)
+
+    def writes(self, snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
+        owner, existing = workload.record, self._observed.revisions.get(self.name)
+        number = self._stored[0].number + 1 if self._stored else 1
+        if existing is None and (holder := snapshot.get_object(KIND, self.name)):
+            workload.notices.append(owned.in_the_way(KIND, holder))
+        elif existing is None:
+            body = {"apiVersion": "apps/v1", "kind": KIND, "revision": number}
+            meta = owned.metadata(owner, None, self.name)
+            yield Create(owner, KIND, body | {"metadata": meta, "data": _data(self.target)})
+        elif existing not in self._stored:
+            yield from () if existing.deleting else [Delete(owner, KIND, existing)]
+        elif not self.is_stored:
+            yield Update(owner, KIND, existing, {"/revision": number})
+        else:
+            yield from (Delete(owner, KIND, each) for each in self._surplus(workload))
+
+    def _surplus(self, workload: Workload) -> list[Revision]:
+        limit = self.target.spec.update_strategy.revision_history_limit
+        limit = DEFAULT_LIMIT if limit is None else limit
+        if len(self._stored) <= limit + 1:
+            return []
+        needed = {
+            frozenset((clique.name, clique.revision) for clique in gang.spec.cliques)
+            for gang in workload.gangs
+        }
+        uncovered = {pair for each in needed for pair in each}
+        unused = []
+        for revision in self._stored:
+            has = _hashes(revision.cliques)
+            whole = {each for each in needed if each <= has}
+            if not (
+                whole or uncovered & has or revision.name == self.name or revision is self.stable
+            ):
+                unused.append(revision)
+            needed, uncovered = needed - whole, uncovered - has
+        return [each for each in unused[limit:] if not each.deleting]
+
+
+def _hashes(cliques: Mapping[str, ParsedClique]) -> set[tuple[str, str | None]]:
+    return {(name, clique.revision) for name, clique in cliques.items()}
+
+
+def _name(set_name: str, parsed: ParsedSpec) -> str:
+    """It covers the shape as well as the pods, but not the scale."""
+    standalone = {clique.name for clique in parsed.spec.template.standalone_cliques}
+    content = {
+        name: [each.revision, spec.minimum, None if name in standalone else spec.replicas]
+        for name, each in parsed.cliques.items()
+        for spec in [each.template.spec]
+    }
+    return f"{set_name}-{owned.digest(content)}"
+
+
+def _data(parsed: ParsedSpec) -> Json:
+    fields: Json = {"name": True, "labels": True, "annotations": True, "devices": True}
+    fields["gpu_share"] = True
+    fields["spec"] = {"replicas", "min_available", "pod_spec"}
+    cliques = [
+        each.template.model_dump(mode="json", by_alias=True, exclude_none=True, include=fields)
+        for each in parsed.cliques.values()
+    ]
+    priority = parsed.spec.template.priority_class_name
+    return {"cliques": cliques} | ({"priorityClassName": priority} if priority else {})
+
+
+def _with_pods_of(written: ParsedSpec, revision: Revision) -> ParsedSpec:
+    """Sizes go with the pods, where those of a group or of the standalone cliques differ."""
+    template = written.spec.template
+    standalone = [clique.name for clique in template.standalone_cliques]
+    cliques = dict(written.cliques)
+    for world in [standalone, *(group.clique_names for group in template.groups)]:
+        if all(revision.cliques[name].revision == cliques[name].revision for name in world):
+            continue
+        for name in world:
+            now, then = cliques[name].template, revision.cliques[name].template
+            spec: Json = {"pod_spec": then.spec.pod_spec}
+            if world is not standalone or (
+                now.spec.replicas and now.spec.minimum != then.spec.minimum
+            ):
+                spec |= {"replicas": then.spec.replicas, "min_available": then.spec.min_available}
+            merged = now.model_copy(
+                update={
+                    "labels": then.labels,
+                    "annotations": then.annotations,
+                    "devices": then.devices,
+                    "gpu_share": then.gpu_share,
+                    "spec": now.spec.model_copy(update=spec),
+                }
+            )
+            cliques[name] = dataclasses.replace(revision.cliques[name], template=merged)
+    changes = {
+        "cliques": [each.template for each in cliques.values()],
+        "priority_class_name": next(iter(revision.cliques.values())).priority_class,
+    }
+    spec_then = written.spec.model_copy(update={"template": template.model_copy(update=changes)})
+    return assemble(spec_then, cliques)

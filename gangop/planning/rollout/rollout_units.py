@@ -1,0 +1,156 @@
+"""What a rollout or a scale-in counts in: pods of a clique, replicas of a group, set replicas."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gangop.api.crds import CLIQUE
+from gangop.api.podgang import Cause, Handover
+from gangop.api.status import Reason
+from gangop.planning.model.workload import Clique, Gang, Replica
+
+_LACKS_CAPACITY = {
+    Reason.INSUFFICIENT_CAPACITY,
+    Reason.COMPUTE_DOMAIN_FULL,
+    Reason.PREEMPTED,
+    Reason.POD_CREATION_FAILED,
+    Reason.WAITING_FOR_SCHEDULING_GATE,
+}
+Parts = Sequence[tuple[Gang, Clique]]
+
+
+@dataclass(eq=False)
+class RolloutUnit:
+    parts: Parts
+    slot: int | None
+    """The one pod that it stands for. None if it is whole cliques."""
+    ready: bool
+    outdated: bool
+    moving: bool = False
+    """A rollout has replaced it, and it is not ready yet."""
+    absent: bool = False
+    """It has ended, or waits for room through no fault of a rollout, which cannot count on it."""
+
+
+@dataclass(eq=False)
+class Component:
+    wanted: int
+    minimum: int
+    core: list[RolloutUnit]
+    extras: list[RolloutUnit]
+    """Those beyond `wanted`, of which the last goes first."""
+    member: str = ""
+    grouped: bool = False
+
+    @classmethod
+    def of(cls, wanted: int, minimum: int, units: list[RolloutUnit]) -> "Component":
+        return cls(wanted, minimum if wanted else 0, units[:wanted], units[wanted:])
+
+    @property
+    def units(self) -> list[RolloutUnit]:
+        return self.core + self.extras
+
+    @property
+    def attainable(self) -> int:
+        return self.wanted - sum(unit.absent for unit in self.core)
+
+    @property
+    def ready(self) -> int:
+        return sum(unit.ready for unit in self.units)
+
+    @property
+    def serving_old(self) -> list[RolloutUnit]:
+        return [unit for unit in self.core if unit.outdated and unit.ready]
+
+    @property
+    def remaining(self) -> int:
+        return sum(u.outdated or (u.moving and not u.absent) for u in self.core)
+
+    @property
+    def done(self) -> int:
+        return sum(unit.ready and not unit.outdated for unit in self.units)
+
+    @property
+    def is_unproven(self) -> bool:
+        """Whether a unit of the new revision has room, and is not ready."""
+        return any(not (unit.outdated or unit.ready or unit.absent) for unit in self.core)
+
+
+def components(replica: Replica) -> Iterator[Component]:
+    worlds: dict[str | None, dict[int, Parts]] = {}
+    for (group, index), parts in replica.worlds.items():
+        worlds.setdefault(group, {})[index or 0] = parts
+    standalone = {clique.spec.name: (gang, clique) for gang, clique in standalone_of(replica)}
+    for target in replica.scale_targets:
+        if target.kind != CLIQUE.name:
+            units = _in_order(worlds.get(target.member, {}))
+        elif part := standalone.get(target.member):
+            units = [_pod(*part, index) for index in part[1].spec.indices]
+        else:
+            units = []
+        component = Component.of(target.spec.replicas, target.spec.min_available, units)
+        component.member, component.grouped = target.member, target.kind != CLIQUE.name
+        yield component
+
+
+def standalone_of(replica: Replica) -> Parts:
+    return replica.worlds.get((None, None), ())
+
+
+def _in_order(worlds: Mapping[int, Parts]) -> list[RolloutUnit]:
+    """One whose PodGang is missing holds its place, and counts for nothing."""
+    return [
+        whole(worlds[index])
+        if index in worlds
+        else RolloutUnit((), None, ready=False, outdated=False)
+        for index in range(max(worlds, default=-1) + 1)
+    ]
+
+
+def is_outdated(gang: Gang, clique: Clique) -> bool:
+    return not gang.spec.halt and any(map(clique.is_outdated, clique.spec.indices))
+
+
+def whole(parts: Parts) -> RolloutUnit:
+    halted = any(gang.spec.halt for gang, _ in parts)
+    ready = not halted and all(clique.minimum_ready for _, clique in parts)
+    given = [each for _, clique in parts for each in (clique.spec.handovers or {}).values()]
+    unbound = [(g, c) for g, c in parts if not c.minimum_scheduled]
+    no_capacity = any(
+        lacks_capacity(gang) or any(pod.trouble and not pod.node for pod in clique.pods.values())
+        for gang, clique in unbound
+    )
+    return RolloutUnit(
+        parts,
+        None,
+        ready,
+        outdated=any(is_outdated(*part) for part in parts),
+        moving=not ready and any(each.cause != Cause.RESTART for each in given),
+        absent=halted or (no_capacity and not any(map(_gave_up_node, given))),
+    )
+
+
+def _pod(gang: Gang, clique: Clique, index: int) -> RolloutUnit:
+    pod, handover = clique.pods.get(index), clique.handover(index)
+    ready = index in clique.finished or bool(pod and pod.ready)
+    cause = handover.cause if handover else Cause.RESTART
+    no_capacity = bool(pod and pod.trouble) or lacks_capacity(gang)
+    return RolloutUnit(
+        [(gang, clique)],
+        index,
+        ready,
+        outdated=not gang.spec.halt and clique.is_outdated(index),
+        moving=not ready and cause != Cause.RESTART,
+        absent=no_capacity and not (ready or (pod and pod.node) or _gave_up_node(handover)),
+    )
+
+
+def _gave_up_node(handover: Handover | None) -> bool:
+    """If its successor finds none, the new revision may be the reason."""
+    if handover is None or handover.cause == Cause.RESTART:
+        return False
+    return handover.cause == Cause.ROLLOUT or handover.node is not None
+
+
+def lacks_capacity(gang: Gang) -> bool:
+    status = gang.stored.status if gang.stored else None
+    return bool(status and status.attempt == gang.spec.attempt and status.reason in _LACKS_CAPACITY)

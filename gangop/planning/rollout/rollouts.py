@@ -1,0 +1,296 @@
+"""Decides which outdated units go now, and how large each clique, group and set is meanwhile.
+
+It works on the gangs as they are recorded, before they are given their new shape, so that a
+scale-in and a rollout draw on one budget. It keeps no state: a restart finds the same answer.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice
+
+from gangop.api.crds import CLIQUE
+from gangop.api.podgang import Cause, GangClique, PodGangSpec
+from gangop.planning.model import compute_domains, handovers
+from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Clique, Gang, Progress, Replica, ScaleTarget
+from gangop.planning.recovery import health
+from gangop.planning.rollout import atomic_updates, budgets, coherent, rollout_status, rollout_units
+from gangop.planning.rollout.budgets import Budget
+from gangop.planning.rollout.history import History
+from gangop.planning.rollout.rollout_units import Component, RolloutUnit
+from gangop.planning.scheduling import gates
+from gangop.planning.spec import domain_scopes
+
+
+@dataclass
+class Decision:
+    replicas: int
+    sizes: dict[tuple[int, str, bool], int] = field(default_factory=dict)
+    """By set replica, member and whether it is a group, where the size may not be the scale."""
+    scales: dict[tuple[int, str | None], int] = field(default_factory=dict)
+    """By set replica and group. The standalone cliques are a group of one."""
+    specs: dict[str, PodGangSpec] = field(default_factory=dict)
+    progress: Progress = field(default_factory=Progress)
+    held: bool = False
+    """Whether what is built now, surge apart, is built from the stable revision."""
+
+    def is_surge(self, replica: int, clique: GangClique) -> bool:
+        scale = self.scales.get((replica, clique.group))
+        return scale is None or (clique.group_replica or 0) >= scale
+
+    def size(self, replica: int, target: ScaleTarget) -> int:
+        key = replica, target.member, target.kind != CLIQUE.name
+        return self.sizes.get(key, target.spec.replicas)
+
+
+class Rollout:
+    def __init__(
+        self, snapshot: Snapshot, owner: CliqueSet, history: History, now: datetime
+    ) -> None:
+        self._snapshot, self._owner, self._history, self._now = snapshot, owner, history, now
+        self._spec = history.target.spec
+        self._strategy = self._spec.update_strategy
+        self._replaces = self._strategy.type != "OnDelete"
+        self._active = self._replaces and history.is_stored and not self._strategy.paused
+        self._groups = {group.name: group.clique_names for group in self._spec.template.groups}
+        self._decision = Decision(self._spec.replicas)
+        self._taken: dict[tuple[Cause, Gang], dict[Clique, list[int] | None]] = {}
+
+    def decide(self, replicas: Sequence[Replica]) -> Decision:
+        """They are in order, and include those beyond the scale that still exist."""
+        own = {replica: list(rollout_units.components(replica)) for replica in replicas}
+        units = {replica: atomic_updates.unit_of(replica, self._history) for replica in replicas}
+        whole_set = Component.of(self._spec.replicas, 1, list(units.values()))
+        core = replicas[: self._spec.replicas]
+        changed = {t.member for replica in core for t in own[replica] if t.remaining}
+        rolling = [
+            (r, component) for r in core for component in own[r] if component.member in changed
+        ]
+        progress = self._decision.progress
+        progress.remaining = sum(component.remaining for _, component in rolling)
+        progress.done = sum(component.done for _, component in rolling)
+        unproven = {replica for replica, component in rolling if component.is_unproven}
+        self._check_quorums(whole_set, [component for _, component in rolling])
+        # Once a revision has shown that it does not come up, nothing more is put on it unasked.
+        stalled = rollout_status.is_stalled(self._owner, self._history.name, self._now)
+        failing = stalled and bool(unproven or not progress.done)
+        held = failing or bool(self._strategy.paused or progress.impasse)
+        self._decision.held = held and self._replaces and progress.remaining > 0
+        repairs = self._active and not held
+
+        self._roll_replicas(whole_set, repairs)
+        current = None
+        if self._active and not whole_set.serving_old:
+            waiting = dict.fromkeys(
+                replica for replica, component in rolling if component.serving_old
+            )
+            current = min(waiting, key=lambda each: _turn(each, own[each], changed), default=None)
+        for replica in replicas[: self._decision.replicas]:
+            covered = {clique for _, clique in units[replica].parts}
+            left = [
+                component for component in own[replica] if not covered & _cliques(component.units)
+            ]
+            goes_on = replica is current and not unproven - {replica}
+            self._roll_components(replica, left, replica is current, goes_on, repairs)
+            if not self._replaces and self._history.is_stored:
+                self._replace_what_was_deleted(replica)
+        self._carry_out()
+        self._decision.scales = {(index, None): 1 for index in range(self._spec.replicas)} | {
+            (r.index, component.member): component.wanted
+            for r in core
+            for component in own[r]
+            if component.grouped
+        }
+        self._decision.specs = {gang.name: gang.spec for r in replicas for gang in r.gangs}
+        return self._decision
+
+    def _check_quorums(self, whole_set: Component, rolling: Sequence[Component]) -> None:
+        """The first unit would wait for peers that are replaced only once it is ready."""
+        units = whole_set.serving_old or [
+            unit for component in rolling for unit in component.serving_old
+        ]
+        entered = [
+            atomic_updates.quorum_entered(self._snapshot, unit, self._history) for unit in units
+        ]
+        if self._replaces and len(names := list(filter(None, entered))) > 1:
+            self._active = False
+            self._decision.progress.impasse = (
+                f"the blocking ComputeDomain {names[0]} needs all its pods at once. Set "
+                "spec.suspend and unset it, to replace them together."
+            )
+
+    def _replace_what_was_deleted(self, replica: Replica) -> None:
+        """Under OnDelete, a pod cannot come back alone into a world of another size."""
+        for world in replica.worlds.values():
+            lost = any(pod is None for _, c in world for pod in health.ranked(c).values())
+            if (
+                lost
+                and not world[0][0].spec.halt
+                and atomic_updates.is_reshaped(world, self._history)
+            ):
+                self._take([rollout_units.whole(world)], Cause.REPAIR)
+
+    def _budget(self, component: Component, cliques: Iterable[str]) -> Budget:
+        down, surge = self._strategy.budget(component.wanted)
+        claimed = (
+            t for name in cliques for t in self._history.target.cliques[name].claim_templates
+        )
+        blocking = [
+            self._snapshot.domains[name].name
+            for name in claimed
+            if compute_domains.is_quorum(
+                self._snapshot.domains.get(name), self._owner, self._snapshot.config
+            )
+        ]
+        if component.member and compute_domains.blocks(self._owner, self._snapshot.config):
+            own = (clique for unit in component.units for _, clique in unit.parts)
+            scopes = ((c, domain_scopes.scope_of(c.parsed.template)) for c in own if c.parsed)
+            blocking += (c.domain for c, scope in scopes if c.domain and scope and not scope[1])
+        if not (blocking or self._spec.completion):
+            return Budget(down, surge)
+        if not down and component.serving_old:
+            what = f"the blocking ComputeDomain {blocking[0]}" if blocking else "spec.completion"
+            self._decision.progress.impasse = (
+                f"maxUnavailable is 0, and there can be no surge with {what}. "
+                "Raise spec.updateStrategy.maxUnavailable."
+            )
+        return Budget(down, 0)
+
+    def _roll_replicas(self, component: Component, repairs: bool) -> None:
+        budget = self._budget(component, self._history.target.cliques)
+        surge = budgets.surge(component, budget) if self._active else 0
+        self._shed(component, budget if self._decision.progress.remaining else None, surge)
+        self._decision.replicas = component.wanted + max(len(component.extras), surge)
+        if repairs:
+            self._repair(component)
+        if self._active:
+            self._take(component.serving_old[: budgets.allowance(component, budget)], Cause.ROLLOUT)
+
+    def _roll_components(
+        self,
+        replica: Replica,
+        own: Sequence[Component],
+        current: bool,
+        goes_on: bool,
+        repairs: bool,
+    ) -> None:
+        limits = {
+            component: self._budget(component, self._cliques_of(component)) for component in own
+        }
+        in_step = self._strategy.type == "Coherent"
+        if in_step and not all(
+            limits[component].surge for component in own if component.serving_old
+        ):
+            limits = {component: budget._replace(surge=0) for component, budget in limits.items()}
+        for component, budget in limits.items():
+            rolling = self._replaces and component.remaining > 0
+            if not (component.grouped or rolling):
+                continue  # The clique sheds its least useful pods, which keeps the minimum ready.
+            surge = (coherent if in_step else budgets).surge(component, budget) if current else 0
+            self._shed(component, budget if rolling else None, surge)
+            size = component.wanted + max(len(component.extras), surge)
+            self._decision.sizes[replica.index, component.member, component.grouped] = size
+            if repairs:
+                self._repair(component)
+            if not component.grouped and component.units:
+                self._aim(component, repairs)
+        if goes_on:
+            for component, count in self._allowances(limits).items():
+                # A scaled gang's successor would only wait for a base that has no room.
+                free = (u for u in component.serving_old if not _waits_for_base(replica, u))
+                self._take(islice(free, count), Cause.ROLLOUT)
+
+    def _allowances(self, limits: Mapping[Component, Budget]) -> Mapping[Component, int]:
+        if self._strategy.type != "Coherent":
+            return {
+                component: budgets.allowance(component, budget)
+                for component, budget in limits.items()
+            }
+        changed = {
+            component: budget for component, budget in limits.items() if component.serving_old
+        }
+        unasked = self._spec.replicas == 1 and self._strategy.max_unavailable is None
+        if unasked and coherent.is_an_outage(changed):
+            self._decision.progress.impasse = (
+                "a role has less than twice its minAvailable, so nothing would serve meanwhile. "
+                "Set spec.updateStrategy.maxSurge, or maxUnavailable to accept the outage."
+            )
+            return {}
+        return coherent.moves(changed)
+
+    def _cliques_of(self, component: Component) -> Sequence[str]:
+        return self._groups[component.member] if component.grouped else [component.member]
+
+    def _shed(self, component: Component, budget: Budget | None, surge: int) -> None:
+        budgets.shed(component, budget, surge)
+        self._decision.progress.extra += len(component.extras)
+
+    def _repair(self, component: Component) -> None:
+        """An outdated unit that does not serve costs nothing, so it goes first."""
+        broken = [unit for unit in component.units if unit.outdated and not unit.ready]
+        under_way = sum(unit.moving and not unit.outdated for unit in component.units)
+        self._take(broken[: max(handovers.MOST_HOMES - under_way, 0)], Cause.REPAIR)
+
+    def _aim(self, component: Component, repairs: bool) -> None:
+        """Fixes a standalone clique's slots, and the revision of its next pods."""
+        gang, clique = component.units[0].parts[0]
+        kept = [unit.slot for unit in component.units]
+        revision = clique.target
+        if not repairs:
+            empty = [unit for unit in component.units if unit.slot not in clique.pods]
+            old = Counter(p.revision for p in clique.pods.values() if p.revision != clique.target)
+            stable = self._history.stable if self._decision.held else None
+            recorded = stable.cliques[component.member].revision if stable else clique.spec.revision
+            surging = (
+                len(kept) < self._decision.sizes[gang.spec.set_replica, component.member, False]
+            )
+            growing = len(component.core) < component.wanted
+            due = [unit for unit in empty if unit.moving or unit in component.extras]
+            if growing or len(due) < len(empty) or not (due or surging):
+                revision = max(old, key=old.__getitem__, default=recorded)
+        handovers.amend(gang, clique, replicas=len(kept), slots=kept, revision=revision)
+
+    def _take(self, units: Iterable[RolloutUnit], cause: Cause) -> None:
+        for unit in units:
+            for gang, clique in unit.parts:
+                taken = self._taken.setdefault((cause, gang), {})
+                if unit.slot is None:
+                    taken[clique] = None
+                else:
+                    slots = taken[clique] = taken.get(clique) or []
+                    pod = clique.pods.get(unit.slot)
+                    slots += [unit.slot] if pod and not pod.gated else []
+
+    def _carry_out(self) -> None:
+        restarted = set()
+        for (cause, gang), taken in self._taken.items():
+            if gang not in restarted:
+                attempt = gang.spec.attempt
+                handovers.renew(gang, taken, cause, self._now)
+                restarted |= {gang} if gang.spec.attempt != attempt else set()
+            for clique in taken:
+                handovers.amend(gang, clique, revision=clique.target)
+            # A changed template gets a fresh start.
+            failure = gang.spec.last_failure
+            calm = failure and failure.model_copy(update={"not_before": failure.at, "streak": 0})
+            # Pods that were given up must stay so.
+            setback = gang.spec.setback if gang.spec.setback and gang.spec.setback.pods else None
+            gang.amend(restarts=None, last_failure=calm, setback=setback)
+
+
+def _waits_for_base(replica: Replica, unit: RolloutUnit) -> bool:
+    return bool(unit.parts[0][0].spec.base_gang) and gates.holds_back(replica.gangs[0])
+
+
+def _cliques(units: Iterable[RolloutUnit]) -> set[Clique]:
+    return {clique for unit in units for _, clique in unit.parts}
+
+
+def _turn(replica: Replica, own: Sequence[Component], changed: set[str]) -> tuple[object, ...]:
+    """One that is under way is finished first, and then those that do not serve."""
+    units = [unit for component in own if component.member in changed for unit in component.units]
+    begun = any(not unit.outdated for unit in units)
+    return not any(unit.moving for unit in units), not begun, replica.available, replica.index

@@ -1,0 +1,76 @@
+"""The node affinity that a pod gets as its gate lifts. The scheduler still has the last word."""
+
+import json
+from collections.abc import Sequence
+from itertools import islice
+
+from gangop.api.schema import Json
+from gangop.placement.needs import HOSTNAME, PREFERRED, REQUIRED
+from gangop.placement.query import DomainConstraint
+from gangop.placement.selectors import NODE_NAME
+from gangop.planning.model.records import Pod
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Gang
+from gangop.planning.recovery import failure_policy
+
+MOST_BARRED = 500
+
+
+def _in(key: str, value: str, operator: str = "In") -> Json:
+    return {"key": key, "operator": operator, "values": [value]}
+
+
+def node_affinity(
+    snapshot: Snapshot,
+    gang: Gang,
+    pod: Pod,
+    constraints: Sequence[DomainConstraint],
+    home: str | None = None,
+) -> Json | None:
+    """None if the pod's own is to stay as it is."""
+    node, own = gang.stored_promises.get(pod.uid), json.loads(pod.node_affinity or "{}")
+    if node and not gang.stored_placement.loose:
+        return narrowed(own, "matchFields", [_in(NODE_NAME, node)], [])
+    labels = (snapshot.node_labels(node) if node else None) or {}
+    domains = [
+        (constraint, labels.get(constraint.label, constraint.value)) for constraint in constraints
+    ]
+    required = [
+        _in(constraint.label, value)
+        for constraint, value in domains
+        if value and constraint.required
+    ]
+    preferred = [
+        {"matchExpressions": [_in(constraint.label, value)]}
+        for constraint, value in domains
+        if value and not constraint.required
+    ]
+    if node:
+        preferred.append({"matchFields": [_in(NODE_NAME, node)]})
+        others = snapshot.promised_nodes - set(gang.stored_promises.values())
+        hosts = ((snapshot.node_labels(name) or {}).get(HOSTNAME) for name in sorted(others))
+        if barred := list(islice(filter(None, hosts), MOST_BARRED)):
+            required.append({"key": HOSTNAME, "operator": "NotIn", "values": barred})
+    elif home:
+        preferred.append({"matchFields": [_in(NODE_NAME, home)]})
+    avoid = sorted(failure_policy.avoided(gang))
+    if shunned := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
+        preferred.append({"matchFields": shunned})
+    return narrowed(own, "matchExpressions", required, preferred) if required or preferred else None
+
+
+def narrowed(own: Json, kind: str, required: list[Json], preferred: list[Json]) -> Json:
+    """While a pod is gated, its terms may only be added to."""
+    affinity = dict(own)
+    if required:
+        terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms")
+        added_to = [
+            # An empty term selects nothing, and must go on doing so.
+            term | {kind: [*term.get(kind, ()), *required]} if any(term.values()) else term
+            for term in terms or ()
+        ]
+        affinity[REQUIRED] = {"nodeSelectorTerms": added_to or [{kind: required}]}
+    if preferred:
+        added = ({"weight": 100, "preference": term} for term in preferred)
+        affinity[PREFERRED] = [*affinity.get(PREFERRED, ()), *added]
+    return affinity

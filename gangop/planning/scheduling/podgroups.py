@@ -1,0 +1,142 @@
+"""Describes a gang to other schedulers, and keeps the group objects that they read."""
+
+from collections.abc import Iterator, Mapping
+
+from gangop import backends
+from gangop.api import names
+from gangop.api.features import TopologyConstraint
+from gangop.api.schema import Json
+from gangop.backends import kai
+from gangop.backends.base import Backend, Group, Member, Packing
+from gangop.planning.model.owned import digest
+from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Gang, Workload
+from gangop.planning.scheduling.topology import levels_of
+from gangop.planning.spec import topology_constraints
+from gangop.planning.spec.problems import Problem, at
+
+
+def _settings(owner: CliqueSet) -> dict[str, str]:
+    assert owner.parsed
+    settings = {**owner.annotations, **owner.labels}
+    for clique in owner.parsed.spec.template.cliques:
+        settings |= (clique.annotations or {}) | (clique.labels or {})
+    return settings
+
+
+def backends_of(snapshot: Snapshot, owner: CliqueSet) -> tuple[Backend, ...]:
+    assert owner.parsed
+    coscheduler = snapshot.config.coscheduling_scheduler_name
+    return backends.chosen(owner.parsed.scheduler, _settings(owner), coscheduler)
+
+
+def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
+    assert owner.parsed
+    written = list(topology_constraints.written(owner.parsed.spec.template))
+    for backend in backends_of(snapshot, owner):
+        field = "podSpec.schedulerName" if backend.places else f"The label {backends.QUEUE_LABEL}"
+        for api in [backend.api, *([kai.TOPOLOGY] if backend.packs and written else ())]:
+            if api.name not in snapshot.installed:
+                yield Problem(
+                    f"{field} asks for {backend.title}, but the cluster lacks the CRD {api.name}: "
+                    f"install {backend.title}, or remove that from the set."
+                )
+        yield from (Problem(each, "metadata.labels") for each in backend.problems(_settings(owner)))
+        for path, constraint in written if backend.places else ():
+            if constraint.spread or not backend.packs:
+                yield at(
+                    f"{path}{'.spread' if backend.packs else ''}",
+                    "cannot be expressed to "
+                    f"{backend.title}: use the default scheduler, or create the set without it.",
+                )
+
+
+def attach(snapshot: Snapshot, workload: Workload) -> Iterator[tuple[str, Json]]:
+    """Gives each gang its groups. Yields the kind and body of each shared object that they need."""
+    owner = workload.record
+    if not (owner.parsed and (chosen := backends_of(snapshot, owner))):
+        return
+    settings = _settings(owner)
+    template, levels = owner.parsed.spec.template, levels_of(snapshot, workload)
+    named = {
+        level
+        for _, each in topology_constraints.written(template)
+        for level in (each.packing.required, each.packing.preferred)
+    }
+    labels = [label for level, label in levels.items() if level in named]
+    binding = snapshot.topologies.get(topology_constraints.topology_name(template) or "")
+    topology = binding.references.get("kai-scheduler") if binding else None
+    if labels and not topology and backends.KAI in chosen:
+        # KAI's levels are immutable, so the object is named after them.
+        topology = f"gangop-{digest(labels)}"
+        meta = {"name": topology, "labels": {names.MANAGED_BY: names.MANAGER}}
+        head = {"apiVersion": kai.TOPOLOGY.api_version, "kind": kai.TOPOLOGY.kind}
+        yield kai.TOPOLOGY.name, head | {"metadata": meta, "spec": kai.topology_spec(labels)}
+    for replica in workload.replicas:
+        for gang in () if replica.frozen else replica.gangs:
+            waves = {clique.wave for clique in gang.cliques if clique.spec.wave}
+            gang.groups = {
+                wave: _group(gang, wave, levels, topology, settings)
+                for wave in sorted(waves)
+                if not gang.spec.halt
+            }
+
+
+def member_name(clique: str, group: str | None, group_replica: int | None) -> str:
+    return names.join(group, group_replica, clique)
+
+
+def _group(
+    gang: Gang,
+    wave: int,
+    levels: Mapping[str, str],
+    topology: str | None,
+    settings: Mapping[str, str],
+) -> Group:
+    """Cliques that wake get a group of their own, as a scheduler may lag behind a changed one."""
+    owner = gang.owner
+    assert owner.parsed
+    template = owner.parsed.spec.template
+    of_groups = {group.name: group.topology_constraint for group in template.groups}
+
+    def packing(constraint: TopologyConstraint | None) -> Packing:
+        wanted = (constraint.packing.required, constraint.packing.preferred) if constraint else ()
+        return Packing(*(levels.get(level or "") for level in wanted))
+
+    members, initial_members = [], 0
+    for clique in gang.cliques:
+        spec = clique.spec
+        if spec.wave and clique.parsed and clique.wave == wave:
+            labels = {names.CLIQUE: spec.name}
+            labels |= {names.GROUP_REPLICA: str(spec.group_replica)} if spec.group else {}
+            initial_members = spec.wave.total
+            members.append(
+                Member(
+                    member_name(spec.name, spec.group, spec.group_replica),
+                    min(spec.wave.pods, spec.minimum),
+                    labels,
+                    packing(clique.parsed.template.topology_constraint),
+                    spec.group and names.join(spec.group, spec.group_replica),
+                    packing(of_groups.get(spec.group or "")),
+                )
+            )
+    stem = gang.name[:52]
+    return Group(
+        name=f"{stem}-{digest([gang.name, wave])}" if wave else gang.name,
+        unique_name=f"{stem}-{digest([gang.stored and gang.stored.uid, gang.spec.attempt, wave])}",
+        members=members,
+        initial_members=initial_members,
+        priority_class=template.priority_class_name or None,
+        packing=packing(template.topology_constraint),
+        topology=topology,
+        settings=settings,
+    )
+
+
+def objects(gang: Gang) -> Iterator[tuple[Backend, str, Json]]:
+    """The backend, the name and the spec of each group object."""
+    for backend in gang.backends:
+        for group in gang.groups.values():
+            if spec := backend.group_spec(group):
+                yield backend, group.name, spec

@@ -1,0 +1,109 @@
+"""Who may be preempted, in what order, and together with whom."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from datetime import datetime, timedelta
+
+from gangop.placement.admission import AdmissionRequest
+from gangop.placement.preemption import Victim
+from gangop.planning.model.connected_groups import linked
+from gangop.planning.model.records import CliqueSet, Pod, StoredGang
+
+# Beyond its grace period, after which a terminating pod's room is no longer counted on.
+PATIENCE = timedelta(minutes=1)
+_SURPLUS, _OTHER, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
+
+
+def takes_capacity(pod: Pod) -> bool:
+    return not pod.finished and (pod.node is not None or not pod.deleting)
+
+
+def stuck_at(pod: Pod) -> datetime | None:
+    return pod.gone_by + PATIENCE if pod.gone_by else None
+
+
+def is_leaving(pod: Pod, now: datetime) -> bool:
+    moment = stuck_at(pod)
+    return moment is not None and moment > now
+
+
+def candidates(
+    request: AdmissionRequest,
+    pods: Sequence[Pod],
+    gangs_of: Callable[[str], Iterable[StoredGang]],
+    quorums_of: Callable[[Pod], Iterable[Hashable]],
+    preempted: Set[str],
+    now: datetime,
+) -> list[Victim]:
+    """Cheapest first. `pods` are all that have a node, or the promise of one."""
+    staying = [pod for pod in pods if not pod.deleting and pod.uid not in preempted]
+    leaving = [
+        frozenset([pod.uid])
+        for pod in pods
+        if is_leaving(pod, now) or (pod.uid in preempted and not pod.deleting)
+    ]
+    replicas: dict[Hashable, list[Pod]] = {}
+    quorums: dict[Hashable, set[Hashable]] = {}
+    for pod in staying:
+        replicas.setdefault(_replica(pod), []).append(pod)
+        for quorum in quorums_of(pod):
+            quorums.setdefault(quorum, set()).add(_replica(pod))
+    gangs: dict[Hashable, list[StoredGang]] = {}
+    for owner in {pod.owner for pod in staying if pod.slot and pod.owner}:
+        for gang in gangs_of(owner):
+            gangs.setdefault((gang.namespace, owner, gang.spec.set_replica), []).append(gang)
+
+    found: list[tuple[int, Sequence[Pod]]] = []
+    for members in replicas.values():
+        first = members[0]
+        parts = _parts(members, gangs.get(_replica(first), ())) if first.slot else ()
+        options = [*parts, (_REPLICA if first.slot else _OTHER, members)]
+        found += (each for each in options if not any(any(quorums_of(pod)) for pod in each[1]))
+    # Without one of its pods a quorum is of no use, so it goes whole.
+    for together in linked(quorums.values()):
+        found.append((_QUORUM, [pod for replica in together for pod in replicas[replica]]))
+
+    def is_fair_game(pod: Pod) -> bool:
+        lower = pod.occupant.priority < request.priority
+        return lower and pod.evictable and pod.owner not in request.owners + request.spared
+
+    def cost(victim: tuple[int, Sequence[Pod]]) -> tuple[object, ...]:
+        tier, members = victim
+        youth = -min(pod.created for pod in members).timestamp()
+        slot = members[0].slot
+        last = (-slot.replica, -(slot.group_replica or 0), -slot.pod_index) if slot else ()
+        return tier, max(pod.occupant.priority for pod in members), youth, last, members[0].name
+
+    allowed = sorted((each for each in found if all(map(is_fair_game, each[1]))), key=cost)
+    return leaving + [frozenset(pod.uid for pod in members) for _, members in allowed]
+
+
+def has_passed(request: AdmissionRequest, pod: Pod, owner: CliqueSet, gang: StoredGang) -> bool:
+    """Whether the pod's gang came after the demand in the queue, and was let in before it."""
+    admitted = gang.milestones_of(gang.spec.attempt).admitted
+    behind = (-pod.occupant.priority, owner.seniority) > (-request.priority, request.seniority[0])
+    return behind and (admitted is None or admitted >= request.since)
+
+
+def _replica(pod: Pod) -> Hashable:
+    return (pod.namespace, pod.owner, pod.slot.replica) if pod.slot else pod.uid
+
+
+def _parts(
+    members: Sequence[Pod], gangs: Iterable[StoredGang]
+) -> Iterator[tuple[int, Sequence[Pod]]]:
+    """The surplus pods and the scaled gangs of one set replica."""
+    cliques: dict[Hashable, list[Pod]] = {}
+    for pod in members:
+        cliques.setdefault(pod.slot and pod.slot[:3], []).append(pod)
+    for gang in gangs:
+        whole: list[Pod] = []
+        for clique in gang.spec.cliques:
+            own = cliques.get((gang.spec.set_replica, clique.group_replica, clique.name), [])
+            # The minimum is the ranked slots, and whichever pods keep it ready.
+            by_slot = sorted(own, key=lambda pod: pod.slot.pod_index if pod.slot else 0)
+            needed = by_slot[: clique.minimum] + [p for p in by_slot if p.ready][: clique.minimum]
+            kept = {pod.uid for pod in needed}
+            yield from ((_SURPLUS, [pod]) for pod in own if pod.uid not in kept)
+            whole += own
+        if whole and gang.spec.base_gang:
+            yield _SCALED_GANG, whole

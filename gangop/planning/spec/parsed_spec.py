@@ -1,0 +1,90 @@
+"""A set's spec, read once for each generation, with what follows from it alone."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
+from gangop.api.schema import Json
+from gangop.planning.spec import domain_scopes
+from gangop.planning.spec.podspec import PodSpecOutline
+from gangop.planning.spec.problems import Problem, at
+from gangop.planning.spec.revisions import revision
+from gangop.planning.spec.validation import problems
+
+
+@dataclass(frozen=True)
+class ParsedClique:
+    template: CliqueTemplate
+    path: str
+    revision: str
+    outline: PodSpecOutline
+    claim_templates: tuple[str, ...]
+    priority_class: str | None = None
+
+    @property
+    def scheduler(self) -> str:
+        return self.outline.scheduler_name or "default-scheduler"
+
+
+@dataclass(frozen=True, eq=False)
+class ParsedSpec:
+    spec: PodCliqueSetSpec
+    cliques: Mapping[str, ParsedClique]
+    claim_templates: frozenset[str]
+
+    @property
+    def scheduler(self) -> str:
+        return next(iter(self.cliques.values())).scheduler
+
+
+def read_clique(clique: CliqueTemplate, path: str, priority_class: str | None) -> ParsedClique:
+    outline = PodSpecOutline.model_validate(clique.spec.pod_spec)
+    digest = revision(clique, priority_class)
+    return ParsedClique(clique, path, digest, outline, outline.claim_templates, priority_class)
+
+
+def assemble(spec: PodCliqueSetSpec, cliques: Mapping[str, ParsedClique]) -> ParsedSpec:
+    claimed = frozenset(name for clique in cliques.values() for name in clique.claim_templates)
+    return ParsedSpec(spec, cliques, claimed)
+
+
+def read_spec(
+    raw: Json, annotations: Mapping[str, str] | None = None
+) -> tuple[ParsedSpec | None, tuple[Problem, ...]]:
+    """Returns the blueprint, if the spec has a readable shape, and all that is wrong with it."""
+    try:
+        spec = PodCliqueSetSpec.model_validate(raw)
+    except ValidationError as error:
+        return None, tuple(_described(error, "spec"))
+    cliques, unreadable = {}, list[Problem]()
+    for position, clique in enumerate(spec.template.cliques):
+        path = f"spec.template.cliques[{position}]"
+        try:
+            resolved = domain_scopes.resolved(spec, clique, annotations)
+            cliques[clique.name] = read_clique(resolved, path, spec.template.priority_class_name)
+        except ValidationError as error:
+            unreadable += _described(error, f"{path}.spec.podSpec")
+    if unreadable:
+        return None, tuple(unreadable)
+    return assemble(spec, cliques), (*problems(spec), *domain_scopes.problems(spec, annotations))
+
+
+def _described(error: ValidationError, root: str) -> Iterator[Problem]:
+    for detail in error.errors(include_url=False):
+        path = root + "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]
+        )
+        match detail["type"]:
+            case "missing":
+                present = ", ".join(sorted(detail["input"])) or "nothing"
+                yield at(path, f"is required: add it, or check the spelling (found {present}).")
+            case "extra_forbidden":
+                yield at(path, "is unknown to this release: remove it, or upgrade gangop.")
+            case "too_short":
+                yield at(path, "is empty: add an entry.")
+            case "model_type":
+                yield at(path, "must be an object.")
+            case _:
+                yield Problem(f"{path}: {detail['msg'].removeprefix('Value error, ')}.", path)

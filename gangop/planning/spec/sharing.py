@@ -1,0 +1,93 @@
+"""Which ResourceClaims a pod shares with others, by `resourceSharing` at its three levels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gangop.api import names
+from gangop.api.features import SharedClaim
+from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
+from gangop.api.podgang import GangClique
+from gangop.planning.spec.problems import Problem, at
+
+
+class Share(NamedTuple):
+    claim: str
+    entry: SharedClaim
+    replica: int | None
+    """None if all set replicas have it."""
+
+
+def written(template: SetTemplate) -> Iterator[tuple[str, list[SharedClaim]]]:
+    root = "spec.template"
+    places = [(root, template.resource_sharing)]
+    places += ((f"{root}.cliques[{n}]", c.resource_sharing) for n, c in enumerate(template.cliques))
+    places += (
+        (f"{root}.podCliqueScalingGroups[{position}]", group.resource_sharing)
+        for position, group in enumerate(template.groups)
+    )
+    return ((f"{path}.resourceSharing", entries) for path, entries in places if entries)
+
+
+def of_pod(
+    set_name: str, template: SetTemplate, replica: int, clique: GangClique, index: int
+) -> Iterator[Share]:
+    own = next(each for each in template.cliques if each.name == clique.name)
+    group = next((each for each in template.groups if each.name == clique.group), None)
+    whole = names.join(set_name, replica, clique.group)
+    for owner, number, entries in (
+        (set_name, replica, template.resource_sharing),
+        (whole, clique.group_replica, group.resource_sharing if group else None),
+        (names.join(whole, clique.group_replica, clique.name), index, own.resource_sharing),
+    ):
+        for entry in entries or ():
+            if _reaches(entry, clique):
+                part = "all" if entry.scope == "AllReplicas" else number
+                everyone = owner == set_name and part == "all"
+                yield Share(
+                    names.join(owner, part, entry.name), entry, None if everyone else replica
+                )
+
+
+def _reaches(entry: SharedClaim, clique: GangClique) -> bool:
+    only = entry.filter
+    return (
+        only is None
+        or clique.name in (only.child_clique_names or ())
+        or clique.group in (only.child_scaling_group_names or ())
+    )
+
+
+def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
+    template, again = spec.template, "create the set again"
+    inline = {each.name for each in template.resource_claim_templates or ()}
+    for position, each in enumerate(template.resource_claim_templates or ()):
+        claim = each.template_spec.get("spec")
+        devices = claim.get("devices") if isinstance(claim, dict) else None
+        if not (isinstance(devices, dict) and devices.get("requests")):
+            yield at(
+                f"spec.template.resourceClaimTemplates[{position}].templateSpec",
+                f"has no spec.devices.requests: {again} with at least one.",
+            )
+    cliques, groups = ({each.name for each in kind} for kind in (template.cliques, template.groups))
+    for path, entries in written(template):
+        for position, entry in enumerate(entries):
+            where, only = f"{path}[{position}]", entry.filter
+            if entry.name in (earlier.name for earlier in entries[:position]):
+                yield at(f"{where}.name", f"repeats {entry.name}: {again} with each name once.")
+            if entry.namespace and entry.name in inline:
+                yield at(
+                    f"{where}.namespace", f"is set for an inline template: {again} without it."
+                )
+            if only is None:
+                continue
+            unknown = set(only.child_clique_names or ()) - cliques
+            unknown |= set(only.child_scaling_group_names or ()) - groups
+            if unknown:
+                yield at(
+                    f"{where}.filter", f"has the unknown name {min(unknown)}: {again} without it."
+                )
+            elif not (only.child_clique_names or only.child_scaling_group_names):
+                yield at(
+                    f"{where}.filter",
+                    f"is empty, so no pod would get the claim: {again} without it.",
+                )

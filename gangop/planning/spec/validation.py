@@ -1,0 +1,251 @@
+"""Rules on a spec that CEL cannot state. Each problem names its field and a remedy."""
+
+import graphlib
+import itertools
+from collections.abc import Iterator
+
+from gangop.api import names
+from gangop.api.devices import MOST_DEVICES
+from gangop.api.features import AutoScaling
+from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec, SetTemplate
+from gangop.api.schema import Json
+from gangop.api.units import parse_duration
+from gangop.placement.devices import CLASS_RESOURCE, TWINS
+from gangop.placement.needs import HOSTNAME, REQUIRED
+from gangop.planning.spec import barriers, sharing, topology_constraints
+from gangop.planning.spec.problems import Problem, at
+
+_CLIQUES = "spec.template.cliques"
+_GROUPS = "spec.template.podCliqueScalingGroups"
+_SET_BY_GANGOP = {
+    "nodeName": "a pod with a node cannot be gated, so use nodeSelector or affinity",
+    "hostname": "gangop gives each pod the hostname of its slot",
+    "subdomain": "gangop sets it to the replica's headless Service",
+}
+
+
+def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
+    template = spec.template
+    yield from _group_membership(template)
+    yield from _start_order(template)
+    yield from _clique_fields(template)
+    yield from _hostname_clashes(template)
+    yield from _autoscaling(template)
+    yield from _completion(spec)
+    yield from topology_constraints.problems(spec)
+    yield from sharing.problems(spec)
+    yield from _devices(spec)
+
+
+def _group_membership(template: SetTemplate) -> Iterator[Problem]:
+    known = {clique.name for clique in template.cliques}
+    homes: dict[str, str] = {}
+    for position, group in enumerate(template.groups):
+        path = f"{_GROUPS}[{position}].cliqueNames"
+        for name in group.clique_names:
+            if name not in known:
+                yield at(path, f"has the unknown clique {name}: use a name from {_CLIQUES}.")
+            elif name in homes:
+                yield at(
+                    path,
+                    f"repeats the clique {name}, which is already in the group "
+                    f"{homes[name]}: create the set again with each clique in at most one group.",
+                )
+            homes.setdefault(name, group.name)
+
+
+def _start_order(template: SetTemplate) -> Iterator[Problem]:
+    after = {clique.name: clique.spec.starts_after or [] for clique in template.cliques}
+    for position, clique in enumerate(template.cliques):
+        for name in after[clique.name]:
+            if name not in after:
+                yield at(
+                    f"{_CLIQUES}[{position}].spec.startsAfter",
+                    f"has the unknown clique {name}: "
+                    f"create the set again with a name from {_CLIQUES}.",
+                )
+    for position, clique in enumerate(template.cliques):
+        needed = [names.BARRIER] if template.starts_after(clique.name) or template.preflight else []
+        if template.preflight or (template.device_readiness and template.device_readiness.wait_for):
+            needed += [names.DEVICE_BARRIER, names.PREFLIGHT]
+        for taken in filter(None, (barriers.clash(clique.spec.pod_spec, name) for name in needed)):
+            yield at(
+                f"{_CLIQUES}[{position}].spec.podSpec",
+                f"has a container or volume named {taken}, "
+                "but the start barrier needs that name: rename it.",
+            )
+    try:
+        graphlib.TopologicalSorter(after).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        yield at(
+            f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter",
+            "makes a cycle, "
+            f"{' after '.join(cycle)}: create the set again without one of these entries.",
+        )
+
+
+def _autoscaling(template: SetTemplate) -> Iterator[Problem]:
+    def bounds(path: str, config: AutoScaling, replicas: int, minimum: int) -> Iterator[Problem]:
+        least = config.least(replicas, minimum)
+        if least < minimum:
+            yield at(
+                f"{path}.minReplicas",
+                f"is {least}, below minAvailable {minimum}: raise it. "
+                "A minAvailable that is left out follows replicas.",
+            )
+        if config.max_replicas < (needed := max(replicas, least)):
+            yield at(
+                f"{path}.maxReplicas", f"is {config.max_replicas}: raise it to at least {needed}."
+            )
+
+    standalone = {clique.name for clique in template.standalone_cliques}
+    for position, clique in enumerate(template.cliques):
+        path, spec = f"{_CLIQUES}[{position}].spec.autoScalingConfig", clique.spec
+        if spec.auto_scaling_config and clique.name not in standalone:
+            yield at(path, "is on a clique of a group: remove it, and use the group's scaleConfig.")
+        elif spec.auto_scaling_config:
+            yield from bounds(path, spec.auto_scaling_config, spec.replicas, spec.minimum)
+    for position, group in enumerate(template.groups):
+        if group.scale_config:
+            path = f"{_GROUPS}[{position}].scaleConfig"
+            yield from bounds(path, group.scale_config, group.replicas, group.min_available)
+
+
+def _completion(spec: PodCliqueSetSpec) -> Iterator[Problem]:
+    positions = {clique.name: position for position, clique in enumerate(spec.template.cliques)}
+    if spec.completion and not spec.deciding_cliques:
+        yield at(
+            "spec.completion",
+            "needs a clique that can finish: set restartPolicy to Never or "
+            "OnFailure in its podSpec.",
+        )
+    for name in spec.deciding_cliques:
+        if name not in positions:
+            yield at(
+                "spec.completion.cliques",
+                f"has the unknown clique {name}: create the set again with a name from {_CLIQUES}.",
+            )
+        elif not spec.template.cliques[positions[name]].spec.can_finish:
+            yield at(
+                f"{_CLIQUES}[{positions[name]}].spec.podSpec.restartPolicy",
+                f"is Always, so {name} would never finish: set it to Never or OnFailure.",
+            )
+
+
+def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
+    template = spec.template
+    for position, clique in enumerate(template.cliques):
+        path, devices = f"{_CLIQUES}[{position}].devices", clique.devices
+        if (
+            devices
+            and devices.gpu.count * (1 + (devices.nic.per_gpu if devices.nic else 0)) > MOST_DEVICES
+        ):
+            yield at(path, f"has over {MOST_DEVICES} devices: lower gpu.count or nic.perGPU.")
+        lists = (clique.spec.pod_spec.get(key) or () for key in ("containers", "initContainers"))
+        known = [container.get("name") for each in lists for container in each]
+        if clique.gpu_share:
+            path = f"{_CLIQUES}[{position}].gpuShare"
+            if devices or _asks_for_whole_gpus(clique):
+                yield at(path, "is beside whole GPUs, in devices or in a container: drop one.")
+            for field in _beyond_a_holder(clique.spec.pod_spec):
+                yield at(
+                    path,
+                    f"pins each pod to its GPU, which podSpec.{field} could contradict: "
+                    "use topologyConstraint, or anti-affinity by kubernetes.io/hostname.",
+                )
+        asker = clique.gpu_share or devices
+        for name in (asker and asker.containers) or ():
+            if name not in known:
+                yield at(
+                    f"{path}.containers",
+                    f"has the unknown container {name}: use one of its podSpec.",
+                )
+    claims = any(c.devices or c.spec.pod_spec.get("resourceClaims") for c in template.cliques)
+    if spec.device_readiness.wait_for and not (claims or any(sharing.written(template))):
+        yield at("spec.template.deviceReadiness.waitFor", "needs devices: add some, or remove it.")
+    if parse_duration(spec.binding_timeout) > parse_duration("10m"):
+        yield at("spec.template.deviceReadiness.timeout", "is past the scheduler's 10m: lower it.")
+    if template.preflight is not None:
+        env = template.preflight.get("env") or []
+        if not template.preflight.get("image"):
+            yield at("spec.template.preflight.image", "is required: add it.")
+        if "restartPolicy" in template.preflight:
+            yield at(
+                "spec.template.preflight.restartPolicy", "would keep it from ending: remove it."
+            )
+        if not (isinstance(env, list) and all(isinstance(e, dict) and "name" in e for e in env)):
+            yield at(
+                "spec.template.preflight.env", "must be a list of entries that each have a name."
+            )
+
+
+def _beyond_a_holder(spec: Json) -> Iterator[str]:
+    """Required rules that neither gangop nor a holder's scheduler would know of."""
+
+    def entries(value: object) -> list[Json]:
+        return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+    affinity = barriers.part(spec, "affinity")
+    if entries(barriers.part(affinity, "podAffinity").get(REQUIRED)):
+        yield "affinity.podAffinity"
+    apart = entries(barriers.part(affinity, "podAntiAffinity").get(REQUIRED))
+    if any(term.get("topologyKey") != HOSTNAME for term in apart):
+        yield "affinity.podAntiAffinity"
+    spreads = entries(spec.get("topologySpreadConstraints"))
+    if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads):
+        yield "topologySpreadConstraints"
+
+
+def _asks_for_whole_gpus(clique: CliqueTemplate) -> bool:
+    assert clique.gpu_share
+    whole = {*TWINS, CLASS_RESOURCE + clique.gpu_share.device_class_name}
+    lists = (clique.spec.pod_spec.get(key) or () for key in ("containers", "initContainers"))
+    return any(
+        name in whole and str(amount) != "0"
+        for container in itertools.chain(*lists)
+        for bound in ("limits", "requests")
+        for name, amount in barriers.part(barriers.part(container, "resources"), bound).items()
+    )
+
+
+def _clique_fields(template: SetTemplate) -> Iterator[Problem]:
+    roles: set[str | None] = set()
+    schedulers: list[str] = []
+    for position, clique in enumerate(template.cliques):
+        path, pod_spec = f"{_CLIQUES}[{position}]", clique.spec.pod_spec
+        if (role := clique.spec.role_name) and role in roles:
+            yield at(
+                f"{path}.spec.roleName", f"repeats {role}: create the set again with unique roles."
+            )
+        roles.add(role)
+        for field, why in _SET_BY_GANGOP.items():
+            if pod_spec.get(field):
+                yield at(f"{path}.spec.podSpec.{field}", f"cannot be set: {why}. Remove it.")
+        for key in clique.labels or {}:
+            if key.startswith(f"{names.GROUP}/"):
+                yield at(f"{path}.labels", f"has {key}, but that prefix is gangop's: use another.")
+        schedulers.append(pod_spec.get("schedulerName") or "default-scheduler")
+        if schedulers[-1] != schedulers[0]:
+            yield at(
+                f"{path}.spec.podSpec.schedulerName",
+                f"is {schedulers[-1]}, but the first clique "
+                f"has {schedulers[0]}: give all cliques the same scheduler.",
+            )
+
+
+def _hostname_clashes(template: SetTemplate) -> Iterator[Problem]:
+    """Finds names such as the clique `g-0-c` beside the clique `c` in the group `g`."""
+    prefixes = {name: f"{g.name}-<j>-" for g in template.groups for name in g.clique_names}
+    patterns = [(prefixes.get(c.name, "") + c.name).split("-") for c in template.cliques]
+    for first, second in itertools.combinations(patterns, 2):
+        if len(first) == len(second) and all(map(_may_be_equal, first, second)):
+            yield at(
+                _CLIQUES,
+                f"and {_GROUPS} give two pods one hostname, by {'-'.join(first)} and "
+                f"{'-'.join(second)}: create the set again with one of them renamed.",
+            )
+
+
+def _may_be_equal(first: str, second: str) -> bool:
+    return first == second or ("<j>" in (first, second) and (first.isdigit() or second.isdigit()))

@@ -1,0 +1,1 @@
+"""The stage Report: the status of gangs, scale targets and sets."""

@@ -1,0 +1,126 @@
+"""A PodGang's status, worked out afresh from one snapshot."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from gangop.api.crds import GANG
+from gangop.api.podgang import Halt, Health, Milestones, Phase, Placement, PodGangStatus
+from gangop.api.status import FLEETING, Reason
+from gangop.planning.devices import alignment
+from gangop.planning.model import trace_context
+from gangop.planning.model.actions import Wait, WriteStatus
+from gangop.planning.model.admission_groups import PodBatch
+from gangop.planning.model.records import NO_PLACEMENT
+from gangop.planning.model.workload import Gang
+from gangop.planning.scheduling import gates
+from gangop.planning.scheduling.topology import Topology
+from gangop.planning.status import write_delay
+from gangop.planning.status.milestones import observe as observe_milestones
+from gangop.planning.status.waits import Explainer
+
+LONGEST_MESSAGE = 4096
+_ANSWERS = {
+    Reason.CREATING_PODS: (Reason.POD_CREATION_FAILED,),
+    Reason.WAITING_FOR_ADMISSION: (
+        Reason.INSUFFICIENT_CAPACITY,
+        Reason.PREEMPTED,
+        Reason.WAITING_FOR_RESERVATION,
+        Reason.SCHEDULING_TIMEOUT,
+    ),
+}
+
+
+def clipped(message: str) -> str:
+    """Other components' words can be of any length. The remedy is at the end, so that stays."""
+    half = LONGEST_MESSAGE // 2
+    return message if len(message) <= LONGEST_MESSAGE else f"{message[:half]}...{message[-half:]}"
+
+
+def observe(
+    gang: Gang, batches: Sequence[PodBatch], explainer: Explainer, topology: Topology, now: datetime
+) -> PodGangStatus:
+    wait = explainer.explain(gang, batches)
+    previous = gang.stored.status if gang.stored else None
+    # After a restart, the last answer stands until there is a new one.
+    if wait and previous and previous.reason in _ANSWERS.get(wait.reason, ()):
+        wait = Wait(Reason(previous.reason or ""), previous.message or "", previous.details)
+    admitted = gang.started or any(gates.may_release(batch) for batch in batches)
+    milestones = observe_milestones(gang, admitted, explainer, now)
+    domain_counts = [
+        explainer.domain_counts[n] for n in gang.claim_templates if n in explainer.domain_counts
+    ]
+    return PodGangStatus(
+        observed_generation=gang.stored.generation if gang.stored else None,
+        phase=_phase(gang, admitted, milestones),
+        reason=wait.reason.value if wait else None,
+        message=clipped(wait.message) if wait else None,
+        details=wait.details if wait else None,
+        attempt=gang.spec.attempt,
+        trace_id=trace_context.trace_id(gang.stored.uid, gang.spec.attempt)
+        if gang.stored
+        else None,
+        milestones=milestones,
+        placement=_placement(gang, topology, now),
+        alignment=alignment.achieved(explainer.snapshot, gang),
+        health=_health(gang, milestones, previous),
+        minimum_pods=gang.minimum,
+        pods=0 if gang.spec.halt else sum(c.spec.replicas - len(c.finished) for c in gang.cliques),
+        gated_pods=sum(len(clique.pods) - clique.released for clique in gang.cliques),
+        scheduled_pods=sum(clique.scheduled for clique in gang.cliques),
+        ready_pods=sum(clique.ready for clique in gang.cliques),
+        compute_domains=domain_counts or None,
+    )
+
+
+def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
+    stored = gang.stored
+    if stored is None or stored.deleting or stored.spec != gang.spec or stored.status == status:
+        return
+    before, event = stored.status or PodGangStatus(), None
+    known = before.reason if before.attempt == status.attempt else None
+    if status.reason not in (None, known, *FLEETING):
+        event = status.reason or "", status.message or ""
+    elif status.phase == Phase.RUNNING and before.phase != Phase.RUNNING:
+        event = Phase.RUNNING.value, f"The minimum of {status.minimum_pods} pods is ready."
+    elif status.phase == Phase.SUCCEEDED and before.phase != Phase.SUCCEEDED:
+        event = Phase.SUCCEEDED.value, "Its work is done."
+    delay = write_delay.of_gang(gang, stored.status, status)
+    yield WriteStatus(gang.owner, GANG.name, stored, status.to_json(), event, delay)
+
+
+def _health(
+    gang: Gang, milestones: Milestones, previous: PodGangStatus | None
+) -> dict[str, Health] | None:
+    """Present once the gang has run, which tells it from the status of a release that kept none."""
+    if gang.health is None:
+        return previous.health if previous else None
+    return gang.health if gang.health or milestones.running else None
+
+
+def _placement(gang: Gang, topology: Topology, now: datetime) -> Placement | None:
+    nodes = {pod.node for pod in gang.pods if pod.node} | set(gang.promises.values())
+    placement = Placement(
+        nodes=sorted(nodes) or None,
+        domains=list(topology.report(gang)) or None,
+        promises=gang.promises or None,
+        loose=gang.loose or None,
+        victims=sorted(gang.victims) or None,
+        waiting_since=(gang.stored_placement.waiting_since or now) if gang.is_waiting else None,
+        devices_since=gang.devices_since,
+        assembled_waves=sorted(gang.assembled_waves) or None,
+    )
+    return None if placement == NO_PLACEMENT else placement
+
+
+def _phase(gang: Gang, admitted: bool, milestones: Milestones) -> Phase:
+    if gang.spec.halt == Halt.SUCCEEDED or gang.is_done:
+        return Phase.SUCCEEDED
+    if gang.spec.halt:
+        return Phase.PENDING if gang.spec.halt == Halt.SUSPENDED else Phase.FAILED
+    if gang.ready:
+        return Phase.RUNNING
+    if milestones.running:
+        return Phase.DEGRADED
+    if gang.scheduled:
+        return Phase.SCHEDULED
+    return Phase.ADMITTED if admitted else Phase.PENDING

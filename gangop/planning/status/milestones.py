@@ -1,0 +1,73 @@
+"""When an attempt first reached each step."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from gangop.api.podgang import Milestones
+from gangop.planning.model import compute_domains
+from gangop.planning.model.workload import Gang
+from gangop.planning.scheduling import gates
+from gangop.planning.status.waits import Explainer
+
+# Pods state their times in whole seconds, so these are used only for what gangop sees late.
+LATE = timedelta(seconds=3)
+
+
+def observe(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> Milestones:
+    before = gang.milestones
+    if before.running or gang.spec.halt:
+        return before
+    created = admitted or all(len(c.pods) >= c.spec.minimum for c in gang.cliques)
+    in_domain = any(name in explainer.domain_counts for name in gang.claim_templates)
+    blocked = not gang.ready and compute_domains.blocker(
+        explainer.snapshot, gang, explainer.domain_counts
+    )
+    template = gang.owner.parsed.spec.template if gang.owner.parsed else None
+    readiness = template and template.device_readiness
+    tested = bool(template and (template.preflight or (readiness and readiness.wait_for)))
+    prepared = bool(gang.stored_placement.devices_since) and all(
+        each.is_prepared for each in gang.pod_devices
+    )
+    passed = gang.scheduled and not (gang.start_wait or gang.untested_waves)
+    ordered = template and any(template.starts_after(c.spec.name) for c in gang.cliques)
+    waits_for_order = any(c in explainer.start_order and not c.minimum_ready for c in gang.cliques)
+    reached = {
+        "pods_created": created,
+        "base_scheduled": created and gang.base and (admitted or not gates.waits_for_base(gang)),
+        "admitted": admitted,
+        "scheduled": gang.scheduled,
+        "compute_domain_ready": gang.scheduled and in_domain and not blocked,
+        "devices_ready": passed if tested else prepared and (gang.pod_devices or gang.scheduled),
+        "start_order_met": ordered and passed and not blocked and not waits_for_order,
+        "running": gang.ready,
+    }
+    new = [step for step in reached if reached[step] and not getattr(before, step)]
+    if not new:
+        return before
+    true_times = {
+        "scheduled": _when(gang, 0, now) if "scheduled" in new else now,
+        "running": _when(gang, 1, now) if "running" in new else now,
+    }
+    # A clock that is set back must not give a span a negative length.
+    moment, times = max([gang.spec.attempt_started_at, *filter(None, dict(before).values())]), {}
+    for position, step in enumerate(new):
+        latest = min(true_times.get(later, now) for later in new[position:])
+        times[step] = moment = max(moment, latest)
+    if not tested and "devices_ready" in times and "scheduled" in times:  # They came first.
+        times["devices_ready"] = times["scheduled"] - timedelta(microseconds=1)
+    return before.model_copy(update=times)
+
+
+def _when(gang: Gang, which: int, now: datetime) -> datetime:
+    """The time by which each clique had its minimum bound (0) or ready (1)."""
+
+    def nth(stamps: Iterable[str | None], count: int) -> str | None:
+        known = sorted(filter(None, stamps))
+        return known[count - 1] if len(known) >= count else None
+
+    cliques = (clique for clique in gang.cliques if clique.needed)
+    found = [nth((pod.stamps[which] for pod in c.pods.values()), c.needed) for c in cliques]
+    if not (found and all(found)):
+        return now
+    moment = max(datetime.fromisoformat(each) for each in found if each)
+    return moment if now - moment > LATE else now

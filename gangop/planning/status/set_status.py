@@ -1,0 +1,70 @@
+"""A PodCliqueSet's status: the sum of its gangs, and the wait that explains the most."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from gangop.api.crds import SET
+from gangop.api.podcliqueset import PodCliqueSetStatus
+from gangop.api.status import FLEETING
+from gangop.planning.model.actions import Plan, ReplicaCounts, Wait, WriteStatus
+from gangop.planning.model.workload import Gang, Workload
+from gangop.planning.recovery import completion
+from gangop.planning.rollout import rollout_status
+from gangop.planning.status import write_delay
+from gangop.planning.status.conditions import COMPLETED, Conditions
+from gangop.planning.status.gang_status import clipped
+from gangop.planning.status.scale_status import set_selector
+from gangop.planning.status.waits import Explainer, most_telling
+
+
+def write(
+    workload: Workload,
+    counts: ReplicaCounts,
+    waits: Mapping[Gang, Wait],
+    of_gangs: Sequence[WriteStatus],
+    explainer: Explainer,
+    plan: Plan,
+    now: datetime,
+) -> Iterator[WriteStatus]:
+    owner = workload.record
+    blocker = most_telling([explainer.obstacle, counts.wait and counts.wait[1]])
+    rollout, rolling = rollout_status.observe(workload, blocker, plan, now)
+    run = completion.observe(workload, waits, plan, now)
+    verdict = COMPLETED if run.complete else run.failure if run.finished_at else None
+    wait = verdict or most_telling([blocker, rolling, *workload.notices])
+    conditions = Conditions(workload, counts, explainer.obstacle, verdict, now)
+    proven = not (workload.frozen or workload.progress.remaining) and counts.active > counts.unready
+    status = PodCliqueSetStatus(
+        observed_generation=owner.generation,
+        conditions=[*conditions.of_gangs(), conditions.updated(rolling), *conditions.of_run(run)],
+        reason=wait.reason.value if wait else None,
+        message=clipped(wait.message) if wait else None,
+        details=wait.details if wait else None,
+        replicas=counts.replicas,
+        available_replicas=counts.available,
+        updated_replicas=counts.updated,
+        gangs=counts.gangs,
+        running_gangs=counts.running,
+        pods=counts.pods,
+        scheduled_pods=counts.scheduled_pods,
+        ready_pods=counts.ready_pods,
+        compute_domains=list(explainer.domain_counts.values()) or None,
+        revision=workload.progress.revision or owner.status.revision,
+        stable_revision=workload.progress.revision if proven else owner.status.stable_revision,
+        rollout=rollout,
+        restarts=counts.restarts or None,
+        started_at=run.started_at,
+        finished_at=run.finished_at,
+        hpa_pod_selector=(workload.observed.window and workload.observed.window.selector)
+        or set_selector(workload),
+    )
+    if status != owner.status:
+        event = None
+        if wait and wait.reason not in (owner.status.reason, *FLEETING):
+            event = wait.reason.value, wait.message
+        unborn = not of_gangs and (workload.observed.window or not all(g.stored for g in waits))
+        least = min(
+            (w.delay for w in of_gangs), default=write_delay.SOON if unborn else write_delay.NOW
+        )
+        delay = write_delay.of_set(workload.observed, status, least, now)
+        yield WriteStatus(owner, SET.name, owner, status.to_json(), event, delay)
