@@ -5,7 +5,6 @@ Only `_Operator` knows how the operator is built. Tests look at the objects.
 
 import asyncio
 import atexit
-import dataclasses
 import functools
 import itertools
 import operator
@@ -18,7 +17,7 @@ from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.admission_loop import AdmissionLoop
 from gangop.operator.reconcile.executor import Executor
 from gangop.operator.reconcile.refusals import Refusals
-from gangop.planning.model.actions import Plan
+from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.planning.model.snapshot import Config
 from gangop.planning.plan import plan
 from gangop.sandbox.nodes import rack
@@ -45,6 +44,7 @@ class _Operator:
         self._clock, self._refusals = clock, Refusals()
         self.cache = Cache(client, config)
         self.admission = AdmissionLoop(self.cache, clock)
+        self.snapshots = Snapshots(self.cache, self.admission, self._refusals)
         # A pass gets half of the writes, so with 2 they go out one by one in the plan's order.
         self._executor = Executor(client, self.cache, self._refusals, clock, 2)
 
@@ -53,13 +53,7 @@ class _Operator:
             self._clock(),
             self.cache.linked_sets(self.cache.sets.get(NAMESPACE, name)),
         )
-        snapshot = dataclasses.replace(
-            self.admission.inform(self.cache.snapshot(linked_sets, {})),
-            refusals=self._refusals.of(linked_sets, self._quotas(), now),
-            checked=self._refusals.checked(linked_sets),
-            samples=self._refusals.samples(linked_sets),
-        )
-        decided = plan(snapshot, now)
+        decided = plan(self.snapshots.take(linked_sets, now), now)
         for owner in linked_sets:
             self._refusals.keep_only(owner.uid, decided.keys)
         self.admission.publish([owner.uid for owner in linked_sets], decided)
@@ -84,7 +78,7 @@ class _Operator:
         return bool(self.admission.queue.requests)
 
     def forget(self, uid):
-        self.admission.publish([uid], Plan())
+        self.admission.publish([uid], None)
 
     def _quotas(self):
         return self.cache.quotas.find("namespace", NAMESPACE)

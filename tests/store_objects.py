@@ -31,7 +31,7 @@ async def write():
         await world.until(lambda: "model:2" in json.dumps(world.pods("paused")))
         world.apply(serving("paused", "2", paused=True))
         await asyncio.sleep(60)
-    for informer in Cache(None, world.policy).informers.values():
+    for informer in Cache(None, world.config).informers.values():
         head = {"apiVersion": informer.resource.api_version, "kind": informer.resource.kind}
         for each in world.api.all(informer.resource.plural):
             print(json.dumps(head | each, separators=(",", ":")))

@@ -51,6 +51,7 @@ HOLDER_FINALIZER = "gangop.io/cascade"
 RESERVATION = "gangop.io/reservation"
 RESERVATION_VARIABLE = "GANGOP_GPU_RESERVATION"
 RESERVATION_CRD = "gpureservations.gangop.io"
+DEVICES_CLAIM = "gangop-devices"
 SHARE_CLAIM = "gangop-gpu"
 
 # On a pod that was created with no gate: the node that it is pinned to.

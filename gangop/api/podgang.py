@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gangop.api import names
 from gangop.api.podcliqueset import Minimum, Replicas
 from gangop.api.schema import Count, Model
 from gangop.api.status import ComputeDomainCounts, Details, Quoted
@@ -85,6 +86,10 @@ class GangClique(Model):
     """By pod index, the slots whose pod was given up on purpose, until its successor is ready."""
     finished: list[Count] | None = None
     """The slots whose pod has succeeded, in a set that runs to completion."""
+
+    @property
+    def key(self) -> str:
+        return names.join(self.group, self.group_replica, self.name)
 
     @property
     def indices(self) -> Sequence[int]:

@@ -12,7 +12,10 @@ from gangop.placement import needs
 
 def minimum_cost(owner: SetReport, specs: Mapping[str, Json]) -> Counter[str]:
     """In thousandths, by resource."""
-    total, each = Counter[str](), {name: needs.requests(spec) for name, spec in specs.items()}
+    total, each = (
+        Counter[str](),
+        {name: needs.resource_requests(spec) for name, spec in specs.items()},
+    )
     for clique in (clique for gang in owner.gangs for clique in gang.spec.cliques):
         total.update({k: v * clique.minimum for k, v in each.get(clique.name, Counter()).items()})
     return total

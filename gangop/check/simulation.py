@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
@@ -15,10 +15,12 @@ from gangop.api.schema import Json
 from gangop.check.world import DOMAIN_LABEL, Key, World, key_of
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.admission_loop import AdmissionLoop
+from gangop.operator.reconcile.refusals import Refusals
+from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.planning.desired import stage as workloads
 from gangop.planning.model import actions
 from gangop.planning.model.records import CliqueSet
-from gangop.planning.model.snapshot import Config, Snapshot
+from gangop.planning.model.snapshot import Config
 from gangop.planning.model.workload import Workload
 from gangop.planning.plan import plan
 from gangop.planning.pods.builder import new_pod
@@ -51,7 +53,6 @@ class Simulation:
         self._admitted = admitted or {}
         self._objects: dict[Key, Json] = {}
         self._versions = itertools.count(1)
-        self._checked: set[Hashable] = set()
         self.unreadable: set[Key] = set()
         self.victims = Counter[str]()
         """How many pods each set has preempted, by its UID."""
@@ -59,6 +60,7 @@ class Simulation:
         # Both paths ask the same admission queue, so the gated one gives the same verdict.
         self.cache = Cache(cast(Any, None), dataclasses.replace(config, direct_launch=False))
         self._admission = AdmissionLoop(self.cache, lambda: self._now)
+        self._snapshots = Snapshots(self.cache, self._admission, Refusals())
         for kind, informer in self.cache.informers.items():
             informer.served = kind not in world.unserved
         with _quiet():
@@ -77,7 +79,7 @@ class Simulation:
 
     def outline(self, key: Key) -> tuple[Workload, dict[str, Json]]:
         """The set's gangs, and a pod of each clique, with nothing created."""
-        snapshot = self._snapshot([self.owner(key)])
+        snapshot = self._snapshots.take([self.owner(key)], self._now)
         workload = workloads.build(snapshot, snapshot.sets[0], actions.Plan(), self._now)
         assert workload
         samples: dict[str, Json] = {}
@@ -97,13 +99,9 @@ class Simulation:
                 if not (any(wrote) or turn or any(changed for _, changed in results)):
                     return
 
-    def _snapshot(self, linked_sets: Sequence[CliqueSet]) -> Snapshot:
-        snapshot = self._admission.inform(self.cache.snapshot(linked_sets, {}))
-        return dataclasses.replace(snapshot, checked=self._checked)
-
     def _pass(self, key: Key) -> bool:
         linked_sets = self.cache.linked_sets(self.owner(key))
-        decided = plan(self._snapshot(linked_sets), self._now)
+        decided = plan(self._snapshots.take(linked_sets, self._now), self._now)
         self._admission.publish([each.uid for each in linked_sets], decided)
         for write in decided.writes:
             self._apply(write)
@@ -125,22 +123,22 @@ class Simulation:
                 if target.version == self._version((kind, target.namespace, target.name)):
                     self._patch((kind, target.namespace, target.name), {"/status": status})
             case actions.Release(target=pod):
-                node = self._admission.tracker.stored.get(pod.uid)
+                node = self._admission.tracker.ledger.stored.get(pod.uid)
                 values = {"/spec/schedulingGates": [], "/spec/nodeName": node}
                 self._patch(("Pod", pod.namespace, pod.name), values)
             case actions.OpenBarrier(target=pod, annotation=annotation):
                 pointer = f"/metadata/annotations/{annotation.replace('/', '~1')}"
                 self._patch(("Pod", pod.namespace, pod.name), {pointer: "true"})
             case actions.Delete(kind=kind, target=target):
-                self.victims[write.owner.uid] += write.preempted
+                self.victims.update([write.owner.uid] if write.owner and write.preempted else ())
                 record = self.cache.pods.get(target.namespace, target.name)
                 self._remove((kind, target.namespace, target.name))
                 for name in record.claims if record and kind == "Pod" else ():
                     claim = self.cache.claims.get(target.namespace, name)
                     if claim and claim.users == {target.uid}:
                         self._remove(("ResourceClaim", target.namespace, name))
-            case actions.CheckPod(key=key):
-                self._checked.add(key)
+            case actions.CheckPod(owner=owner, key=key):
+                self._snapshots.refusals.passed(owner, key, remember=True)
 
     def _create_pod(self, body: Json) -> None:
         meta = body["metadata"]

@@ -8,6 +8,8 @@ import logging
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from immutables import Map
+
 from gangop.kube.resources import Json
 
 logger = logging.getLogger(__name__)
@@ -38,6 +40,8 @@ class Store(Generic[T]):
         self._indexers = indexes or {}
         self._indexes: dict[str, dict[Hashable, set[Key]]] = {name: {} for name in self._indexers}
         self._entries: dict[Key, _Entry[T]] = {}
+        self.records: Map[Key, T] = Map()
+        """Each change makes a new map, so another thread can keep one as it is."""
         self._listeners: list[Callable[[T | None, T | None], None]] = []
         self._watched_to = 0
         # Objects known to be gone, whose older events the watch has yet to deliver.
@@ -55,11 +59,6 @@ class Store(Generic[T]):
 
     def find(self, index: str, value: Hashable) -> list[T]:
         return [self._entries[key].record for key in self._indexes[index].get(value, ())]
-
-    def first(self, index: str, value: Hashable) -> T | None:
-        for key in self._indexes[index].get(value, ()):
-            return self._entries[key].record
-        return None
 
     def values(self, index: str) -> list[Any]:
         return list(self._indexes[index])
@@ -128,6 +127,9 @@ class Store(Generic[T]):
         previous = self._entries.pop(key, None)
         if entry:
             self._entries[key] = entry
+            self.records = self.records.set(key, entry.record)
+        elif previous:
+            self.records = self.records.delete(key)
         old, new = previous.record if previous else None, entry.record if entry else None
         if old == new:
             return

@@ -4,35 +4,38 @@ from collections.abc import Hashable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from gangop.placement.keys import PodKey
 from gangop.placement.query import DomainConstraint
 
-Key = frozenset[str]
+RequestKey = frozenset[PodKey]
 
 
 class PodSet(NamedTuple):
-    """Pods of one clique, by UID."""
+    """Pods of one clique."""
 
     role: str
-    pods: tuple[str, ...]
+    pods: tuple[PodKey, ...]
     constraints: tuple[DomainConstraint, ...] = ()
-    homes: tuple[tuple[str, str], ...] = ()
+    homes: tuple[tuple[PodKey, str], ...] = ()
     """The nodes that some of the pods should have if they can."""
 
 
 class AdmissionRequest(NamedTuple):
-    key: Key
-    """The UIDs of all its pods."""
+    key: RequestKey
+    """All its pods. With other pods, it is another request."""
     pod_sets: tuple[PodSet, ...]
     owners: tuple[str, ...]
     priority: int
     seniority: tuple[Any, ...]
     since: datetime
+    replica: int = 0
+    """The set replica that is planned again when the answer changes."""
     preempts: bool = True
     surplus: bool = False
     """Its pods may be placed one by one, and only after every minimum has had its turn."""
     refill: bool = False
     """It mends a gang that is out, so it need not stand back for one that has waited longer."""
-    after: tuple[Key, ...] = ()
+    after: tuple[RequestKey, ...] = ()
     """Demands that must be granted first."""
     avoid: frozenset[str] = frozenset()
     """Node names, and domains as `label=value`, to use only if nothing else fits."""
@@ -47,8 +50,7 @@ class AdmissionRequest(NamedTuple):
 
 
 class Grant(NamedTuple):
-    nodes: Mapping[str, str]
-    """By pod UID."""
+    nodes: Mapping[PodKey, str]
     domains: Mapping[Hashable, tuple[Hashable, str]]
     """The family and the domain of each tie."""
     modelled: bool

@@ -35,7 +35,7 @@ def shortfall(trial: Trial, load: Counter[Shape], nodes: Sequence[str]) -> Short
         return None
     amounts = Counter[str]()
     for shape, count in load.items():
-        amounts.update({name: amount * count for name, amount in shape.pod_requests.resources})
+        amounts.update({name: amount * count for name, amount in shape.requests.resources})
     states = [trial.state(name) for name in usable]
     for resource, needed in sorted(amounts.items(), key=lambda item: "/" not in item[0]):
         if trial.cluster.catalog.class_behind(resource):

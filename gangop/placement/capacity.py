@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from gangop.placement import fit
 from gangop.placement.devices import Device, DeviceClass, DeviceId
+from gangop.placement.keys import OccupantKey
 from gangop.placement.needs import NodeConstraints, PodRequests, Shape
 from gangop.placement.nodes import Catalog, Node, NodeState, Occupant
 from gangop.placement.selectors import PodTerm
@@ -30,8 +31,8 @@ class ClusterCapacity:
         self.nodes: dict[str, NodeState] = {}
         """Only those whose Node exists."""
         self.catalog = Catalog()
-        self.homes: dict[str, str] = {}
-        """The node of each occupant, by UID."""
+        self.homes: dict[OccupantKey, str] = {}
+        """The node of each occupant."""
         self.priorities = Counter[int]()
         self.version = 0
         self._states: dict[str, NodeState] = {}
@@ -53,26 +54,26 @@ class ClusterCapacity:
             self.nodes[name] = state
         self._touch(name)
 
-    def put(self, uid: str, node: str | None, occupant: Occupant | None) -> bool:
+    def put(self, key: OccupantKey, node: str | None, occupant: Occupant | None) -> bool:
         """Moves, adds or removes an occupant. Returns whether that may have freed room."""
-        home = self.homes.get(uid)
-        old = self._states[home].occupants[uid] if home else None
+        home = self.homes.get(key)
+        old = self._states[home].occupants[key] if home else None
         if (home, old) == (node, occupant):
             return False
         if home and old:
-            del self.homes[uid]
-            self._states[home].remove(uid)
+            del self.homes[key]
+            self._states[home].remove(key)
             self._count(old, -1)
             self._touch(home)
         if node and occupant:
-            self.homes[uid] = node
-            self._state(node).add(uid, occupant)
+            self.homes[key] = node
+            self._state(node).add(key, occupant)
             self._count(occupant, 1)
             self._touch(node)
         return old is not None and (home != node or old != occupant)
 
-    def occupant(self, uid: str) -> Occupant:
-        return self._states[self.homes[uid]].occupants[uid]
+    def occupant(self, key: OccupantKey) -> Occupant:
+        return self._states[self.homes[key]].occupants[key]
 
     def set_slice(self, node: str, name: str, devices: tuple[Device, ...]) -> None:
         """The node is empty for devices that several nodes can reach."""
@@ -135,7 +136,7 @@ class ClusterCapacity:
 
     def shape(
         self,
-        pod_requests: PodRequests,
+        requests: PodRequests,
         node_constraints: NodeConstraints,
         occupant: Occupant,
         keys: Iterable[str] = (),
@@ -143,16 +144,16 @@ class ClusterCapacity:
         """`keys` are the labels that anti-affinity among the pod's own peers reads."""
         read = {*keys, *self._repelled_keys}
         labels = tuple(sorted((k, occupant.labels[k]) for k in read if k in occupant.labels))
-        return Shape(pod_requests, node_constraints, occupant.namespace, labels)
+        return Shape(requests, node_constraints, occupant.namespace, labels)
 
     def is_modelled(self, shape: Shape) -> bool:
         """Whether a node that the fit chooses is sure to suit the scheduler too."""
         labels = dict(shape.labels)
-        if shape.node_constraints.unmodelled or shape.pod_requests.repels_widely:
+        if shape.node_constraints.unmodelled or shape.requests.repels_widely:
             return False
         if any(term.selects(shape.namespace, labels) for term in self._wide_terms):
             return False
-        return all(self.catalog.is_certain(need) for need in shape.pod_requests.devices)
+        return all(self.catalog.is_certain(need) for need in shape.requests.devices)
 
     def capacities(self, shape: Shape) -> Capacities:
         """Costs one step for each node that has changed since this shape was last asked for."""
@@ -196,19 +197,15 @@ class ClusterCapacity:
             self._capacities.clear()
 
     def _count(self, occupant: Occupant, step: int) -> None:
-        pod_requests = occupant.pod_requests
+        requests = occupant.requests
         _adjust(self.priorities, [occupant.priority], step)
-        if pod_requests.repels or pod_requests.repels_widely:
-            _adjust(self._wide_terms, pod_requests.repels_widely, step)
-            _adjust(self._repelled_keys, repelled_keys(pod_requests), step)
+        if requests.repels or requests.repels_widely:
+            _adjust(self._wide_terms, requests.repels_widely, step)
+            _adjust(self._repelled_keys, repelled_keys(requests), step)
 
 
-def repelled_keys(pod_requests: PodRequests) -> list[str]:
-    return [
-        each.key
-        for term in pod_requests.repels + pod_requests.repels_widely
-        for each in term.selector
-    ]
+def repelled_keys(requests: PodRequests) -> list[str]:
+    return [each.key for term in requests.repels + requests.repels_widely for each in term.selector]
 
 
 def _adjust(counter: Counter[K], keys: Iterable[K], step: int) -> None:

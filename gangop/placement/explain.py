@@ -17,7 +17,7 @@ _REMEDY = "Add or free nodes, or ask for less"
 
 def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     """The numbers, and then the remedy."""
-    for need in (need for item in items for need in item.shape.pod_requests.devices):
+    for need in (need for item in items for need in item.shape.requests.devices):
         if need.device_class not in trial.cluster.catalog.classes:
             return Denial(
                 f"needs the DeviceClass {need.device_class}, which does not exist. "
@@ -35,7 +35,7 @@ def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     if short := bounds.shortfall(trial, bounds.by_shape(items), everywhere):
         return Denial(_describe(trial, short, everywhere, "", "the cluster has"))
     for shape, needed in bounds.by_shape(items).items():
-        if trial.cluster.catalog.draws_on_a_pool(shape.pod_requests):
+        if trial.cluster.catalog.draws_on_a_pool(shape.requests):
             seats = list(Counter(trial.capacities(shape)).elements())
             if (found := len(pools.PoolAllocator(trial).fill(shape, seats, needed))) < needed:
                 return Denial(
@@ -67,11 +67,14 @@ def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Sha
         where, whose = f" in one {constraint.level} domain", "the best has"
         where += " that no other replica has" if constraint.family else ""
     if not domains and not candidates:
-        return f"needs room{where}; no node has the label {constraint.label}. Label the nodes, or add some"
+        return (
+            f"needs room{where}; no node has the label {constraint.label}. "
+            "Label the nodes, or add some"
+        )
     if not candidates:
         return (
-            f"needs room{where}; all {len(domains)} are taken. Add nodes in another {constraint.level} "
-            "domain, lower replicas, or use spread.preferred"
+            f"needs room{where}; all {len(domains)} are taken. Add nodes in another "
+            f"{constraint.level} domain, lower replicas, or use spread.preferred"
         )
     shorts = []
     for nodes in candidates:
@@ -123,28 +126,28 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
 
 
 def _mismatch(trial: Trial, shape: Shape, state: NodeState) -> str | None:
-    if (rule := shape.pod_requests.pairing) is None:
+    if (rule := shape.requests.pairing) is None:
         return None
     gpus, nics = (fit.free(need, state, trial.cluster.catalog) for need in (rule.gpus, rule.nics))
     return pairs.mismatch(rule, gpus, nics)
 
 
 def _lack(shape: Shape, node: Node) -> str:
-    for name, amount in sorted(shape.pod_requests.resources, key=lambda item: "/" not in item[0]):
+    for name, amount in sorted(shape.requests.resources, key=lambda item: "/" not in item[0]):
         if (offered := node.allocatable.get(name, 0)) < amount:
             return f"with only {_amount(name, offered)} {name}" if offered else f"without {name}"
     return "without enough such devices"
 
 
 def _asks(shape: Shape) -> str:
-    pod_requests = shape.pod_requests
-    requests = [(name, amount) for name, amount in pod_requests.resources if name != "pods"]
-    requests.sort(key=lambda item: "/" not in item[0])
-    parts = [f"{_amount(name, amount)} {name}" for name, amount in requests]
-    if CHANNEL not in pod_requests.ports or len(pod_requests.devices) > 1:
-        parts += (f"{need.number} {need.device_class}" for need in pod_requests.devices)
-    parts += (f"host port {port.number}" for port in pod_requests.ports if port != CHANNEL)
-    if not parts and CHANNEL in pod_requests.ports:
+    requests = shape.requests
+    amounts = [(name, amount) for name, amount in requests.resources if name != "pods"]
+    amounts.sort(key=lambda item: "/" not in item[0])
+    parts = [f"{_amount(name, amount)} {name}" for name, amount in amounts]
+    if CHANNEL not in requests.ports or len(requests.devices) > 1:
+        parts += (f"{need.number} {need.device_class}" for need in requests.devices)
+    parts += (f"host port {port.number}" for port in requests.ports if port != CHANNEL)
+    if not parts and CHANNEL in requests.ports:
         parts.append("a ComputeDomain channel")
     return f" with {', '.join(parts)}" if parts else ""
 

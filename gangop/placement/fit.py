@@ -49,34 +49,34 @@ def _untolerated(node_constraints: NodeConstraints, node: Node) -> Iterator[Tain
 def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
     if exclusion(shape.node_constraints, state.node):
         return 0
-    pod_requests, allocatable, most = shape.pod_requests, state.node.allocatable, _MOST
-    for name, amount in pod_requests.resources:
+    requests, allocatable, most = shape.requests, state.node.allocatable, _MOST
+    for name, amount in requests.resources:
         offered = allocatable.get(name, 0)
         if offered or not catalog.class_behind(name):
             most = min(most, (offered - state.used.get(name, 0)) // amount)
-    if most > 0 and (pod_requests.ports or pod_requests.repels or state.particular):
+    if most > 0 and (requests.ports or requests.repels or state.particular):
         most = min(most, _beside_neighbours(shape, state))
-    if most > 0 and pod_requests.is_accelerated:
-        most = _with_devices(pod_requests, state, catalog, most)
+    if most > 0 and requests.is_accelerated:
+        most = _with_devices(requests, state, catalog, most)
     return max(most, 0)
 
 
 def _beside_neighbours(shape: Shape, state: NodeState) -> int:
-    own, labels = shape.pod_requests, dict(shape.labels)
+    own, labels = shape.requests, dict(shape.labels)
     for other in state.occupants.values():
         if (
-            any(port.clashes(theirs) for port in own.ports for theirs in other.pod_requests.ports)
+            any(port.clashes(theirs) for port in own.ports for theirs in other.requests.ports)
             or any(term.selects(other.namespace, other.labels) for term in own.repels)
-            or any(term.selects(shape.namespace, labels) for term in other.pod_requests.repels)
+            or any(term.selects(shape.namespace, labels) for term in other.requests.repels)
         ):
             return 0
     alone = own.ports or any(term.selects(shape.namespace, labels) for term in own.repels)
     return 1 if alone else _MOST
 
 
-def _device_needs(pod_requests: PodRequests, node: Node, catalog: Catalog) -> Iterator[DeviceNeed]:
-    yield from pod_requests.devices
-    for name, amount in pod_requests.resources:
+def _device_needs(requests: PodRequests, node: Node, catalog: Catalog) -> Iterator[DeviceNeed]:
+    yield from requests.devices
+    for name, amount in requests.resources:
         if (
             "/" in name
             and not node.allocatable.get(name)
@@ -101,17 +101,15 @@ def wanted(asker: PodRequests, state: NodeState, catalog: Catalog) -> list[Seque
 
 
 def _unserved(state: NodeState, catalog: Catalog) -> list[PodRequests]:
-    found = (
-        each.pod_requests for uid, each in state.occupants.items() if not catalog.is_served(uid)
-    )
-    return [pod_requests for pod_requests in found if pod_requests.is_accelerated]
+    found = (each.requests for uid, each in state.occupants.items() if not catalog.is_served(uid))
+    return [requests for requests in found if requests.is_accelerated]
 
 
 def promised(state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
     return [entry for asker in _unserved(state, catalog) for entry in wanted(asker, state, catalog)]
 
 
-def _in_pairs(pod_requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
+def _in_pairs(requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
     """Plays the scheduler, which gives each pod in turn the first devices that will do."""
     gone: set[DeviceId] = set()
 
@@ -133,24 +131,24 @@ def _in_pairs(pod_requests: PodRequests, state: NodeState, catalog: Catalog, mos
         return True
 
     earlier = _unserved(state, catalog)
-    if not (pod_requests.pairing or any(each.pairing for each in earlier)):
+    if not (requests.pairing or any(each.pairing for each in earlier)):
         return most
     for asker in earlier:
         allocate(asker)
-    return next((count for count in range(most) if not allocate(pod_requests)), most)
+    return next((count for count in range(most) if not allocate(requests)), most)
 
 
-def _with_devices(pod_requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
-    asked = wanted(pod_requests, state, catalog)
+def _with_devices(requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
+    asked = wanted(requests, state, catalog)
     if not asked and not state.devices:
         return most
     owed = promised(state, catalog)
     if asked:
-        most = _in_pairs(pod_requests, state, catalog, devices.copies(owed, asked, most))
+        most = _in_pairs(requests, state, catalog, devices.copies(owed, asked, most))
     for resource, driver in devices.TWINS.items():
         by_plugin = state.node.allocatable.get(resource, 0) // MILLI
         by_driver = [device.id for device in state.devices if device.id[0] == driver]
-        each = dict(pod_requests.resources).get(resource, 0) // MILLI + _from(driver, asked)
+        each = dict(requests.resources).get(resource, 0) // MILLI + _from(driver, asked)
         if by_plugin and by_driver and each:
             used = state.used.get(resource, 0) // MILLI + _from(driver, owed)
             used += sum(catalog.is_taken(device, state) for device in by_driver)

@@ -152,7 +152,7 @@ def _requests(spec: Json) -> dict[str, int]:
     return {name: amount for name, amount in total.items() if amount > 0}
 
 
-def requests(spec: Json) -> Counter[str]:
+def resource_requests(spec: Json) -> Counter[str]:
     return Counter(_requests(spec))
 
 
@@ -239,7 +239,7 @@ def cel_selectors(holder: Json) -> tuple[str, ...]:
 class Shape(NamedTuple):
     """Pods of one shape are interchangeable to the fit."""
 
-    pod_requests: PodRequests
+    requests: PodRequests
     node_constraints: NodeConstraints = NodeConstraints()
     namespace: str = ""
     labels: tuple[tuple[str, str], ...] = ()

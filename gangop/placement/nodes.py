@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from gangop.placement.devices import CLASS_RESOURCE, Device, DeviceClass, DeviceId, suits
+from gangop.placement.keys import OccupantKey
 from gangop.placement.needs import MILLI, DeviceNeed, PodRequests
 from gangop.placement.selectors import Taint
 
@@ -25,7 +26,7 @@ class Node(NamedTuple):
 
 
 class Occupant(NamedTuple):
-    pod_requests: PodRequests
+    requests: PodRequests
     namespace: str = ""
     labels: Mapping[str, str] = _EMPTY
     priority: int = 0
@@ -35,35 +36,35 @@ class Occupant(NamedTuple):
 class NodeState:
     node: Node
     devices: tuple[Device, ...] = ()
-    occupants: dict[str, Occupant] = field(default_factory=dict)
+    occupants: dict[OccupantKey, Occupant] = field(default_factory=dict)
     used: dict[str, int] = field(default_factory=dict)
     particular: int = 0
     """How many occupants have a host port or anti-affinity."""
-    evicted: frozenset[str] = frozenset()
+    evicted: frozenset[OccupantKey] = frozenset()
     """In a what-if, pods that are taken to be gone, along with their devices."""
 
-    def add(self, uid: str, occupant: Occupant) -> None:
-        self.occupants[uid] = occupant
-        self._account(occupant.pod_requests, 1)
+    def add(self, key: OccupantKey, occupant: Occupant) -> None:
+        self.occupants[key] = occupant
+        self._account(occupant.requests, 1)
 
-    def remove(self, uid: str) -> None:
-        self._account(self.occupants.pop(uid).pod_requests, -1)
+    def remove(self, key: OccupantKey) -> None:
+        self._account(self.occupants.pop(key).requests, -1)
 
     def copy(self) -> "NodeState":
         occupants, used = dict(self.occupants), dict(self.used)
         return NodeState(self.node, self.devices, occupants, used, self.particular, self.evicted)
 
-    def without(self, uids: Iterable[str]) -> "NodeState":
-        state, gone = self.copy(), frozenset(uids)
+    def without(self, keys: Iterable[OccupantKey]) -> "NodeState":
+        state, gone = self.copy(), frozenset(keys)
         state.evicted |= gone
-        for uid in gone:
-            state.remove(uid)
+        for key in gone:
+            state.remove(key)
         return state
 
-    def _account(self, pod_requests: PodRequests, sign: int) -> None:
-        for name, amount in pod_requests.resources:
+    def _account(self, requests: PodRequests, sign: int) -> None:
+        for name, amount in requests.resources:
             self.used[name] = self.used.get(name, 0) + sign * amount
-        self.particular += sign * bool(pod_requests.ports or pod_requests.repels)
+        self.particular += sign * bool(requests.ports or requests.repels)
 
 
 class Catalog:
@@ -130,15 +131,15 @@ class Catalog:
     def in_pools(self, need: DeviceNeed) -> tuple[Device, ...] | None:
         return self._options(need, "", self.pooled)
 
-    def draws_on_a_pool(self, pod_requests: PodRequests) -> bool:
+    def draws_on_a_pool(self, requests: PodRequests) -> bool:
         if not self.pooled:
             return False
-        classes = ((self.class_behind(name), amount) for name, amount in pod_requests.resources)
+        classes = ((self.class_behind(name), amount) for name, amount in requests.resources)
         named = (DeviceNeed(name, (), amount // MILLI) for name, amount in classes if name)
-        return any(map(self.in_pools, (*pod_requests.devices, *named)))
+        return any(map(self.in_pools, (*requests.devices, *named)))
 
-    def is_served(self, uid: str) -> bool:
-        return uid in self.served and uid not in self.provisional
+    def is_served(self, key: OccupantKey) -> bool:
+        return key in self.served and key not in self.provisional
 
     def is_taken(self, device: DeviceId, state: NodeState) -> bool:
         claims = self.users.get(device)

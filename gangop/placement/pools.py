@@ -23,7 +23,7 @@ class PoolAllocator:
         """Without `from_pool`, only devices that the node already has will do."""
         state, holders = self._trial.state(node), dict(self._holders)
         local = {device.id for device in state.devices}
-        for options in fit.wanted(shape.pod_requests, state, self._catalog):
+        for options in fit.wanted(shape.requests, state, self._catalog):
             if not devices.assign(holders, options):
                 return False
         if not (from_pool or holders.keys() - self._holders.keys() <= local):

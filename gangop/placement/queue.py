@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Protocol
 
 from gangop.placement import explain, preemption, search
-from gangop.placement.admission import AdmissionRequest, AdmissionResult, Denial, Grant, Key
+from gangop.placement.admission import AdmissionRequest, AdmissionResult, Denial, Grant, RequestKey
 from gangop.placement.capacity import ClusterCapacity
+from gangop.placement.keys import PodKey, Vacancy
 from gangop.placement.needs import Shape
 from gangop.placement.preemption import Victim
 from gangop.placement.query import DomainConstraint, Placement, SearchItem
@@ -16,7 +17,7 @@ from gangop.placement.trial import Trial
 class Directory(Protocol):
     """What the queue has to ask about pods."""
 
-    def shapes(self, uids: Sequence[str]) -> list[Shape] | None:
+    def shapes(self, uids: Sequence[PodKey]) -> list[Shape] | None:
         """None if one of the pods has gone."""
 
     def victims(self, request: AdmissionRequest) -> Sequence[Victim]: ...
@@ -24,10 +25,10 @@ class Directory(Protocol):
     def overtakers(self, request: AdmissionRequest) -> frozenset[str]:
         """Pods that were let in while the demand was waiting, and pods that are leaving."""
 
-    def vacancies_of(self, request: AdmissionRequest) -> frozenset[str]:
+    def vacancies_of(self, request: AdmissionRequest) -> frozenset[Vacancy]:
         """Occupants that only keep room for this demand."""
 
-    def promise(self, uid: str, node: str | None) -> None: ...
+    def promise(self, uid: PodKey, node: str | None) -> None: ...
 
     def unplan(self, request: AdmissionRequest) -> None:
         """It has left the queue."""
@@ -38,12 +39,12 @@ class Directory(Protocol):
 class Queue:
     def __init__(self, cluster: ClusterCapacity, directory: Directory) -> None:
         self.cluster = cluster
-        self.requests: dict[Key, AdmissionRequest] = {}
-        self.results: dict[Key, AdmissionResult] = {}
+        self.requests: dict[RequestKey, AdmissionRequest] = {}
+        self.results: dict[RequestKey, AdmissionResult] = {}
         self.directory = directory
-        self._by_owner: dict[str, set[Key]] = {}
-        self._grants: dict[Key, Grant] = {}
-        self.undecided: set[Key] = set()
+        self._by_owner: dict[str, set[RequestKey]] = {}
+        self._grants: dict[RequestKey, Grant] = {}
+        self.undecided: set[RequestKey] = set()
 
     def publish(self, owners: Iterable[str], requests: Sequence[AdmissionRequest]) -> bool:
         """Replaces all the demands of these owners. Returns whether a waiting one has left."""
@@ -69,7 +70,7 @@ class Queue:
                 self._by_owner.setdefault(owner, set()).add(key)
         return left
 
-    def results_of(self, owners: Iterable[str]) -> dict[Key, AdmissionResult]:
+    def results_of(self, owners: Iterable[str]) -> dict[RequestKey, AdmissionResult]:
         keys = (key for owner in owners for key in self._by_owner.get(owner, ()))
         return {key: self.results[key] for key in keys if key in self.results}
 
@@ -112,7 +113,7 @@ class Queue:
                 self.results[key] = result
             yield request, result != before
 
-    def _rank(self, key: Key) -> tuple[object, ...]:
+    def _rank(self, key: RequestKey) -> tuple[object, ...]:
         """A demand never goes before one that it must follow."""
         request = self.requests[key]
         earlier = (self._rank(each) for each in request.after if each in self.requests)
@@ -120,7 +121,7 @@ class Queue:
 
 
 class _Round:
-    def __init__(self, queue: Queue, grants: dict[Key, Grant], settling: bool) -> None:
+    def __init__(self, queue: Queue, grants: dict[RequestKey, Grant], settling: bool) -> None:
         self._settling, self._paused = settling, False
         self._cluster, self._directory = queue.cluster, queue.directory
         self._passed_over: list[AdmissionRequest] = []
@@ -179,7 +180,7 @@ class _Round:
         return relaxed != items and self._find(request, relaxed, barred) is not None
 
     def _grant(
-        self, request: AdmissionRequest, items: list[SearchItem], pods: list[list[str]]
+        self, request: AdmissionRequest, items: list[SearchItem], pods: list[list[PodKey]]
     ) -> Grant | None:
         found = self._find(request, items, frozenset())
         if found and not request.refill and (kept := self._hold_nodes()):
@@ -221,9 +222,7 @@ class _Round:
             return None  # A mere preference is no reason to preempt.
         lowest = min(self._cluster.priorities, default=request.priority)
         # A victim's device goes back to its pool only when the driver sees fit.
-        pooled = any(
-            self._cluster.catalog.draws_on_a_pool(item.shape.pod_requests) for item in items
-        )
+        pooled = any(self._cluster.catalog.draws_on_a_pool(item.shape.requests) for item in items)
         if request.surplus or pooled or not request.preempts or lowest >= request.priority:
             return None
         return preemption.choose_victims(
@@ -251,15 +250,17 @@ class _Round:
                     self._kept.update(node for nodes in placement.nodes for node in nodes)
         return self._kept
 
-    def _query(self, request: AdmissionRequest) -> tuple[list[SearchItem], list[list[str]]] | None:
+    def _query(
+        self, request: AdmissionRequest
+    ) -> tuple[list[SearchItem], list[list[PodKey]]] | None:
         shapes = self._directory.shapes(
             [uid for pod_set in request.pod_sets for uid in pod_set.pods]
         )
         if shapes is None:
             return None
-        remaining, items, pods = iter(shapes), list[SearchItem](), list[list[str]]()
+        remaining, items, pods = iter(shapes), list[SearchItem](), list[list[PodKey]]()
         for pod_set in request.pod_sets:
-            alike: dict[Shape, list[str]] = {}
+            alike: dict[Shape, list[PodKey]] = {}
             for uid in pod_set.pods:
                 alike.setdefault(next(remaining), []).append(uid)
             constraints = tuple(map(self._settled, pod_set.constraints))
@@ -279,16 +280,16 @@ class _Round:
 
 
 def _unaligned(item: SearchItem) -> SearchItem:
-    pod_requests = item.shape.pod_requests
-    if not (pod_requests.pairing and pod_requests.pairing.soft):
+    requests = item.shape.requests
+    if not (requests.pairing and requests.pairing.soft):
         return item
-    relaxed = pod_requests._replace(pairing=pod_requests.pairing._replace(aligned=None))
-    return item._replace(shape=item.shape._replace(pod_requests=relaxed))
+    relaxed = requests._replace(pairing=requests.pairing._replace(aligned=None))
+    return item._replace(shape=item.shape._replace(requests=relaxed))
 
 
 def _paired(
-    uids: Sequence[str], nodes: Sequence[str], homes: Mapping[str, str]
-) -> Iterator[tuple[str, str]]:
+    uids: Sequence[PodKey], nodes: Sequence[str], homes: Mapping[PodKey, str]
+) -> Iterator[tuple[PodKey, str]]:
     """A pod whose home is among the nodes gets that one."""
     left, homeless = Counter(nodes), []
     for uid in uids:

@@ -195,7 +195,7 @@ class _Search:
         if sum(cluster.values()) < item.size:
             return
         ways: Iterable[tuple[str, ...]]
-        if self._cluster.catalog.draws_on_a_pool(item.shape.pod_requests):
+        if self._cluster.catalog.draws_on_a_pool(item.shape.requests):
             seats = self._from_home(item._replace(size=sum(cluster.values())), cluster)
             way = pools.PoolAllocator(self._trial).fill(item.shape, seats, item.size)
             self._work += len(self._all)
@@ -217,10 +217,10 @@ class _Search:
 
     def _from_home(self, item: SearchItem, cluster: dict[str, int]) -> tuple[str, ...]:
         """Its own nodes first, then any that no other leaf is going back to, then the rest."""
-        pod_requests = item.shape.pod_requests
-        if (rule := pod_requests.pairing) and rule.liked:
-            strict = pod_requests._replace(pairing=rule._replace(aligned=rule.liked))
-            aligned = Counter(self._trial.capacities(item.shape._replace(pod_requests=strict)))
+        requests = item.shape.requests
+        if (rule := requests.pairing) and rule.liked:
+            strict = requests._replace(pairing=rule._replace(aligned=rule.liked))
+            aligned = Counter(self._trial.capacities(item.shape._replace(requests=strict)))
             item = item._replace(homes=(*item.homes, *(aligned - Counter(item.homes)).elements()))
         if not (self._homes or item.homes or item.shunned):
             return self._best_way(item, cluster)
@@ -245,7 +245,7 @@ class _Search:
         free = Counter[str]()
         for name, count in cluster.items():
             free[domains[name]] += count
-        packed = shape.pod_requests.is_accelerated or bool(unmet)
+        packed = shape.requests.is_accelerated or bool(unmet)
 
         def rank(name: str) -> tuple[int, int, str, int]:
             node, domain = nodes[name].node, domains[name]

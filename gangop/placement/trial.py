@@ -1,29 +1,31 @@
 """A what-if on top of the room, which it never changes."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Set
 
 from gangop.placement import fit
 from gangop.placement.capacity import ClusterCapacity
+from gangop.placement.keys import OccupantKey, TrialPod
 from gangop.placement.needs import Shape
 from gangop.placement.nodes import NodeState, Occupant
 
 
 class Trial:
     def __init__(
-        self, cluster: ClusterCapacity, evicted: Iterable[str] = (), barred: Set[str] = frozenset()
+        self,
+        cluster: ClusterCapacity,
+        evicted: Iterable[OccupantKey] = (),
+        barred: Set[str] = frozenset(),
     ):
         """Takes the `evicted` pods to be gone, and leaves the `barred` nodes alone."""
         self.cluster = cluster
         self.barred = barred
-        leaving: dict[str, list[str]] = {}
-        for uid in evicted:
-            if (home := cluster.homes.get(uid)) in cluster.nodes:
-                leaving.setdefault(home or "", []).append(uid)
-        self._states = {name: cluster.nodes[name].without(uids) for name, uids in leaving.items()}
+        leaving: dict[str, list[OccupantKey]] = {}
+        for key in evicted:
+            if (home := cluster.homes.get(key)) in cluster.nodes:
+                leaving.setdefault(home or "", []).append(key)
+        self._states = {name: cluster.nodes[name].without(keys) for name, keys in leaving.items()}
         self._log = list(self._states)
         self._capacities: dict[Shape, tuple[dict[str, int], int]] = {}
-        self._uids = (f"trial-{number}" for number in itertools.count())
 
     def state(self, name: str) -> NodeState:
         return self._states.get(name) or self.cluster.nodes[name]
@@ -46,17 +48,17 @@ class Trial:
         self._capacities[shape] = known, len(self._log)
         return known
 
-    def place(self, shape: Shape, nodes: Iterable[str]) -> list[tuple[str, str]]:
-        occupant, receipt = Occupant(shape.pod_requests, shape.namespace, dict(shape.labels)), []
+    def place(self, shape: Shape, nodes: Iterable[str]) -> list[tuple[str, TrialPod]]:
+        occupant, receipt = Occupant(shape.requests, shape.namespace, dict(shape.labels)), []
         for name in nodes:
             if name not in self._states:
                 self._states[name] = self.cluster.nodes[name].copy()
-            receipt.append((name, next(self._uids)))
+            receipt.append((name, TrialPod()))
             self._states[name].add(receipt[-1][1], occupant)
             self._log.append(name)
         return receipt
 
-    def undo(self, receipt: Iterable[tuple[str, str]]) -> None:
-        for name, uid in receipt:
-            self._states[name].remove(uid)
+    def undo(self, receipt: Iterable[tuple[str, TrialPod]]) -> None:
+        for name, key in receipt:
+            self._states[name].remove(key)
             self._log.append(name)

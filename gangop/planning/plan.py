@@ -91,6 +91,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     result.writes += direct.roll_back(seating.groups, now)
     result.writes += gates.releases(snapshot, seating.batches, topologies)
 
+    result.released = set(snapshot.vacancies - result.refills)
     by_gang: dict[Gang, list[PodBatch]] = {}
     for batch in seating.batches:
         by_gang.setdefault(batch.gang, []).append(batch)

@@ -76,7 +76,7 @@ def _unknown_resources(case: Case, count: Count) -> Findings:
     for each in scene.all("DeviceClass"):  # DRA serves these, so no node lists them.
         offered.add(f"deviceclass.resource.kubernetes.io/{name_of(each)}")
         offered.add(each.get("spec", {}).get("extendedResourceName", ""))
-    unknown = [name for name, n in count.shape.pod_requests.resources if n and name not in offered]
+    unknown = [name for name, n in count.shape.requests.resources if n and name not in offered]
     for name in unknown:
         near = difflib.get_close_matches(name, offered, 1, 0.8)
         yield f"No node has the resource {name}." + (f" Is {near[0]} meant?" if near else "")
@@ -106,7 +106,7 @@ def _state(count: Count, fit: NodeFit) -> str:
         unmet = [f"{k}={v}" for k, v in selector.items() if fit.node.labels.get(k) != v]
         return f"without the label {listed(unmet)}" if unmet else "outside its node affinity"
     if not fit.if_empty:
-        requests = sorted(count.shape.pod_requests.resources, key=lambda each: "/" not in each[0])
+        requests = sorted(count.shape.requests.resources, key=lambda each: "/" not in each[0])
         for name, amount in requests:
             if (has := fit.node.allocatable.get(name, 0)) < amount:
                 return f"too small, with {_amount(name, has)} of {_amount(name, amount)} {name}"

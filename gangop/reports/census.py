@@ -171,28 +171,28 @@ def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[
         # gangop pins a pod to one node as it lifts the gate, which would rule out all the others.
         if names.GATE not in objects.gates(pod):
             spec = spec | {"affinity": scene.written_spec(pod).get("affinity")}
-        pod_requests = _pod_requests(pod)
+        requests = _pod_requests(pod)
         labels = tuple(
             (key, value)
             for key, value in sorted(pod["metadata"]["labels"].items())
-            if any(key == rule[0] for term in pod_requests.repels for rule in term[0])
+            if any(key == rule[0] for term in requests.repels for rule in term[0])
         )
-        shape = Shape(pod_requests, needs.node_constraints(spec), scene.namespace, labels)
+        shape = Shape(requests, needs.node_constraints(spec), scene.namespace, labels)
         shapes.setdefault(shape, []).append(pod)
     # A leader and its workers may each fit, and still want the same GPUs. So they are first counted
     # together, by the requests that they all have.
-    with_gpus = [shape for shape in shapes if shape.pod_requests.is_accelerated]
+    with_gpus = [shape for shape in shapes if shape.requests.is_accelerated]
     if len(with_gpus) > 1 and len({shape.node_constraints for shape in with_gpus}) == 1:
-        least = Counter(dict(with_gpus[0].pod_requests.resources))
+        least = Counter(dict(with_gpus[0].requests.resources))
         for shape in with_gpus:
-            least &= Counter(dict(shape.pod_requests.resources))
+            least &= Counter(dict(shape.requests.resources))
         common = Shape(
             PodRequests(tuple(sorted(least.items()))),
             with_gpus[0].node_constraints,
             scene.namespace,
         )
         yield common, [pod for shape in with_gpus for pod in shapes[shape]]
-    yield from sorted(shapes.items(), key=lambda each: not each[0].pod_requests.is_accelerated)
+    yield from sorted(shapes.items(), key=lambda each: not each[0].requests.is_accelerated)
 
 
 def _states(scene: Scene) -> tuple[list[NodeState], dict[str, list[Json]]]:
@@ -234,7 +234,7 @@ def _node_fit(shape: Shape, state: NodeState, residents: Sequence[Json]) -> Node
     movable = [pod for pod in residents if not _is_daemon(pod)]
     if_open, if_empty = capacity(opened), capacity(opened.without(_uid(pod) for pod in movable))
     # Pods without GPUs are named only if stopping those with GPUs would free less.
-    large = [pod for pod in movable if state.occupants[_uid(pod)].pod_requests.is_accelerated]
+    large = [pod for pod in movable if state.occupants[_uid(pod)].requests.is_accelerated]
     occupants = large if capacity(opened.without(map(_uid, large))) == if_empty else movable
     return NodeFit(
         node,

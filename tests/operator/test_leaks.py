@@ -95,7 +95,7 @@ async def test_no_container_grows_as_sets_namespaces_and_nodes_come_and_go():
     world.api.admit = refuse
     world.controllers.starts = lambda pod: "starting" not in pod["metadata"]["name"]
     link = Link(world.api, Weather(0))
-    manager = Manager(link, world.policy, clock.now, 32)
+    manager = Manager(link, world.config, clock.now, 32)
     observers = Observers(link, "gangop-system", "traces", clock.now)
     outbox = Outbox(None, clock.now(), clock.now, manager.cache.gangs, lambda trace: True)
     manager.cache.gangs.on_change(outbox.on_gang)

@@ -78,5 +78,5 @@ async def test_an_operator_that_is_stopping_begins_no_gang():
             world.apply(clique_set(f"s{number}", clique("a", 20)))
         while not world.pods():
             await asyncio.sleep(0.05)
-        await world.parts.reconciler.drain()
+        await world.manager.reconciler.drain()
         assert set(Counter(label(pod, "podgang") for pod in world.pods()).values()) == {20}

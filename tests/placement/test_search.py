@@ -60,7 +60,7 @@ def test_a_packing_that_greed_misses_is_found():
 def test_a_shortage_has_the_numbers():
     cluster = room_of(18, 9)
     cluster.set_node("r0-0", cluster.nodes["r0-0"].node._replace(taints=(CORDON,)))
-    cluster.put("secret", "r0-1", Occupant(gpus(1).pod_requests, "other"))
+    cluster.put("secret", "r0-1", Occupant(gpus(1).requests, "other"))
     denial = explain.shortage(
         Trial(cluster), [SearchItem(gpus(4), 18, (RACK._replace(level="nvlink"),))]
     )
@@ -84,7 +84,7 @@ def test_requests_are_computed_as_kubernetes_does():
         ({"containers": [cpu(3)], "initContainers": [cpu(3), sidecar]}, 4000),
         ({"containers": [cpu(1)], **cpu(5), "overhead": {"cpu": "250m"}}, 5250),
     ]:
-        assert needs.requests(spec) == {"cpu": expected, "pods": 1000}
+        assert needs.resource_requests(spec) == {"cpu": expected, "pods": 1000}
 
 
 def test_overlapping_device_requests_are_matched():

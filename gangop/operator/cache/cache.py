@@ -1,9 +1,10 @@
-"""The operator's picture of the cluster, and the snapshots that the planner takes of it."""
+"""The operator's picture of the cluster: an informer and a store for each kind."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypeVar
+
+from immutables import Map
 
 from gangop import backends
 from gangop.api import crds, names
@@ -12,12 +13,11 @@ from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.informer import Informer
 from gangop.kube.resources import Json, Resource
-from gangop.kube.store import Store
+from gangop.kube.store import Key, Store
 from gangop.operator.cache import node_parsing, parsing
-from gangop.placement.nodes import CORDON
 from gangop.planning.model.compute_domains import is_quorum
 from gangop.planning.model.records import CliqueSet, ComputeDomain, OwnedObject, Pod, Stored
-from gangop.planning.model.snapshot import Config, SetSnapshot, Snapshot, Window
+from gangop.planning.model.snapshot import Config, Window
 from gangop.planning.spec import sharing
 
 T = TypeVar("T", bound=Stored)
@@ -71,6 +71,11 @@ def _named_claims(pod: Pod) -> Iterable[Hashable]:
     return [(pod.namespace, name) for name in pod.claims] if pod.slot or pod.tenancy else ()
 
 
+def _updated(by_uid: Map[str, T], old: T | None, new: T | None) -> Map[str, T]:
+    rest = by_uid.delete(old.uid) if old else by_uid
+    return rest.set(new.uid, new) if new else rest
+
+
 class Cache:
     def __init__(self, client: Client, config: Config) -> None:
         self._client = client
@@ -82,7 +87,6 @@ class Cache:
             resource_of(crds.SET),
             parsing.clique_set,
             _INSTALL,
-            uid=lambda record: (record.uid,),
             namespace=_by_namespace,
             claims=_claimed_by_set,
             shares=_shared_by_set,
@@ -175,6 +179,18 @@ class Cache:
             client, resources.CRDS, self.kueue, only=backends.KUEUE.api.name
         )
 
+        self.sets_by_uid: Map[str, CliqueSet] = Map()
+        self.pods_by_uid: Map[str, Pod] = Map()
+        # Registered first, so that every other listener finds these two maps up to date.
+        self.sets.on_change(self._on_set)
+        self.pods.on_change(self._on_pod)
+
+    def _on_set(self, old: CliqueSet | None, new: CliqueSet | None) -> None:
+        self.sets_by_uid = _updated(self.sets_by_uid, old, new)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self.pods_by_uid = _updated(self.pods_by_uid, old, new)
+
     def _watch(
         self,
         resource: Resource,
@@ -206,13 +222,8 @@ class Cache:
         for informer in self.informers.values():
             await informer.synced.wait()
 
-    def set_by_uid(self, uid: str | None) -> CliqueSet | None:
-        return self.sets.first("uid", uid)
-
     def owner_of(self, record: Stored) -> CliqueSet | None:
-        """Anyone can write any UID into an owner reference, but not into another namespace."""
-        owner = self.set_by_uid(record.owner)
-        return owner if owner and owner.namespace == record.namespace else None
+        return record.owner_among(self.sets_by_uid)
 
     def children(self, store: Store[T], owner: CliqueSet, window: Window | None = None) -> list[T]:
         if window:
@@ -237,7 +248,7 @@ class Cache:
         found, unexplored, seen = {start.uid: start}, [start], set[str]()
         while unexplored:
             owner = unexplored.pop()
-            for template, domain in self._domains_of([owner]).items():
+            for template, domain in self.domains_of([owner]).items():
                 if template in seen or not is_quorum(domain, owner, self.config):
                     continue
                 seen.add(template)
@@ -247,54 +258,20 @@ class Cache:
                         unexplored.append(peer)
         return sorted(found.values(), key=lambda owner: owner.seniority)
 
-    def snapshot(
-        self,
-        linked_sets: Sequence[CliqueSet],
-        failures: Mapping[str, str],
-        window: Window | None = None,
-    ) -> Snapshot:
-        """Later changes leave it alone, except that its lookups may see newer objects."""
-        namespace, domains = linked_sets[0].namespace, self._domains_of(linked_sets)
-        templates = {
-            name: template
-            for name in self._claimed(linked_sets)
-            if (template := self.claim_templates.get(namespace, name))
-        }
-        claimants = {name: self.pods.find("claims", (namespace, name)) for name in domains}
-        optional = (self.informers[kind] for kind in ("ComputeDomain", crds.RESERVATION.name))
-        return Snapshot(
-            sets=[self._owned(owner, failures.get(owner.uid), window) for owner in linked_sets],
-            get_object=partial(self._get_object, namespace),
-            domains=domains,
-            claim_templates=templates if self.informers["ResourceClaimTemplate"].served else None,
-            claimants=claimants,
-            abandoned={p.uid for pods in claimants.values() for p in pods if self.is_abandoned(p)},
-            has_quota=bool(self.quotas.find("namespace", namespace)),
-            foreign_budgets=self.budgets.find("foreign", namespace),
-            config=self.config,
-            topologies={binding.name: binding for binding in self.topologies},
-            installed={
-                name for name in (*self.group_objects, TOPOLOGY.name) if self.informers[name].served
-            }
-            | {crd.name for crd in self.kueue}
-            | {each.resource.qualified_name for each in optional if each.served},
-            claim=self.claims.get,
-            claim_template=self.claim_templates.get,
-            virtual_slices={
-                each.name: each.devices[0].awaits_gang for each in self.slices.find("virtual", None)
-            },
-            virtual_users=self.pods.count("virtual", None),
-            node_labels=self._node_labels,
-            is_open=self._is_open,
-            is_cordoned=lambda name: bool(self.nodes.get("", name)) and not self._is_open(name),
-            is_managed=self.is_managed,
-        )
+    def objects(self) -> dict[str, Mapping[Key, Any]]:
+        return {kind: informer.store.records for kind, informer in self.informers.items()}
+
+    def installed(self) -> set[str]:
+        """The names of the optional CRDs that the cluster serves."""
+        kinds = (*self.group_objects, TOPOLOGY.name, "ComputeDomain", crds.RESERVATION.name)
+        served = (self.informers[kind] for kind in kinds if self.informers[kind].served)
+        return {each.resource.qualified_name for each in served} | {crd.name for crd in self.kueue}
 
     def domain_templates(self, pod: Pod) -> list[str]:
         return [n for n in pod.claim_templates if self.domains.find("template", (pod.namespace, n))]
 
     def claims_unknown_templates(self, linked_sets: Sequence[CliqueSet]) -> bool:
-        return bool(self._claimed(linked_sets) - self._domains_of(linked_sets).keys())
+        return bool(self.claimed(linked_sets) - self.domains_of(linked_sets).keys())
 
     async def refresh_namespace(self, kind: str, namespace: str) -> None:
         await self.informers[kind].refresh(namespace, "namespace", namespace)
@@ -313,56 +290,12 @@ class Cache:
     async def refresh(self, kind: str, namespace: str, name: str) -> None:
         await self.informers[kind].refresh_one(namespace, name)
 
-    def _node_labels(self, name: str) -> Mapping[str, str] | None:
-        record = self.nodes.get("", name)
-        return record.node.labels if record else None
-
-    def _is_open(self, name: str) -> bool:
-        record = self.nodes.get("", name)
-        return record is not None and CORDON not in record.node.taints
-
-    def is_managed(self, pod: Pod) -> bool:
-        owner = self.owner_of(pod)
-        conditions = (owner.status.conditions if owner and not owner.deleting else None) or ()
-        return any((each.type, each.status) == ("Accepted", "True") for each in conditions)
-
     def is_abandoned(self, pod: Pod) -> bool:
         owner = self.owner_of(pod)
         return bool(pod.slot and pod.owner) and (owner is None or owner.deleting)
 
-    def _get_object(self, namespace: str, kind: str, name: str) -> Stored | None:
-        informer = self.informers[kind]
-        get_object: Stored | None = informer.store.get(
-            namespace if informer.resource.namespaced else "", name
-        )
-        return get_object
-
-    def _owned(
-        self, owner: CliqueSet, write_failure: str | None, window: Window | None
-    ) -> SetSnapshot:
-        def named(store: Store[T]) -> dict[str, T]:
-            return {child.name: child for child in self.children(store, owner, window)}
-
-        return SetSnapshot(
-            record=owner,
-            gangs=named(self.gangs),
-            cliques=named(self.cliques),
-            groups=named(self.groups),
-            services=named(self.services),
-            pods=self.children(self.pods, owner, window),
-            window=window,
-            group_objects={name: named(store) for name, store in self.group_objects.items()},
-            write_failure=write_failure,
-            revisions={each.name: each for each in self.children(self.revisions, owner)},
-            domains=named(self.domains),
-            claim_templates=named(self.claim_templates),
-            claims=named(self.claims),
-            reservations=self.reservations.find("sharer", owner.uid),
-            owned={kind: named(store) for kind, store in self.owned.items()},
-        )
-
-    def _domains_of(self, linked_sets: Sequence[CliqueSet]) -> dict[str, ComputeDomain]:
-        namespace, claimed = linked_sets[0].namespace, self._claimed(linked_sets)
+    def domains_of(self, linked_sets: Sequence[CliqueSet]) -> dict[str, ComputeDomain]:
+        namespace, claimed = linked_sets[0].namespace, self.claimed(linked_sets)
 
         def precedence(domain: ComputeDomain) -> tuple[bool, bool, str]:
             """Of two domains that name one template, the one that it was generated for."""
@@ -376,7 +309,7 @@ class Cache:
             if (domains := self.domains.find("template", (namespace, name)))
         }
 
-    def _claimed(self, linked_sets: Sequence[CliqueSet]) -> set[str]:
+    def claimed(self, linked_sets: Sequence[CliqueSet]) -> set[str]:
         current = (owner.parsed.claim_templates for owner in linked_sets if owner.parsed)
         earlier = (
             each.claim_templates

@@ -10,15 +10,16 @@ from gangop.placement import devices, needs
 from gangop.placement.devices import Device, DeviceClass, DeviceId
 from gangop.placement.nodes import CORDON, OWN_NAME, Node
 from gangop.placement.selectors import Taint
-from gangop.planning.model.records import Allocated, Stored, TopologyBinding, record
-from gangop.planning.model.records import Claim as Claim
+from gangop.planning.model.records import (
+    Allocated,
+    Claim,
+    NodeRecord,
+    Stored,
+    TopologyBinding,
+    record,
+)
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
-
-
-@record
-class NodeRecord(Stored):
-    node: Node
 
 
 @record

@@ -16,7 +16,7 @@ from gangop.api.podgang import PodGangSpec, PodGangStatus
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.schema import Json
 from gangop.api.units import parse_quantity
-from gangop.operator.cache import pod_status
+from gangop.operator.cache import older_forms, pod_status
 from gangop.placement import needs
 from gangop.placement.nodes import Occupant
 from gangop.placement.selectors import equalities, requirements
@@ -85,11 +85,14 @@ def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueS
 
 def gang(raw: Json, previous: records.StoredGang | None) -> records.StoredGang:
     same = previous and previous.generation == raw["metadata"].get("generation")
+    spec = previous.spec if previous and same else PodGangSpec.model_validate(raw["spec"])
+    status = PodGangStatus.model_validate(raw["status"]) if "status" in raw else None
     return records.StoredGang(
         **versioned_fields(raw) | {"replica": raw["spec"]["setReplica"]},
         created=_created(raw),
-        spec=previous.spec if previous and same else PodGangSpec.model_validate(raw["spec"]),
-        status=PodGangStatus.model_validate(raw["status"]) if "status" in raw else None,
+        spec=spec,
+        status=status,
+        health=older_forms.health(spec, status) if status else {},
     )
 
 
@@ -112,11 +115,9 @@ def target(raw: Json, _: object) -> records.StoredScaleTarget:
 
 
 def service(raw: Json, _: object) -> records.Service:
-    # Earlier releases also selected on this label. Every member has it, so it makes no difference.
-    needless = names.MANAGED_BY, names.MANAGER
     return records.Service(
         **versioned_fields(raw),
-        selector=dict(each for each in raw["spec"].get("selector", {}).items() if each != needless),
+        selector=older_forms.service_selector(raw["spec"].get("selector", {})),
         publishes_unready=raw["spec"].get("publishNotReadyAddresses", False),
     )
 

@@ -7,13 +7,13 @@ from typing import TypeVar
 from gangop.api import names
 from gangop.backends.kai import TOPOLOGY
 from gangop.operator.cache.cache import Cache
-from gangop.operator.cache.node_parsing import NodeRecord
 from gangop.placement.nodes import CORDON
 from gangop.planning.model.records import (
     Claim,
     ClaimTemplate,
     CliqueSet,
     ComputeDomain,
+    NodeRecord,
     OwnedObject,
     Pod,
     Stored,

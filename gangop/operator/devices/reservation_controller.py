@@ -1,4 +1,4 @@
-"""The loop that plans reservations, and has their steps carried out."""
+"""The loop that plans reservations, and has their writes carried out."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from gangop.kube.workqueue import WorkQueue
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.broker import Broker
 from gangop.operator.reconcile.executor import Executor
-from gangop.planning.gpu_sharing.passes import Step, subject
+from gangop.planning.model.actions import Write, subject
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +36,12 @@ class ReservationController:
     async def run(self) -> None:
         await self._cache.synced()
         self._queue.add(None)
-        async with asyncio.TaskGroup() as writes:
+        async with asyncio.TaskGroup() as tasks:
             while True:
                 await self._queue.get()
                 started = time.process_time()
                 try:
-                    await self._pass(writes)
+                    await self._pass(tasks)
                 except ApiError as error:
                     logger.warning("Cannot look after the GPU reservations: %s", error)
                     self._queue.add_after(None, 1)
@@ -51,7 +51,7 @@ class ReservationController:
                 self._queue.done(None)
                 await asyncio.sleep(min(2 * (time.process_time() - started), 1))
 
-    async def _pass(self, writes: asyncio.TaskGroup) -> None:
+    async def _pass(self, tasks: asyncio.TaskGroup) -> None:
         planned = self._broker.plan(self._refusals, self._clock())
         if doubts := planned.doubts:
             for doubt in doubts:
@@ -64,21 +64,26 @@ class ReservationController:
             self._queue.add(None)
         if planned.deadline:
             self._queue.add_after(None, (planned.deadline - self._clock()).total_seconds())
-        due = {subject(step): step for step in planned.steps}
+        due = {subject(write): write for write in planned.writes}
         self._refusals = {key: words for key, words in self._refusals.items() if key in due}
         self._retries = {key: retry for key, retry in self._retries.items() if key in due}
-        for key, step in due.items():
+        for key, write in due.items():
             if (wait := self._retries.get(key, (0, 0.0))[1] - time.monotonic()) > 0:
                 self._queue.add_after(None, wait)
             elif key not in self._under_way:
-                self._under_way[key] = writes.create_task(self._take(key, step))
+                self._under_way[key] = tasks.create_task(self._write(key, write))
         # One namespace's slow webhook must not hold up the others.
         if self._under_way:
             await asyncio.wait(self._under_way.values(), timeout=1)
 
-    async def _take(self, key: Subject, step: Step) -> None:
+    async def _write(self, key: Subject, write: Write) -> None:
         try:
-            await self._executor.take(step)
+            try:
+                await self._executor.write(write)
+            except ApiError as error:
+                if error.transient:  # It may have happened, so the next pass must see the truth.
+                    await self._cache.refresh(*key)
+                raise
             self._refusals.pop(key, None)
             self._retries.pop(key, None)
         except ApiError as error:

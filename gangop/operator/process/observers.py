@@ -59,7 +59,7 @@ class Observers:
 
 def _gpus(cache: Cache, pod: Pod) -> float:
     """A device counts if its class has `gpu` in its name."""
-    count = sum(n for name, n in pod.occupant.pod_requests.resources if name in TWINS) / MILLI
+    count = sum(n for name, n in pod.occupant.requests.resources if name in TWINS) / MILLI
     for name in pod.claim_templates:
         template = cache.claim_templates.get(pod.namespace, name)
         count += sum(

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from gangop.operator.cache.cache import Cache
@@ -12,12 +11,9 @@ from gangop.operator.queue.attach_queue import AttachQueue
 from gangop.operator.queue.broker import Broker
 from gangop.operator.queue.bursts import Burst
 from gangop.operator.queue.tracker import CapacityTracker
-from gangop.operator.reconcile.incremental import replica_of
-from gangop.placement.admission import AdmissionRequest, Grant
+from gangop.placement.admission import AdmissionRequest
 from gangop.placement.queue import Queue
 from gangop.planning.model.actions import Plan
-from gangop.planning.model.records import PLANNED, Slot
-from gangop.planning.model.snapshot import Snapshot
 
 SLICE_SECONDS = 0.02
 # The numbers in a denial are brought up to date this often, and less often if there are many.
@@ -36,62 +32,17 @@ class AdmissionLoop:
         self.turns = AttachQueue()
         self.broker = Broker(cache, self.tracker, self.queue, self._ask)
         self._woken = asyncio.Event()
-        self._vacant: dict[str, Set[Slot]] = {}
         self._freed = False
         self._reword_at: float | None = None
         self._burst = Burst(SETTLE_SECONDS, LONGEST_SETTLE_SECONDS)
         self._settled_at: float | None = None
 
-    def inform(self, snapshot: Snapshot) -> Snapshot:
-        tracker, owners = self.tracker, [each.record.uid for each in snapshot.sets]
-        placements = [gang.placement for each in snapshot.sets for gang in each.gangs.values()]
-        window = snapshot.sets[0].window
-        loose = any(placement.loose and placement.promises for placement in placements)
-        for owner in owners:
-            self._vacant[owner] = {
-                slot
-                for slot in tracker.vacancies.slots(owner)
-                if window is None or slot.replica in window.replicas
-            }
-        # A gated pod with no promise is not about to be released, unless its set needs none.
-        unbound = (
-            pod
-            for each in snapshot.sets
-            for fitted in [each.record.parsed and each.record.parsed.spec.admission == "Fit"]
-            for pod in each.pods
-            if pod.claims and not pod.node and (pod.uid in tracker.cluster.homes or not fitted)
-        )
-        results = self.queue.results_of(owners)
-        promises = [each.promises or {} for each in placements]
-        # A direct launch acts on a grant that is not stored, and may have waited for its pass.
-        promises += (
-            dict(result.nodes)
-            for key, result in results.items()
-            if isinstance(result, Grant) and next(iter(key)).startswith(PLANNED)
-            if window is None or replica_of(self.queue.requests[key]) in window.replicas
-        )
-        return dataclasses.replace(
-            snapshot,
-            results=results,
-            preempted=frozenset(tracker.preempted),
-            broken={uid for each in promises for uid in tracker.broken(each)},
-            promised_nodes=tracker.promised_nodes() if loose else frozenset(),
-            awaiting_gang={pod.uid for pod in unbound if tracker.awaits_gang(pod)},
-            claim_hosts=dict(
-                tracker.hosts(c for each in snapshot.sets for c in each.claims.values())
-            ),
-            attribute=tracker.attribute,
-            answers=self.broker.answers,
-            turn=self.turns.current,
-            pod=tracker.pods.get,
-            promised=tracker.stored.get,
-        )
-
-    def publish(self, owners: Sequence[str], decided: Plan) -> None:
-        for owner in owners:
-            # A pod that was lost after the snapshot has yet to be planned for.
-            seen = self._vacant.pop(owner, self.tracker.vacancies.slots(owner))
-            self.tracker.release(owner, (s for s in seen if (owner, s) not in decided.refills))
+    def publish(self, owners: Sequence[str], decided: Plan | None) -> None:
+        """Replaces all that these sets have asked for. There is no plan once they are gone."""
+        if decided is None:
+            held = {each for owner in owners for each, _ in self.tracker.ledger.vacancies(owner)}
+            decided = Plan(released=held)
+        self.tracker.release(decided.released)
         if self.turns.publish(owners, decided.turns):
             self._woken.set()
         self.broker.publish(owners, decided.interests)
@@ -151,7 +102,7 @@ class AdmissionLoop:
                 if owner in self.broker.asked:
                     self.broker.wake()
                 else:
-                    self.tracker.mark_replica(owner, replica_of(request))
+                    self.tracker.mark_replica(owner, request.replica)
             if yielding and time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_SECONDS

@@ -37,7 +37,7 @@ class Broker:
     def publish(self, owners: Sequence[str], interests: Mapping[str, SetShares]) -> None:
         """A set that exists and says nothing keeps what it has said before."""
         for owner in owners:
-            record = self._cache.set_by_uid(owner)
+            record = self._cache.sets_by_uid.get(owner)
             exists = record is not None and not record.deleting
             if exists and owner not in interests:
                 continue
@@ -58,18 +58,19 @@ class Broker:
 
     def plan(self, refusals: Mapping[tuple[str, str, str], str], now: datetime) -> ReservationPlan:
         cache, tracker = self._cache, self._tracker
+        waiting = [r for each in self._interests.values() for r in each.requests.values() if r]
         snapshot = ReservationSnapshot(
             config=cache.config,
             reservations=list(cache.reservations),
             tenants={uid: cache.pods.find("tenant", uid) for uid in cache.pods.values("tenant")},
             interests=self._interests,
-            is_unheard=lambda uid: uid not in self._heard and bool(cache.set_by_uid(uid)),
-            pod=tracker.pods.get,
-            named=lambda kind, namespace, name: cache.informers[kind].store.get(namespace, name),
-            claim=cache.claims.get,
+            unheard={uid for uid in cache.sets_by_uid if uid not in self._heard},
+            objects=cache.objects(),
+            pods_by_uid=cache.pods_by_uid,
+            sets_by_uid=cache.sets_by_uid,
             cluster=tracker.cluster,
-            shapes=tracker.shapes,
-            vacancies_of=tracker.vacancies_of,
+            shapes={each.key: tracker.shapes(each.pods) for each in waiting},
+            vacancies={each.key: tracker.vacancies_of(each.admission) for each in waiting},
             asked=self.asked,
             results=self._queue.results,
             penalties=self._penalties,

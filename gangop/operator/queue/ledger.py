@@ -1,37 +1,61 @@
-"""Keeps the room of a pod that has just been lost, until its replacement can ask for it.
+"""The one record of the capacity that is reserved for pods that are not bound yet.
 
-Otherwise a waiting gang would take the node in the moment before the replacement exists, and leave
-a running gang broken.
+| Reserved for  | From                              | Until                                       |
+|---------------|-----------------------------------|---------------------------------------------|
+| A gated pod   | The queue grants it a node        | It is bound, or its PodGang drops the node  |
+| A planned pod | The queue grants it a node        | It exists, and its own pin holds the node   |
+| A vacancy     | A bound pod of a set is lost      | Its replacement has a node, or cannot come  |
 """
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping
+
+from immutables import Map
 
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.nodes import Occupant
+from gangop.placement.keys import PlannedPod, PodKey, Vacancy
 from gangop.planning.model.records import Pod, Slot
 
 
-class Vacancies:
+class Ledger:
     def __init__(self, cluster: ClusterCapacity) -> None:
         self._cluster = cluster
-        self._held: dict[str, dict[Slot, str]] = {}
+        self.granted: dict[PodKey, str] = {}
+        """Nodes that the queue has granted. These are only in memory."""
+        self.stored: Map[str, str] = Map()
+        """Nodes that PodGangs promise, by pod UID. These survive a restart."""
+        self.planned: dict[PlannedPod, Pod] = {}
+        """What each planned pod will be like, going by a dry run."""
+        self._vacancies: dict[str, dict[Vacancy, Slot]] = {}
 
-    def hold(self, pod: Pod, occupant: Occupant) -> None:
-        if pod.owner and pod.slot:
-            self.release(pod.owner, [pod.slot])
-            stand_in = self._held.setdefault(pod.owner, {})[pod.slot] = f"after {pod.uid}"
-            self._cluster.put(stand_in, pod.node, occupant)
+    def node_for(self, key: PodKey, pod: Pod) -> str | None:
+        """The node on which the pod counts, by the firmest word that there is."""
+        promised = self.granted.get(key) or self.stored.get(pod.uid)
+        return pod.node or promised or pod.pinned or pod.nominated
 
-    def slots(self, owner: str) -> Set[Slot]:
-        return set(self._held.get(owner, ()))
+    def promised_nodes(self) -> set[str]:
+        return {*self.stored.values(), *self.granted.values()}
 
-    def stand_in(self, pod: Pod) -> str | None:
-        return self._held.get(pod.owner or "", {}).get(pod.slot) if pod.slot else None
+    def store(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        """Follows a change of one PodGang's promises."""
+        for uid, node in before.items() - after.items():
+            if self.stored.get(uid) == node:
+                self.stored = self.stored.delete(uid)
+        self.stored = self.stored.update(after)
 
-    def release(self, owner: str, slots: Iterable[Slot]) -> bool:
-        """Returns whether any room was freed."""
-        held = self._held.get(owner, {})
-        freed = [self._cluster.put(held.pop(slot), None, None) for slot in slots if slot in held]
+    def hold(self, lost: Pod) -> None:
+        """Otherwise a waiting gang would take the node before the replacement can ask for it."""
+        if lost.owner and lost.slot:
+            vacancy = Vacancy(lost.owner, lost.slot)
+            self._vacancies.setdefault(lost.owner, {})[vacancy] = lost.slot
+            self._cluster.put(vacancy, lost.node, self._cluster.occupant(lost.uid))
+
+    def vacancies(self, owner: str) -> Iterable[tuple[Vacancy, Slot]]:
+        return self._vacancies.get(owner, {}).items()
+
+    def release(self, vacancy: Vacancy) -> bool:
+        """Returns whether that has freed any capacity."""
+        held = self._vacancies.get(vacancy.owner, {})
+        held.pop(vacancy, None)
         if not held:
-            self._held.pop(owner, None)
-        return any(freed)
+            self._vacancies.pop(vacancy.owner, None)
+        return self._cluster.put(vacancy, None, None)

@@ -7,11 +7,11 @@ from functools import lru_cache
 
 from gangop.api import names
 from gangop.operator.cache.cache import Cache
-from gangop.operator.cache.node_parsing import Claim, Class, NodeRecord, Slice
-from gangop.operator.queue.ledger import Vacancies
+from gangop.operator.cache.node_parsing import Class, Slice
+from gangop.operator.queue.ledger import Ledger
 from gangop.placement.admission import AdmissionRequest
 from gangop.placement.capacity import ClusterCapacity, repelled_keys
-from gangop.placement.devices import DeviceId
+from gangop.placement.keys import OccupantKey, PlannedPod, PodKey, Vacancy
 from gangop.placement.needs import CHANNEL, DeviceNeed, Pairing, PodRequests, Shape
 from gangop.placement.nodes import Occupant
 from gangop.placement.preemption import Victim
@@ -19,13 +19,13 @@ from gangop.placement.trial import Trial
 from gangop.planning.model.compute_domains import is_quorum
 from gangop.planning.model.records import (
     NO_PLACEMENT,
-    PLANNED,
+    Claim,
     ClaimTemplate,
     ComputeDomain,
+    NodeRecord,
     Pod,
     Slot,
     StoredGang,
-    planned_id,
 )
 from gangop.planning.scheduling import preemption
 
@@ -34,13 +34,10 @@ logger = logging.getLogger(__name__)
 
 @lru_cache(maxsize=4096)
 def _with_claims(
-    pod_requests: PodRequests,
-    devices: tuple[DeviceNeed, ...],
-    pairing: Pairing | None,
-    channel: bool,
+    requests: PodRequests, devices: tuple[DeviceNeed, ...], pairing: Pairing | None, channel: bool
 ) -> PodRequests:
-    ports = pod_requests.ports + (CHANNEL,) * channel
-    return pod_requests._replace(devices=devices, pairing=pairing, ports=ports)
+    ports = requests.ports + (CHANNEL,) * channel
+    return requests._replace(devices=devices, pairing=pairing, ports=ports)
 
 
 class CapacityTracker:
@@ -48,17 +45,13 @@ class CapacityTracker:
 
     def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
         self.cluster = ClusterCapacity()
-        self.vacancies = Vacancies(self.cluster)
-        self.pods: dict[str, Pod] = {}
-        self.stored: dict[str, str] = {}
-        """Nodes that PodGangs promise, by pod UID."""
+        self.ledger = Ledger(self.cluster)
         self.preempted: dict[str, set[str]] = {}
         """For each victim, the sets that wait for it."""
         self.on_change: Callable[[bool], None] = lambda freed: None
         self.mark: Callable[[str], None] = lambda uid: None
         self.mark_replica: Callable[[str, int], None] = lambda uid, replica: self.mark(uid)
         self._cache, self._clock = cache, clock
-        self._granted: dict[str, str] = {}
         cache.pods.on_change(self._on_pod)
         cache.gangs.on_change(self._on_gang)
         cache.nodes.on_change(self._on_node)
@@ -68,62 +61,55 @@ class CapacityTracker:
         cache.claim_templates.on_change(self._on_template)
         cache.domains.on_change(self._on_domain)
 
-    def promise(self, uid: str, node: str | None) -> None:
-        self._granted.pop(uid, None)
-        if node:
-            self._granted[uid] = node
-        self._sync(uid)
-        if node and (pod := self.pods.get(uid)) and pod.owner and pod.slot:
-            self.release(pod.owner, [pod.slot])
+    def pod(self, key: OccupantKey) -> Pod | None:
+        if isinstance(key, str):
+            return self._cache.pods_by_uid.get(key)
+        return self.ledger.planned.get(key) if isinstance(key, PlannedPod) else None
 
-    def plan(self, planned: Mapping[str, Pod]) -> None:
-        """Each stands in for a pod, until that exists or its demand is withdrawn."""
-        for uid, sample in planned.items():
-            self.pods[uid] = sample
-            self._sync(uid)
+    def promise(self, key: PodKey, node: str | None) -> None:
+        self.ledger.granted.pop(key, None)
+        if node:
+            self.ledger.granted[key] = node
+        self._sync(key)
+        if node and (pod := self.pod(key)) and pod.owner and pod.slot:
+            self.release([Vacancy(pod.owner, pod.slot)])
+
+    def plan(self, planned: Mapping[PlannedPod, Pod]) -> None:
+        """Each counts as a pod, until the real one exists or its request is withdrawn."""
+        for key, sample in planned.items():
+            self.ledger.planned[key] = sample
+            self._sync(key)
 
     def unplan(self, request: AdmissionRequest) -> None:
-        for uid in request.key:
-            if uid.startswith(PLANNED):
-                self._unplan(uid)
+        for key in request.key:
+            if isinstance(key, PlannedPod) and key in self.ledger.planned:
+                del self.ledger.planned[key]
+                self._sync(key)
 
-    def _take_over(self, pod: Pod) -> None:
-        """The room passes to the real pod, so none has been freed."""
-        if self.pods.pop(uid := planned_id(pod.namespace, pod.name), None):
-            self.cluster.put(uid, None, None)
-
-    def _unplan(self, uid: str) -> None:
-        if self.pods.pop(uid, None):
-            self._sync(uid)
-
-    def release(self, owner: str, slots: Iterable[Slot]) -> None:
-        if self.vacancies.release(owner, slots):
+    def release(self, vacancies: Iterable[Vacancy]) -> None:
+        if sum(map(self.ledger.release, vacancies)):
             self.on_change(True)
 
-    def vacancies_of(self, request: AdmissionRequest) -> frozenset[str]:
-        pods = filter(None, map(self.pods.get, request.key)) if request.refill else ()
-        return frozenset(filter(None, map(self.vacancies.stand_in, pods)))
+    def vacancies_of(self, request: AdmissionRequest) -> frozenset[Vacancy]:
+        pods = filter(None, map(self.pod, request.key)) if request.refill else ()
+        own = (Vacancy(pod.owner or "", pod.slot) for pod in pods)
+        return frozenset(vacancy for vacancy in own if vacancy in self.cluster.homes)
 
-    def promised_nodes(self) -> set[str]:
-        return {*self.stored.values(), *self._granted.values()}
-
-    def broken(self, promises: Mapping[str, str]) -> Iterator[str]:
+    def broken(self, promises: Iterable[tuple[PodKey, str]]) -> Iterator[PodKey]:
         """The gated pods whose promised node could no longer take them."""
-        by_node: dict[str, list[str]] = {}
-        for uid, node in promises.items():
-            if (pod := self.pods.get(uid)) and pod.gated and pod.live:
-                by_node.setdefault(node, []).append(uid)
-        for node, uids in by_node.items():
+        by_node: dict[str, list[PodKey]] = {}
+        for key, node in promises:
+            if (pod := self.pod(key)) and pod.gated and pod.live:
+                by_node.setdefault(node, []).append(key)
+        for node, keys in by_node.items():
             state = self.cluster.nodes.get(node)
-            gone = (u for u in state.occupants if u in uids or u in self.preempted) if state else ()
+            gone = (u for u in state.occupants if u in keys or u in self.preempted) if state else ()
             trial = Trial(self.cluster, gone)
-            for shape in self.shapes(uids) or ():
+            for shape in self.shapes(keys) or ():
                 # A victim's devices are freed only some time after it has gone.
-                plain = shape._replace(
-                    pod_requests=shape.pod_requests._replace(devices=(), pairing=None)
-                )
+                plain = shape._replace(requests=shape.requests._replace(devices=(), pairing=None))
                 if state is None or not trial.capacity(plain, node):
-                    yield from uids
+                    yield from keys
                     break
                 trial.place(plain, [node])
 
@@ -134,7 +120,7 @@ class CapacityTracker:
         claims = filter(None, (self._cache.claims.get(pod.namespace, name) for name in pod.claims))
         named = (need for claim in claims for need in claim.needs)
         home = self.cluster.nodes.get(self.cluster.homes.get(pod.uid, ""))
-        for need in {*self._resolved(pod)[0].pod_requests.devices, *named}:
+        for need in {*self._resolved(pod)[0].requests.devices, *named}:
             states = [home] if home else self.cluster.nodes.values()
             options = (
                 d for state in states for d in self.cluster.catalog.options(need, state) or ()
@@ -171,18 +157,12 @@ class CapacityTracker:
                 first = min(self._sharers(claim), key=order, default=pod)
                 yield from claim.needs if first.uid == pod.uid else ()
 
-    def attribute(self, identity: DeviceId, name: str) -> object:
-        device = self.cluster.device(identity)
-        return device.value(name) if device else None
-
-    def shapes(self, uids: Sequence[str]) -> list[Shape] | None:
-        pods = [
-            pod for uid in uids if (pod := self.pods.get(uid)) and pod.live and pod.node_constraints
-        ]
-        if len(pods) < len(uids):
+    def shapes(self, keys: Sequence[PodKey]) -> list[Shape] | None:
+        pods = [pod for key in keys if (pod := self.pod(key)) and pod.live and pod.node_constraints]
+        if len(pods) < len(keys):
             return None
-        keys = {
-            key for each in {p.occupant.pod_requests for p in pods} for key in repelled_keys(each)
+        labels = {
+            key for each in {p.occupant.requests for p in pods} for key in repelled_keys(each)
         }
         shapes = []
         for pod in pods:
@@ -193,9 +173,7 @@ class CapacityTracker:
                 if unmodelled
                 else pod.node_constraints
             )
-            shapes.append(
-                self.cluster.shape(occupant.pod_requests, node_constraints, occupant, keys)
-            )
+            shapes.append(self.cluster.shape(occupant.requests, node_constraints, occupant, labels))
         return shapes
 
     def victims(self, request: AdmissionRequest) -> Sequence[Victim]:
@@ -224,11 +202,12 @@ class CapacityTracker:
         logger.error("Cannot place the pods of %s", request.pod_sets[0].role, exc_info=error)
 
     def _placed(self) -> list[Pod]:
-        real = (uid for uid in self.cluster.homes if not uid.startswith(PLANNED))
-        return list(filter(None, map(self.pods.get, real)))
+        real = (key for key in self.cluster.homes if isinstance(key, str))
+        return list(filter(None, map(self.pod, real)))
 
     def _may_be_replaced(self, pod: Pod) -> bool:
-        return self._cache.is_managed(pod) and pod.uid not in self.preempted
+        owner = self._cache.owner_of(pod)
+        return owner is not None and owner.is_managed and pod.uid not in self.preempted
 
     def _quorums(self, pod: Pod) -> Iterator[Hashable]:
         for template in pod.claim_templates:
@@ -249,35 +228,25 @@ class CapacityTracker:
             devices += template.devices if template else ()
             pairing = pairing or (template.pairing if template else None)
             unmodelled |= template.unmodelled if template else name not in channels
-        pod_requests = _with_claims(
-            pod.occupant.pod_requests, tuple(devices), pairing, bool(channels)
-        )
-        return pod.occupant._replace(pod_requests=pod_requests), unmodelled
+        requests = _with_claims(pod.occupant.requests, tuple(devices), pairing, bool(channels))
+        return pod.occupant._replace(requests=requests), unmodelled
 
-    def _sync(self, uid: str) -> None:
-        pod, node, version = self.pods.get(uid), None, self.cluster.version
-        if pod and preemption.takes_capacity(pod):
-            node = (
-                pod.node
-                or self._granted.get(uid)
-                or self.stored.get(uid)
-                or pod.pinned
-                or pod.nominated
-            )
-        freed = self.cluster.put(uid, node, self._resolved(pod)[0] if pod and node else None)
+    def _sync(self, key: PodKey) -> None:
+        pod, version = self.pod(key), self.cluster.version
+        node = self.ledger.node_for(key, pod) if pod and preemption.takes_capacity(pod) else None
+        freed = self.cluster.put(key, node, self._resolved(pod)[0] if pod and node else None)
         if self.cluster.version != version:
             self.on_change(freed)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
-            del self.pods[old.uid]
             lost = new is None or new.uid != old.uid or new.finished
             if lost and old.node and not old.finished and self._may_be_replaced(old):
-                self.vacancies.hold(old, self.cluster.occupant(old.uid))
-        if new:
-            self.pods[new.uid] = new
-            if new.promised and old is None:
-                self._take_over(new)
+                self.ledger.hold(old)
+        elif new and new.promised:
+            # The capacity passes from the planned pod to the real one, so none is freed.
+            self.ledger.planned.pop(key := PlannedPod(new.namespace, new.name), None)
+            self.cluster.put(key, None, None)
         for uid in {pod.uid for pod in (old, new) if pod}:
             self._sync(uid)
             for waiter in self.preempted.get(uid, ()):
@@ -288,10 +257,7 @@ class CapacityTracker:
     def _on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
         before, after = (gang.placement if gang else NO_PLACEMENT for gang in (old, new))
         earlier, later = before.promises or {}, after.promises or {}
-        for uid, node in earlier.items() - later.items():
-            if self.stored.get(uid) == node:
-                del self.stored[uid]
-        self.stored |= later
+        self.ledger.store(earlier, later)
         for uid, _ in earlier.items() ^ later.items():
             self._sync(uid)
         for uid in before.victims or ():
@@ -300,7 +266,7 @@ class CapacityTracker:
                 self.preempted.pop(uid, None)
         for uid in after.victims or ():
             self.preempted.setdefault(uid, set()).add((new and new.owner) or "")
-            if (pod := self.pods.get(uid)) and pod.slot and pod.owner:
+            if (pod := self.pod(uid)) and pod.slot and pod.owner:
                 self.mark(pod.owner)
 
     def _on_node(self, old: NodeRecord | None, new: NodeRecord | None) -> None:

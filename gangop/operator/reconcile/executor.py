@@ -20,7 +20,6 @@ from gangop.operator.reconcile import finalizers
 from gangop.operator.reconcile.events import event
 from gangop.operator.reconcile.launch_limiter import LaunchLimiter
 from gangop.operator.reconcile.refusals import Refusals
-from gangop.planning.gpu_sharing import passes
 from gangop.planning.model import trace_context
 from gangop.planning.model.actions import (
     CheckPod,
@@ -32,9 +31,11 @@ from gangop.planning.model.actions import (
     OpenBarrier,
     Plan,
     Release,
+    RemoveFinalizer,
     Update,
     Write,
     WriteStatus,
+    subject,
 )
 from gangop.planning.model.records import Claim, CliqueSet, Stored, StoredGang, Versioned
 
@@ -43,6 +44,13 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _PREEMPTED = "Preempted by a gang of higher priority."
+_VERBS = {
+    Create: "create",
+    Delete: "delete",
+    CheckPod: "try out",
+    Release: "lift the gate of",
+    OpenBarrier: "open the start barrier of",
+}
 
 
 @dataclass
@@ -88,9 +96,7 @@ class Executor:
 
     async def execute(self, plan: Plan, quotas: Sequence[Quota]) -> Outcome:
         outcome = Outcome()
-        growing = {
-            write.owner.uid: write.owner for write in plan.writes if isinstance(write, Create)
-        }
+        growing = {w.owner.uid: w.owner for w in plan.writes if isinstance(w, Create) and w.owner}
         growing |= {owner.uid: owner for each in plan.creations for owner in each.owners}
         # The pods of a deleted set can vanish before its own watch says why.
         for owner in (each for each in growing.values() if each.uid in self._lost_a_child):
@@ -128,52 +134,58 @@ class Executor:
         return self._generation_now(owner) == owner.generation
 
     def _generation_now(self, owner: CliqueSet) -> int | None:
-        latest = self._cache.set_by_uid(owner.uid)
+        latest = self._cache.sets_by_uid.get(owner.uid)
         return latest.generation if latest and not latest.deleting else None
 
     async def _attempt(self, write: Write, outcome: Outcome) -> None:
+        owner, (kind, namespace, name) = write.owner, subject(write)
+        assert owner
         # A release is never cut short, as that would leave part of a gang behind.
-        if not (self._is_current(write.owner) or isinstance(write, Release)):
+        if not (self._is_current(owner) or isinstance(write, Release)):
             return
-        verb, kind, namespace, name = _describe(write)
         try:
-            try:
-                await self._write(write)
-            except ApiError as error:
-                if error.status in (404, 409, 422):
-                    await self._cache.refresh(kind, namespace, name)
-                    if self._was_stale(write, error):
-                        return
-                raise
+            await self.write(write)
         except ApiError as error:
+            verb = _VERBS.get(type(write), "update")
             message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
-            logger.warning("%s/%s: %s", write.owner.namespace, write.owner.name, message)
-            if namespace not in ("", write.owner.namespace):
+            logger.warning("%s/%s: %s", owner.namespace, owner.name, message)
+            if namespace not in ("", owner.namespace):
                 message = "Cannot preempt a pod of another namespace. gangop's log says why."
             message += " Remove the cause, and gangop will try again."
-            uid = write.owner.uid
-            outcome.failures[uid] = min(outcome.failures.get(uid, message), message)
+            outcome.failures[owner.uid] = min(outcome.failures.get(owner.uid, message), message)
             if error.transient:
-                outcome.unknown.add(uid)
+                outcome.unknown.add(owner.uid)
 
-    def _was_stale(self, write: Write, error: ApiError) -> bool:
-        """Whether the write only met a newer state, which the cache now has."""
-        _, kind, namespace, name = _describe(write)
-        latest = self._cache.informers[kind].store.get(namespace, name)
-        if isinstance(write, Create | CheckPod):
-            return error.status == 409
-        return error.status == 409 or latest is None or latest.uid != write.target.uid
+    async def write(self, write: Write) -> None:
+        """A write that only met a newer state is no failure: the cache is brought up to date."""
+        try:
+            await self._send(write)
+        except ApiError as error:
+            if error.status not in (404, 409, 422):
+                raise
+            kind, namespace, name = subject(write)
+            await self._cache.refresh(kind, namespace, name)
+            latest = self._cache.informers[kind].store.get(namespace, name)
+            has_gone = not isinstance(write, Create | CheckPod) and (
+                latest is None or latest.uid != write.target.uid
+            )
+            if not (has_gone or error.status == 409):
+                raise
 
-    async def _write(self, write: Write) -> None:
+    async def _send(self, write: Write) -> None:
         match write:
             case Create(kind=kind, body=body):
-                await self._make(kind, body)
+                informer = self._cache.informers[kind]
+                informer.store.observed(await self._client.create(informer.resource, body))
             case Update(kind=kind, target=target, values=values):
                 await self._replace(kind, target, values)
             case WriteStatus():
                 await self._write_status(write)
             case Release(target=pod):
                 await self._lift_gate(pod, write.node_affinity)
+            case RemoveFinalizer(target=pod):
+                where = pod.namespace, pod.name, pod.uid
+                self._cache.pods.observed(await finalizers.drop(self._client, *where))
             case OpenBarrier(target=pod, annotation=annotation):
                 opened = {"metadata": {"uid": pod.uid, "annotations": {annotation: "true"}}}
                 path = resources.PODS.path(pod.namespace, pod.name)
@@ -181,33 +193,11 @@ class Executor:
             case MeetCondition(target=claim):
                 await self.meet_condition(claim)
             case Delete(kind=kind, target=child):
-                await self._delete(kind, child, 0 if write.force else None)
+                await self._delete(kind, child, write.grace)
                 if write.preempted:
                     await self._announce(kind, child, Reason.PREEMPTED, _PREEMPTED)
             case CheckPod():
                 await self._check(write)
-
-    async def take(self, step: passes.Step) -> None:
-        """A step for a reservation. One that only met a newer state is no failure."""
-        try:
-            match step:
-                case passes.Make(kind, body):
-                    await self._make(kind, body)
-                case passes.Amend(target, spec, status):
-                    values = {"/spec": spec.to_json(), "/status": status.to_json()}
-                    await self._replace(passes.KIND, target, values)
-                case passes.Remove(kind, doomed, grace):
-                    await self._delete(kind, doomed, grace)
-                case passes.Ungate(pod, affinity):
-                    await self._lift_gate(pod, affinity)
-                case passes.DropFinalizer(pod):
-                    where = pod.namespace, pod.name, pod.uid
-                    self._cache.pods.observed(await finalizers.drop(self._client, *where))
-        except ApiError as error:
-            if error.transient or error.status in (404, 409, 422):
-                await self._cache.refresh(*passes.subject(step))
-            if error.status != 409 and (error.status != 404 or isinstance(step, passes.Make)):
-                raise
 
     async def _write_status(self, write: WriteStatus) -> None:
         if write.is_quiet:
@@ -218,10 +208,6 @@ class Executor:
             self._cache.reports.pop(write.target.uid, None)
         if write.event:
             await self._announce(write.kind, write.target, *write.event)
-
-    async def _make(self, kind: str, body: Json) -> None:
-        informer = self._cache.informers[kind]
-        informer.store.observed(await self._client.create(informer.resource, body))
 
     async def _delete(self, kind: str, target: Stored, grace: int | None) -> None:
         informer, where = self._cache.informers[kind], (target.namespace, target.name, target.uid)
@@ -379,33 +365,6 @@ class Executor:
             if error.reason != "AlreadyExists":
                 raise
             await self._cache.refresh("Pod", namespace, pod.name)
-
-
-def _describe(write: Write) -> tuple[str, str, str, str]:
-    """The verb, the kind, the namespace and the name."""
-    match write:
-        case Create(kind=kind, body={"metadata": meta}):
-            return "create", kind, meta.get("namespace", ""), meta["name"]
-        case CheckPod(owner=owner, pod=pod):
-            return "try out", "Pod", owner.namespace, pod.name
-        case MeetCondition(target=claim):
-            return "update", "ResourceClaim", claim.namespace, claim.name
-        case OpenBarrier(target=barred):
-            return "open the start barrier of", "Pod", barred.namespace, barred.name
-        case Release(target=released):
-            return "lift the gate of", "Pod", released.namespace, released.name
-        case (
-            Delete(kind=kind, target=target)
-            | Update(kind=kind, target=target)
-            | WriteStatus(kind=kind, target=target)
-        ):
-            return (
-                "delete" if isinstance(write, Delete) else "update",
-                kind,
-                target.namespace,
-                target.name,
-            )
-    raise TypeError(write)
 
 
 def _is_quota(error: ApiError) -> bool:

@@ -16,11 +16,6 @@ PODS_IN_VIEW = 200
 _BLOCK = 32
 
 
-def replica_of(request: AdmissionRequest) -> int:
-    replica: int = request.seniority[3]
-    return replica
-
-
 class IncrementalState:
     def __init__(self, generation: int, whole: Plan, now: datetime) -> None:
         self.generation, self.whole_at = generation, whole.deadline
@@ -109,7 +104,7 @@ class IncrementalState:
             self._counts[index] = decided.counts_by_replica[index]
             self._requests.pop(index, None)
         for request in decided.requests:
-            self._requests.setdefault(replica_of(request), []).append(request)
+            self._requests.setdefault(request.replica, []).append(request)
         for block in {index // _BLOCK for index in replicas}:
             self._blocks[block] = replica_counts.total(
                 self._counts[k] for k in self._members(block)

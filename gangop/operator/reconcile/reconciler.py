@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -19,6 +18,7 @@ from gangop.operator.reconcile.incremental import IncrementalState
 from gangop.operator.reconcile.offload import offload
 from gangop.operator.reconcile.quota_turns import QuotaTurns
 from gangop.operator.reconcile.refusals import Refusals
+from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.operator.reconcile.status_debouncer import StatusDebouncer
 from gangop.planning.desired import scale
 from gangop.planning.desired.divisibility import NeedsWholeSetError
@@ -52,6 +52,7 @@ class Reconciler:
         self._refusals = refusals
         self._admission = admission
         self._clock = clock
+        self._snapshots = Snapshots(cache, admission, refusals)
         self._queue = WorkQueue[str]()
         self._turns = QuotaTurns(cache, refusals, clock, self._mark)
         self._debouncer = StatusDebouncer()
@@ -131,7 +132,7 @@ class Reconciler:
             await asyncio.sleep(0)  # A pass with no writes never yields, and the watches must run.
 
     def _name(self, uid: str) -> str:
-        owner = self._cache.set_by_uid(uid)
+        owner = self._cache.sets_by_uid.get(uid)
         return f"{owner.namespace}/{owner.name}" if owner else uid
 
     def _back_off(self, uid: str) -> None:
@@ -162,7 +163,7 @@ class Reconciler:
                 self._idle.set()
 
     def _linked_sets(self, uid: str) -> list[CliqueSet]:
-        owner = self._cache.set_by_uid(uid)
+        owner = self._cache.sets_by_uid.get(uid)
         return self._cache.linked_sets(owner) if owner else []
 
     async def _reconcile(self, uid: str) -> None:
@@ -281,25 +282,18 @@ class Reconciler:
     async def _compute(
         self, linked_sets: list[CliqueSet], now: datetime, window: Window | None
     ) -> Plan:
-        snapshot = dataclasses.replace(
-            self._admission.inform(self._cache.snapshot(linked_sets, self._failures, window)),
-            refusals=self._refusals.of(
-                linked_sets, self._turns.quotas(linked_sets[0].namespace), now
-            ),
-            checked=self._refusals.checked(linked_sets),
-            samples=self._refusals.samples(linked_sets),
-        )
+        snapshot = self._snapshots.take(linked_sets, now, self._failures, window)
         compute = partial(plan, snapshot, now)
         return await offload(compute) if _is_large(snapshot) else compute()
 
-    def _publish(self, uids: Sequence[str], decided: Plan) -> None:
+    def _publish(self, uids: Sequence[str], decided: Plan | None) -> None:
         self._admission.publish(uids, decided)
         self._unheard.difference_update(uids)
         if not self._unheard:
             self._all_heard.set()
 
     def _forget(self, uid: str) -> None:
-        self._publish([uid], Plan())
+        self._publish([uid], None)
         self._debouncer.debounce(Plan(), self._clock(), [uid])
         self._incremental.pop(uid, None)
         self._queue.cancel_deadline(uid)

@@ -82,12 +82,8 @@ class Refusals:
             for key, entry in self._by_set.get(owner.uid, {}).items()
         }
 
-    def checked(self, linked_sets: Sequence[CliqueSet]) -> set[Hashable]:
-        return {key for owner in linked_sets for key in self._checked.get(owner.uid, ())}
-
-    def samples(self, linked_sets: Sequence[CliqueSet]) -> dict[Hashable, Pod]:
-        found = (self._checked.get(owner.uid, {}) for owner in linked_sets)
-        return {key: pod for each in found for key, pod in each.items() if pod}
+    def dry_runs(self, owners: Sequence[CliqueSet]) -> dict[Hashable, Pod | None]:
+        return {k: pod for owner in owners for k, pod in self._checked.get(owner.uid, {}).items()}
 
     def with_more_quota(self, namespace: str, quotas: Sequence[Quota]) -> Iterator[CliqueSet]:
         """Sets whose refusal by a quota may no longer hold, oldest first."""

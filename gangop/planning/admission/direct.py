@@ -13,13 +13,14 @@ from gangop.api import names
 from gangop.api.crds import GANG
 from gangop.api.schema import Json
 from gangop.placement.admission import AdmissionRequest, Denial, PodSet
+from gangop.placement.keys import PlannedPod
 from gangop.placement.selectors import NODE_NAME
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.launch import creation
 from gangop.planning.model import handovers
 from gangop.planning.model.actions import CheckPod, CreatePods, NewPod, Plan, Update
 from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
-from gangop.planning.model.records import Pod, planned_id
+from gangop.planning.model.records import Pod
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.pods.builder import new_pod
@@ -52,7 +53,7 @@ def launch(
         prepared = gang.settled or (gang.has_scale_targets and not _is_failing(snapshot, gang))
         if len(samples) == len(found) and prepared:
             pods = {slot: new_pod(snapshot, gang, *slot) for slot in slots}
-            ids = {o: planned_id(gang.owner.namespace, pod.name) for o, pod in pods.items()}
+            ids = {o: PlannedPod(gang.owner.namespace, pod.name) for o, pod in pods.items()}
             pod_sets = []
             for clique, sample in samples.items():
                 own = tuple(ids[slot] for slot in pods if slot.clique is clique)
@@ -100,11 +101,11 @@ def _sample(snapshot: Snapshot, gang: Gang, clique: Clique, plan: Plan) -> Pod |
     assert clique.parsed
     owner = gang.owner
     key = owner.uid, owner.generation, clique.spec.name, clique.parsed.revision
-    if key in snapshot.checked or key in snapshot.refusals:
+    if key in snapshot.dry_runs or key in snapshot.refusals:
         plan.keys.add(key)
-        pod = snapshot.samples.get(key)
+        pod = snapshot.dry_runs.get(key)
         # Anti-affinity reads labels, which differ from pod to pod.
-        plain = pod and pod.gates == (names.GATE,) and not pod.occupant.pod_requests.repels
+        plain = pod and pod.gates == (names.GATE,) and not pod.occupant.requests.repels
         return pod if pod and plain and not pod.claim_templates else False
     if key not in plan.keys:
         plan.keys.add(key)
@@ -120,6 +121,7 @@ def _demand(gang: Gang, pod_sets: Sequence[PodSet], samples: Sequence[Pod]) -> A
         priority=min(pod.occupant.priority for pod in samples),
         seniority=(gang.owner.seniority, False, 0, gang.spec.set_replica, gang.name),
         since=gang.spec.attempt_started_at,
+        replica=gang.spec.set_replica,
         preempts=False,
     )
 

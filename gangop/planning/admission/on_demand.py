@@ -33,8 +33,8 @@ def keep_turn(gang: Gang, plan: Plan) -> None:
 
 def unplanned(snapshot: Snapshot, observed: SetSnapshot) -> Iterator[AttachRequest]:
     """A set keeps its turn through the moment of a dry run."""
-    if snapshot.turn in [gang.uid for gang in observed.gangs.values()]:
-        yield AttachRequest((), observed.record.uid, snapshot.turn or "")
+    if snapshot.attaching in [gang.uid for gang in observed.gangs.values()]:
+        yield AttachRequest((), observed.record.uid, snapshot.attaching or "")
 
 
 def blocker(snapshot: Snapshot, group: AdmissionGroup, plan: Plan) -> Wait | None:
@@ -50,5 +50,5 @@ def blocker(snapshot: Snapshot, group: AdmissionGroup, plan: Plan) -> Wait | Non
             batch.awaits_turn, wait = True, Wait(Reason.WAITING_FOR_SCHEDULING_GATE, message)
         else:
             plan.turns.append(_request(gang, 2 if batch.surplus else 1))
-            batch.awaits_turn = snapshot.turn != plan.turns[-1].gang
+            batch.awaits_turn = snapshot.attaching != plan.turns[-1].gang
     return wait if due and all(batch.awaits_turn for batch in due) else None

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from gangop.api.crds import GANG
 from gangop.api.status import Details, Reason
-from gangop.placement.admission import AdmissionRequest, Denial, Grant, Key, PodSet
+from gangop.placement.admission import AdmissionRequest, Denial, Grant, PodSet, RequestKey
+from gangop.placement.keys import Vacancy
 from gangop.planning.admission import on_demand
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model import handovers
@@ -50,7 +51,7 @@ class Admission:
         self, snapshot: Snapshot, topologies: Mapping[str, Topology], plan: Plan, now: datetime
     ) -> None:
         self._snapshot, self._topologies, self._plan, self._now = snapshot, topologies, plan, now
-        self._keys: dict[AdmissionGroup, Key] = {}
+        self._keys: dict[AdmissionGroup, RequestKey] = {}
         self._minimums: dict[Gang, list[AdmissionGroup]] = {}
 
     def run(self, groups: Sequence[AdmissionGroup]) -> None:
@@ -90,7 +91,7 @@ class Admission:
             waiting = assembled and fractions.is_waiting(members)
             request = self._request(group, members, key) if waiting else None
             self._plan.interests[gang.owner.uid].requests[key] = request
-            if request and (answer := self._snapshot.answers.get(key)):
+            if request and (answer := self._snapshot.share_waits.get(key)):
                 self._heed(group, gang, answer)
             elif assembled:
                 group.share_wait = group.share_wait or fractions.LOOKING
@@ -115,7 +116,7 @@ class Admission:
         gang.victims |= answer.victims
         stored = set(gang.stored_placement.victims or ()) & answer.victims
         self._plan.writes += self._evictions(
-            gang, list(filter(None, map(self._snapshot.pod, stored)))
+            gang, list(filter(None, map(self._snapshot.pods_by_uid.get, stored)))
         )
         for each in {batch.gang for batch in group.batches} if answer.fits_unaligned else ():
             self._plan.writes += _give_up_alignment(each)
@@ -223,7 +224,7 @@ class Admission:
             not wanting or bool(grant) or not group.all_or_nothing
         )
 
-    def _bases_pending(self, group: AdmissionGroup) -> tuple[Key, ...] | None:
+    def _bases_pending(self, group: AdmissionGroup) -> tuple[RequestKey, ...] | None:
         """The demands of base gangs that must be granted first. None if one has yet to ask."""
         bases = {b.gang.base for b in group.batches if b.gang.base and gates.waits_for_base(b.gang)}
         earlier = {each for base in bases for each in self._minimums.get(base, ())} - {group}
@@ -236,7 +237,9 @@ class Admission:
         """The victims that are still in the way. None if one is stuck there."""
         stored = gang.stored_placement.victims or ()
         present = [
-            p for uid in stored if (p := self._snapshot.pod(uid)) and preemption.takes_capacity(p)
+            p
+            for uid in stored
+            if (p := self._snapshot.pods_by_uid.get(uid)) and preemption.takes_capacity(p)
         ]
         present = [pod for pod in present if pod.node in nodes or not pod.deleting]
         for pod in present:
@@ -249,13 +252,14 @@ class Admission:
     def _evictions(self, gang: Gang, awaited: Sequence[Pod]) -> Iterator[Delete]:
         """A set that gangop acts on gives up its own pods, so that its gangs can say why."""
         for pod in awaited:
-            if not pod.deleting and not self._snapshot.is_managed(pod):
+            owner = pod.owner_among(self._snapshot.sets_by_uid)
+            if not pod.deleting and not (owner and owner.is_managed):
                 yield Delete(gang.owner, "Pod", pod, preempted=True)
 
     def _pod_set(self, batch: PodBatch, clique: Clique, seats: Sequence[_Seat]) -> PodSet:
         topology = self._topologies[batch.gang.owner.uid]
         constraints = topology.constraints(batch.gang, clique)
-        if batch.refill and seats[0].pod.occupant.pod_requests.is_accelerated:
+        if batch.refill and seats[0].pod.occupant.requests.is_accelerated:
             constraints += topology.near_peers(batch.gang, clique, constraints)
         homes = tuple((seat.pod.uid, home) for seat in seats if (home := seat.slot.home))
         return PodSet(
@@ -263,7 +267,7 @@ class Admission:
         )
 
     def _ask(
-        self, group: AdmissionGroup, wanting: Sequence[_Seat], after: tuple[Key, ...]
+        self, group: AdmissionGroup, wanting: Sequence[_Seat], after: tuple[RequestKey, ...]
     ) -> Grant | Denial | None:
         request = self._demand(group, wanting, after)
         self._keys[group] = request.key
@@ -271,7 +275,7 @@ class Admission:
         return self._snapshot.results.get(request.key)
 
     def _demand(
-        self, group: AdmissionGroup, wanting: Sequence[_Seat], after: tuple[Key, ...]
+        self, group: AdmissionGroup, wanting: Sequence[_Seat], after: tuple[RequestKey, ...]
     ) -> AdmissionRequest:
         cliques: dict[Clique, list[_Seat]] = {}
         for seat in wanting:
@@ -294,6 +298,7 @@ class Admission:
                 first.spec.set_replica,
                 pods[0].name,
             ),
+            replica=first.spec.set_replica,
             since=max(pod.created for pod in pods),
             # Victims are not to fall for a gang that may not be able to use their room.
             preempts=all(pod.preempts and len(pod.gates) == 1 for pod in pods)
@@ -356,7 +361,7 @@ def _keeps_room(group: AdmissionGroup) -> bool:
     return not group.denial or all(batch.refill for batch in group.batches)
 
 
-def _refills(group: AdmissionGroup) -> Iterator[tuple[str, Slot]]:
+def _refills(group: AdmissionGroup) -> Iterator[Vacancy]:
     for batch in group.batches:
         gang = batch.gang
         # Until its spec is stored, it is not known whether a lost pod's gang will restart.
@@ -367,7 +372,7 @@ def _refills(group: AdmissionGroup) -> Iterator[tuple[str, Slot]]:
                 slot = Slot(
                     gang.spec.set_replica, clique.spec.group_replica, clique.spec.name, index
                 )
-                yield gang.owner.uid, slot
+                yield Vacancy(gang.owner.uid, slot)
 
 
 def _has_often_timed_out(group: AdmissionGroup) -> bool:

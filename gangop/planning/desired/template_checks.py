@@ -41,7 +41,7 @@ def update_problems(
     for name, (gang, clique) in samples.items():
         key = owner.uid, name, parsed_cliques[name].revision
         plan.keys.add(key)
-        if key in snapshot.checked:
+        if key in snapshot.dry_runs:
             continue
         refusal = snapshot.refusals.get(key)
         if not refusal or plan.has_passed(refusal.retry_at, now):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from gangop.api import names
 from gangop.api.podgang import Alignment
 from gangop.planning.devices.device_templates import GPU, NIC
 from gangop.planning.model.snapshot import Snapshot
@@ -17,10 +18,11 @@ def achieved(snapshot: Snapshot, gang: Gang) -> list[Alignment] | None:
         for pod in (pod for pod in clique.pods.values() if pod.node):
             pairs: dict[str, list[object]] = {}
             for claim in filter(None, (snapshot.claim(pod.namespace, name) for name in pod.claims)):
-                for device in claim.results if claim.generated_for == "gangop-devices" else ():
+                for device in claim.results if claim.generated_for == names.DEVICES_CLAIM else ():
                     kind, _, index = device.request.partition("/")[0].partition("-")
                     if kind in (GPU, NIC):
-                        pairs.setdefault(index, []).append(snapshot.attribute(device.id, attribute))
+                        known = snapshot.devices.get(device.id)
+                        pairs.setdefault(index, []).append(known and known.value(attribute))
             total[attribute] += len(pairs)
             aligned[attribute] += sum(len(set(v)) == 1 and None not in v for v in pairs.values())
     return [

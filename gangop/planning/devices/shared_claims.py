@@ -68,7 +68,7 @@ def _source(snapshot: Snapshot, owner: CliqueSet, share: Share) -> Json | None:
         if inline.name == share.entry.name:
             return inline.template_spec
     namespace = share.entry.namespace or owner.namespace
-    template = snapshot.claim_template(namespace, share.entry.name)
+    template = snapshot.objects["ResourceClaimTemplate"].get((namespace, share.entry.name))
     if template and (namespace == owner.namespace or template.shared_with & {owner.namespace, "*"}):
         source: Json = json.loads(template.spec)
         return source

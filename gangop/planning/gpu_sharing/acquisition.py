@@ -16,14 +16,8 @@ from gangop.planning.gpu_sharing.binning import Bins
 from gangop.planning.gpu_sharing.drafts import Draft, is_parked
 from gangop.planning.gpu_sharing.holders import Design
 from gangop.planning.gpu_sharing.packing import Packer, Packing
-from gangop.planning.gpu_sharing.passes import (
-    KIND,
-    Make,
-    ReservationPlan,
-    ReservationSnapshot,
-    Ungate,
-    subject,
-)
+from gangop.planning.gpu_sharing.passes import KIND, ReservationPlan, ReservationSnapshot
+from gangop.planning.model.actions import Create, Release, subject
 from gangop.planning.model.share_requests import FractionalPod, ShareRequest, ShareWait
 from gangop.planning.scheduling import node_affinity, preemption
 from gangop.planning.status.waits import quoted
@@ -63,8 +57,8 @@ class Acquisition:
 
     def run(self, held: Sequence[Draft]) -> None:
         """`held` are the namespace's GPUs that may take more."""
-        uids = sorted(self._request.admission.key)
-        if (shapes := self._snapshot.shapes(uids)) is None:
+        uids = self._request.pods
+        if (shapes := self._snapshot.shapes[self._request.key]) is None:
             stand_still(self._snapshot, self._request.key, self._ahead, self._plan)
             return
         self._packer = Packer(self._snapshot, self._request, dict(zip(uids, shapes, strict=True)))
@@ -231,7 +225,8 @@ class Acquisition:
             name
             for name in names
             if not any(
-                snapshot.named(k, request.namespace, name) for k in (KIND, "Pod", "ResourceClaim")
+                (request.namespace, name) in snapshot.objects[k]
+                for k in (KIND, "Pod", "ResourceClaim")
             )
         )
         for wants, draft in zip(bins, found, strict=True):
@@ -246,8 +241,8 @@ class Acquisition:
             yield draft
 
     def _make(self, kind: str, body: Json) -> None:
-        self._plan.steps.append(Make(kind, body))
-        if words := self._snapshot.refusals.get(subject(Make(kind, body))):
+        self._plan.writes.append(Create(None, kind, body))
+        if words := self._snapshot.refusals.get(subject(Create(None, kind, body))):
             self._say(f"{words} Remove the cause, and gangop will try again.")
 
     def _hold(self, draft: Draft, wants: Sequence[FractionalPod], design: Design) -> bool:
@@ -259,7 +254,7 @@ class Acquisition:
         elif holder is None:
             self._make("Pod", holders.pod(stored, design, own_claim))
         elif not holder.live:
-            self._plan.steps += teardown.dismiss(holder)
+            self._plan.writes += teardown.dismiss(holder)
         elif holder.node and not holder.claims:
             message = f"Its holder got a GPU on {holder.node} from a device plugin, with no claim."
             self._penalize(message, holder.node)
@@ -294,7 +289,7 @@ class Acquisition:
             affinity = node_affinity.narrowed(
                 json.loads(pod.node_affinity or "{}"), "matchFields", pin, []
             )
-            self._plan.steps.append(Ungate(pod, affinity))
+            self._plan.writes.append(Release(None, pod, affinity))
         return result if isinstance(result, Denial) else bool(result)
 
     def _ask(self, packed: Packing, holder_uids: Sequence[str]) -> Grant | Denial | bool:
@@ -315,7 +310,9 @@ class Acquisition:
         earlier, result = snapshot.asked.get(request.key), snapshot.results.get(admission.key)
         if isinstance(result, Grant):
             staying = [
-                p for p in map(snapshot.pod, result.victims) if p and preemption.takes_capacity(p)
+                p
+                for p in map(snapshot.pods_by_uid.get, result.victims)
+                if p and preemption.takes_capacity(p)
             ]
             ends = filter(None, map(preemption.stuck_at, staying))
             stuck = any(self._plan.has_passed(end, self._now) for end in ends)

@@ -7,6 +7,7 @@ from itertools import islice
 
 from gangop.api.reservation import MOST_SHARES
 from gangop.placement import fit
+from gangop.placement.keys import PodKey
 from gangop.placement.needs import DeviceNeed, Shape, node_constraints
 from gangop.placement.trial import Trial
 from gangop.planning.gpu_sharing import holders
@@ -25,7 +26,10 @@ def kind(want: FractionalPod) -> tuple[str, int]:
 
 class Binner:
     def __init__(
-        self, snapshot: ReservationSnapshot, shapes: Mapping[str, Shape], trial: Callable[[], Trial]
+        self,
+        snapshot: ReservationSnapshot,
+        shapes: Mapping[PodKey, Shape],
+        trial: Callable[[], Trial],
     ) -> None:
         self._snapshot, self._trial, self.shapes = snapshot, trial, dict(shapes)
         self._largest: dict[str, int | None] = {}

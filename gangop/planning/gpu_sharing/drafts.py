@@ -6,7 +6,8 @@ from datetime import datetime
 from fractions import Fraction
 
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus, HeldGpu, Share
-from gangop.planning.gpu_sharing.passes import Amend, ReservationPlan, ReservationSnapshot
+from gangop.planning.gpu_sharing.passes import KIND, ReservationPlan, ReservationSnapshot
+from gangop.planning.model.actions import Update
 from gangop.planning.model.records import Pod, Reservation
 
 
@@ -82,7 +83,8 @@ def review_shares(snapshot: ReservationSnapshot, drafts: Sequence[Draft]) -> Non
         (share.set_uid, share.slot)
         for draft in drafts
         for share in (draft.shares if draft.is_held else ())
-        if not share.revoked and (share.pod is None or _is_live(snapshot.pod(share.pod)))
+        if not share.revoked
+        and (share.pod is None or _is_live(snapshot.pods_by_uid.get(share.pod)))
     }
     for draft in drafts:
         if draft.is_held:
@@ -105,7 +107,7 @@ def _reviewed(
     }
     for share in draft.shares:
         key, interest = (share.set_uid, share.slot), snapshot.interests.get(share.set_uid)
-        wanted = snapshot.is_unheard(share.set_uid) or bool(
+        wanted = (share.set_uid in snapshot.unheard) or bool(
             interest and interest.slots.get(share.slot) == share.terms
         )
         if pod := pods.get(share.pod or ""):
@@ -123,7 +125,7 @@ def _reviewed(
 
 def write(
     snapshot: ReservationSnapshot, draft: Draft, plan: ReservationPlan, now: datetime
-) -> Iterator[Amend]:
+) -> Iterator[Update]:
     draft.change(shares=draft.shares or None)
     spec, holder = draft.spec, draft.holder
     phase = "Held" if spec.gpu else "Pending"
@@ -135,7 +137,9 @@ def write(
         {"phase": phase, "used": f"{float(draft.used):.4g}", "shares": len(draft.shares)}
     )
     if (spec, status) != (draft.stored.spec, draft.stored.status):
-        yield Amend(draft.stored, spec, status)
+        yield Update(
+            None, KIND, draft.stored, {"/spec": spec.to_json(), "/status": status.to_json()}
+        )
 
 
 def is_parked(

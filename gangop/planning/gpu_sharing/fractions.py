@@ -13,6 +13,7 @@ from gangop.api.schema import Json
 from gangop.api.status import Reason
 from gangop.api.units import parse_duration
 from gangop.backends.base import Backend
+from gangop.placement.keys import PodKey
 from gangop.placement.query import DomainConstraint
 from gangop.planning.model import owned, pod_slots
 from gangop.planning.model.actions import Delete, Plan, Wait
@@ -118,7 +119,7 @@ def seat(
     recorded: dict[tuple[str, str], list[AssignedShare]] = {}
     for workload in sets:
         for each in workload.observed.reservations:
-            holder = snapshot.pod(each.spec.gpu.holder) if each.spec.gpu else None
+            holder = snapshot.pods_by_uid.get(each.spec.gpu.holder) if each.spec.gpu else None
             for share in (each.spec.shares or ()) if holder and holder.live else ():
                 if share.set_uid == workload.record.uid and not (each.spec.closed or share.revoked):
                     recorded.setdefault((share.set_uid, share.slot), []).append(
@@ -151,7 +152,7 @@ def _seat(
             and share.pod in (None, pod and pod.uid)
         ):
             if share.kept and (
-                gpu.node in failure_policy.avoided(gang) or not snapshot.is_open(gpu.node)
+                gpu.node in failure_policy.avoided(gang) or not snapshot.is_schedulable(gpu.node)
             ):
                 give_up([member], plan)
             else:
@@ -179,7 +180,9 @@ def may_have_shares(group: AdmissionGroup) -> bool:
     return unheld and any(map(gates.is_due, group.batches))
 
 
-def want(member: Member, constraints: Mapping[str, tuple[DomainConstraint, ...]]) -> FractionalPod:
+def want(
+    member: Member, constraints: Mapping[PodKey, tuple[DomainConstraint, ...]]
+) -> FractionalPod:
     batch, slot = member
     owner, share, pod = batch.gang.owner, share_of(slot.clique), slot.pod
     assert share

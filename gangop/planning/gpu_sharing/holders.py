@@ -13,7 +13,7 @@ from gangop.placement.needs import (
     PodRequests,
     Shape,
     node_constraints,
-    requests,
+    resource_requests,
 )
 from gangop.planning.gpu_sharing.passes import KIND
 from gangop.planning.model import owned
@@ -43,9 +43,9 @@ class Design(NamedTuple):
         return owned.digest(self)
 
     def shape(self, namespace: str) -> Shape:
-        amounts = (each for each in requests(self.spec).items() if "/" not in each[0])
-        pod_requests = PodRequests(tuple(sorted(amounts)), devices=(self.need,))
-        return Shape(pod_requests, node_constraints(self.spec), namespace)
+        amounts = (each for each in resource_requests(self.spec).items() if "/" not in each[0])
+        requests = PodRequests(tuple(sorted(amounts)), devices=(self.need,))
+        return Shape(requests, node_constraints(self.spec), namespace)
 
 
 def tolerations(settings: HolderSettings) -> list[Json]:

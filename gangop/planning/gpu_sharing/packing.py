@@ -8,6 +8,7 @@ from fractions import Fraction
 from gangop.api.reservation import MOST_SHARES
 from gangop.placement import explain, fit, search
 from gangop.placement.admission import PodSet
+from gangop.placement.keys import PodKey
 from gangop.placement.needs import DeviceNeed, Shape
 from gangop.placement.nodes import OWN_NAME
 from gangop.placement.query import DomainConstraint, SearchItem
@@ -35,16 +36,18 @@ def on_node(draft: Draft) -> DomainConstraint:
 
 
 def pod_sets(
-    request: ShareRequest, packing: Packing, holder_uids: Sequence[str]
+    request: ShareRequest, packing: Packing, holder_uids: Sequence[PodKey]
 ) -> Iterator[PodSet]:
     """The request's pods and its new holders, each fraction tied to the node of its GPU."""
-    hosts = {want.pod.uid: on_node(draft) for want, draft, _ in packing.seated}
+    hosts: dict[PodKey, DomainConstraint] = {
+        want.pod.uid: on_node(draft) for want, draft, _ in packing.seated
+    }
     for wants, uid in zip(packing.bins, holder_uids, strict=True):
         host = DomainConstraint(uid, "host", OWN_NAME)
         hosts |= {want.pod.uid: host for want in wants}
         yield PodSet("holder", (uid,), (*wants[0].constraints, host))
     for pod_set in request.admission.pod_sets:
-        grouped: dict[DomainConstraint | None, list[str]] = {}
+        grouped: dict[DomainConstraint | None, list[PodKey]] = {}
         for uid in pod_set.pods:
             grouped.setdefault(hosts.get(uid), []).append(uid)
         for constraint, uids in grouped.items():
@@ -55,12 +58,12 @@ def pod_sets(
 
 class Packer:
     def __init__(
-        self, snapshot: ReservationSnapshot, request: ShareRequest, shapes: Mapping[str, Shape]
+        self, snapshot: ReservationSnapshot, request: ShareRequest, shapes: Mapping[PodKey, Shape]
     ) -> None:
         self._snapshot, self._request, self._shapes = snapshot, request, shapes
         earlier = snapshot.asked.get(request.key)
         # Room that is promised to the request itself is its own to use.
-        self._own = {*(earlier.key if earlier else ()), *snapshot.vacancies_of(request.admission)}
+        self._own = {*(earlier.key if earlier else ()), *snapshot.vacancies[request.key]}
         self.binner = Binner(snapshot, shapes, self._trial)
 
     def pack(self, drafts: Sequence[Draft], regroup: bool) -> Packing:
@@ -161,11 +164,13 @@ class Packer:
         return packing
 
     def _fits(self, packing: Packing) -> bool:
-        new = {f"holder-{k}": self.binner.holder(wants) for k, wants in enumerate(packing.bins)}
+        new: dict[PodKey, Shape] = {
+            f"holder-{k}": self.binner.holder(wants) for k, wants in enumerate(packing.bins)
+        }
         items = self._items(pod_sets(self._request, packing, list(new)), new)
         return search.place(self._trial(), items) is not None
 
-    def _items(self, found: Iterable[PodSet], more: Mapping[str, Shape]) -> list[SearchItem]:
+    def _items(self, found: Iterable[PodSet], more: Mapping[PodKey, Shape]) -> list[SearchItem]:
         shapes = {**self._shapes, **more}
         return [
             SearchItem(shapes[each.pods[0]], len(each.pods), each.constraints, each.role)

@@ -1,57 +1,20 @@
 """The input and the output of one pass over all reservations."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
-from gangop.api.schema import Json
-from gangop.placement.admission import AdmissionRequest, AdmissionResult, Key
+from gangop.placement.admission import AdmissionRequest, AdmissionResult, RequestKey
 from gangop.placement.capacity import ClusterCapacity
+from gangop.placement.keys import Vacancy
 from gangop.placement.needs import Shape
-from gangop.planning.model.records import Claim, Pod, Reservation, Stored
+from gangop.planning.model.actions import Write
+from gangop.planning.model.records import Pod, Reservation
 from gangop.planning.model.share_requests import SetShares, ShareWait
-from gangop.planning.model.snapshot import Config
+from gangop.planning.model.snapshot import CachedObjects, Config
 
 KIND = "GPUReservation"
-
-
-class Make(NamedTuple):
-    kind: str
-    body: Json
-
-
-class Amend(NamedTuple):
-    target: Reservation
-    spec: GPUReservationSpec
-    status: GPUReservationStatus
-
-
-class Remove(NamedTuple):
-    kind: str
-    target: Stored
-    grace: int | None = None
-
-
-class Ungate(NamedTuple):
-    target: Pod
-    node_affinity: Json
-
-
-class DropFinalizer(NamedTuple):
-    target: Pod
-
-
-Step = Make | Amend | Remove | Ungate | DropFinalizer
-
-
-def subject(step: Step) -> tuple[str, str, str]:
-    """The kind, the namespace and the name of what it writes."""
-    if isinstance(step, Make):
-        return step.kind, step.body["metadata"]["namespace"], step.body["metadata"]["name"]
-    kind = step.kind if isinstance(step, Remove) else KIND if isinstance(step, Amend) else "Pod"
-    return kind, step.target.namespace, step.target.name
 
 
 class Penalty(NamedTuple):
@@ -66,24 +29,23 @@ class Penalty(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReservationSnapshot:
+class ReservationSnapshot(CachedObjects):
     config: Config
     reservations: Sequence[Reservation]
     tenants: Mapping[tuple[str, str], Sequence[Pod]]
     """Holders and fractions, by the namespace and UID of their reservation."""
     interests: Mapping[str, SetShares]
-    is_unheard: Callable[[str], bool]
-    """Whether a set exists that has yet to say what it wants."""
-    pod: Callable[[str], Pod | None]
-    named: Callable[[str, str, str], Stored | None]
-    """By kind, namespace and name."""
-    claim: Callable[[str, str], Claim | None]
+    unheard: Set[str]
+    """The sets, by UID, that exist and have yet to say which shares they want."""
     cluster: ClusterCapacity
-    shapes: Callable[[Sequence[str]], list[Shape] | None]
-    vacancies_of: Callable[[AdmissionRequest], Set[str]]
+    """It is too large to copy, so this pass runs on the event loop, and only reads it."""
+    shapes: Mapping[str, list[Shape] | None]
+    """By request, those of its pods in the order of their UIDs. None if a pod has gone."""
+    vacancies: Mapping[str, Set[Vacancy]]
+    """By request, the capacity that is kept for its pods."""
     asked: Mapping[str, AdmissionRequest]
     """What each request has in the admission queue."""
-    results: Mapping[Key, AdmissionResult]
+    results: Mapping[RequestKey, AdmissionResult]
     penalties: Mapping[str, Penalty]
     refusals: Mapping[tuple[str, str, str], str]
     """The server's words on a failed write, by its subject."""
@@ -91,7 +53,7 @@ class ReservationSnapshot:
 
 @dataclass
 class ReservationPlan:
-    steps: list[Step] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
     doubts: set[tuple[str, str, str]] = field(default_factory=set)
     """Objects whose absence has to be read live, before any pod is deleted for it."""
     asked: dict[str, AdmissionRequest] = field(default_factory=dict)

@@ -25,13 +25,13 @@ def plan(snapshot: ReservationSnapshot, now: datetime) -> ReservationPlan:
         if not (each.spec.closed or each.shares or each.pencilled or each.awaited):
             each.change(closed="Released")
         if each.stored.spec.closed:
-            planned.steps += teardown.close(snapshot, each, now)
+            planned.writes += teardown.close(snapshot, each, now)
         else:
-            planned.steps += drafts.write(snapshot, each, planned, now)
+            planned.writes += drafts.write(snapshot, each, planned, now)
     for key in snapshot.tenants.keys() - {
         (each.namespace, each.uid) for each in snapshot.reservations
     }:
-        planned.steps += teardown.orphans(snapshot, snapshot.tenants[key], planned, now)
+        planned.writes += teardown.orphans(snapshot, snapshot.tenants[key], planned, now)
     return planned
 
 
@@ -46,7 +46,7 @@ def _inspect(
         message = f"The holder {holder.name} has {holder.phase.lower()}{quoted(holder.trouble)}."
         penalties.add(key, message, holder.node, planned, now)
         if not each.spec.gpu:
-            planned.steps += teardown.dismiss(holder)
+            planned.writes += teardown.dismiss(holder)
     gpu = each.spec.gpu
     state = snapshot.cluster.nodes.get(gpu.node) if gpu and not each.stored.spec.gpu else None
     if gpu and state:
@@ -72,7 +72,7 @@ def _serve(
         origin, gpu, namespace = each.spec.origin, each.spec.gpu, each.stored.namespace
         if not (each.spec.closed or origin.served):
             ahead.setdefault(origin.request, []).append(each)
-            each.awaited = snapshot.is_unheard(origin.request.partition("/")[0])
+            each.awaited = origin.request.partition("/")[0] in snapshot.unheard
         claim = snapshot.claim(namespace, gpu.claim) if gpu and each.is_held else None
         if claim and not claim.deleting and any(map(snapshot.cluster.device, claim.devices)):
             held.setdefault(namespace, []).append(each)

@@ -9,18 +9,12 @@ from datetime import datetime
 from gangop.api import names
 from gangop.planning.gpu_sharing import holders
 from gangop.planning.gpu_sharing.drafts import Draft
-from gangop.planning.gpu_sharing.passes import (
-    KIND,
-    DropFinalizer,
-    Remove,
-    ReservationPlan,
-    ReservationSnapshot,
-    Step,
-)
+from gangop.planning.gpu_sharing.passes import KIND, ReservationPlan, ReservationSnapshot
+from gangop.planning.model.actions import Delete, RemoveFinalizer, Write
 from gangop.planning.model.records import Pod
 
 
-def close(snapshot: ReservationSnapshot, draft: Draft, now: datetime) -> Iterator[Step]:
+def close(snapshot: ReservationSnapshot, draft: Draft, now: datetime) -> Iterator[Write]:
     """For one whose stored state is closed."""
     stored = draft.stored
     if stored.spec.closed == "Lost" and draft.fractions:
@@ -28,34 +22,34 @@ def close(snapshot: ReservationSnapshot, draft: Draft, now: datetime) -> Iterato
     elif draft.holder:
         yield from dismiss(draft.holder)
     elif (claim := snapshot.claim(stored.namespace, stored.name)) and claim.owner == stored.uid:
-        yield from () if claim.deleting else [Remove("ResourceClaim", claim)]
+        yield from () if claim.deleting else [Delete(None, "ResourceClaim", claim)]
     elif not stored.deleting:
-        yield Remove(KIND, stored)
+        yield Delete(None, KIND, stored)
 
 
 def orphans(
     snapshot: ReservationSnapshot, pods: Sequence[Pod], plan: ReservationPlan, now: datetime
-) -> Iterator[Step]:
+) -> Iterator[Write]:
     """The pods of a reservation that was deleted from outside."""
     holder = next((pod for pod in pods if pod.is_holder), None)
     fractions = [pod for pod in pods if not pod.is_holder and not pod.finished]
-    steps = list(_evict(snapshot, holder, fractions, now))
-    steps += dismiss(holder) if holder and not fractions else ()
-    if steps and pods[0].tenancy:
+    writes = list(_evict(snapshot, holder, fractions, now))
+    writes += dismiss(holder) if holder and not fractions else ()
+    if writes and pods[0].tenancy:
         plan.doubts.add((KIND, pods[0].namespace, pods[0].tenancy.reservation_name))
-    return iter(steps)
+    return iter(writes)
 
 
-def dismiss(holder: Pod) -> Iterator[Step]:
+def dismiss(holder: Pod) -> Iterator[Write]:
     if names.HOLDER_FINALIZER in holder.finalizers:
-        yield DropFinalizer(holder)
+        yield RemoveFinalizer(None, holder)
     elif not holder.deleting:
-        yield Remove("Pod", holder, grace=1)
+        yield Delete(None, "Pod", holder, grace=1)
 
 
 def _evict(
     snapshot: ReservationSnapshot, holder: Pod | None, fractions: Sequence[Pod], now: datetime
-) -> Iterator[Step]:
+) -> Iterator[Write]:
     """Another scheduler gives the GPU away once the holder has ended, so they must end first."""
     end = holder.gone_by if holder and holder.gone_by and not holder.finished else now
     left = max(int((end - now).total_seconds()) - holders.GRACE_MARGIN_SECONDS // 2, 1)
@@ -63,6 +57,6 @@ def _evict(
         assert pod.tenancy
         needs = (pod.gone_by - now).total_seconds() - 2 if pod.gone_by else pod.tenancy.grace
         if snapshot.config.holders.is_foreign and needs > left:
-            yield Remove("Pod", pod, left)
+            yield Delete(None, "Pod", pod, grace=left)
         elif not pod.deleting:
-            yield Remove("Pod", pod)
+            yield Delete(None, "Pod", pod)

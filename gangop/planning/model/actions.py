@@ -9,7 +9,8 @@ from gangop.api.crds import GANG, SET
 from gangop.api.schema import Json
 from gangop.api.status import Details, Reason
 from gangop.placement.admission import AdmissionRequest
-from gangop.planning.model.records import Claim, CliqueSet, Pod, Slot, Stored, Versioned
+from gangop.placement.keys import PlannedPod, Vacancy
+from gangop.planning.model.records import Claim, CliqueSet, Pod, Stored, Versioned
 from gangop.planning.model.share_requests import SetShares
 
 # Of each sort. What is left over is planned again in the next pass.
@@ -25,14 +26,14 @@ class Wait(NamedTuple):
 
 @dataclass(frozen=True)
 class Create:
-    owner: CliqueSet
+    owner: CliqueSet | None
     kind: str
     body: Json
 
 
 @dataclass(frozen=True)
 class Update:
-    owner: CliqueSet
+    owner: CliqueSet | None
     kind: str
     target: Versioned
     values: Json
@@ -41,20 +42,29 @@ class Update:
 
 @dataclass(frozen=True)
 class Delete:
-    owner: CliqueSet
+    owner: CliqueSet | None
     kind: str
     target: Stored
     preempted: bool = False
-    force: bool = False
+    grace: int | None = None
+    """In seconds. None leaves a pod its own grace period."""
 
 
 @dataclass(frozen=True)
 class Release:
     """Lifts gangop's gate from a pod."""
 
-    owner: CliqueSet
+    owner: CliqueSet | None
     target: Pod
     node_affinity: Json | None = None
+
+
+@dataclass(frozen=True)
+class RemoveFinalizer:
+    """Takes gangop's finalizer off the holder of a GPU."""
+
+    owner: None
+    target: Pod
 
 
 @dataclass(frozen=True)
@@ -126,7 +136,18 @@ class CheckPod:
     pod: NewPod
 
 
-Write = Create | Update | Delete | Release | OpenBarrier | MeetCondition | WriteStatus | CheckPod
+Write = (
+    Create
+    | Update
+    | Delete
+    | Release
+    | RemoveFinalizer
+    | OpenBarrier
+    | MeetCondition
+    | WriteStatus
+    | CheckPod
+)
+"""Its `owner` is the set that it is for, or None if it is for a GPU reservation."""
 
 
 class ReplicaCounts(NamedTuple):
@@ -160,14 +181,15 @@ class Plan:
     """Replaces all that its sets have asked for."""
     interests: dict[str, SetShares] = field(default_factory=dict)
     """In shares of GPUs, by set UID."""
-    refills: set[tuple[str, Slot]] = field(default_factory=set)
+    refills: set[Vacancy] = field(default_factory=set)
     """Slots, by set UID, for which the room of the last pod is to be kept."""
+    released: set[Vacancy] = field(default_factory=set)
     keys: set[Hashable] = field(default_factory=set)
     """The refusals and dry runs that are still worth remembering."""
     deadline: datetime | None = None
     status_at: datetime | None = None
     """When a set's own status is due, for which no replica has to be looked at."""
-    planned: dict[str, Pod] = field(default_factory=dict)
+    planned: dict[PlannedPod, Pod] = field(default_factory=dict)
     """What the demands' pods that do not exist yet will be like."""
     counts_by_replica: dict[int | None, ReplicaCounts] = field(default_factory=dict)
     """By replica, if the plan is for one set that can be planned in parts."""
@@ -193,3 +215,19 @@ class Plan:
         if moment > now:
             self.wake_at(moment)
         return moment <= now
+
+
+def subject(write: Write) -> tuple[str, str, str]:
+    """The kind, the namespace and the name of the object that is written."""
+    match write:
+        case Create(kind=kind, body={"metadata": meta}):
+            return kind, meta.get("namespace", ""), meta["name"]
+        case CheckPod(owner=owner, pod=pod):
+            return "Pod", owner.namespace, pod.name
+        case MeetCondition(target=claim):
+            return "ResourceClaim", claim.namespace, claim.name
+        case Delete() | Update() | WriteStatus():
+            return write.kind, write.target.namespace, write.target.name
+        case Release() | RemoveFinalizer() | OpenBarrier():
+            return "Pod", write.target.namespace, write.target.name
+    raise TypeError(write)

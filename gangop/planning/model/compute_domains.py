@@ -80,7 +80,10 @@ def missing(snapshot: Snapshot, templates: Iterable[str]) -> Wait | None:
 
 
 def waiting(counts: ComputeDomainCounts, detail: str = "") -> Wait:
-    numbers = f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, {counts.ready_nodes} ready"
+    numbers = (
+        f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, "
+        f"{counts.ready_nodes} ready"
+    )
     if counts.blocking:
         message = f"needs {counts.required_nodes} nodes: {numbers}. {detail}{SETTING}"
     else:

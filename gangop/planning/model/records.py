@@ -8,18 +8,17 @@ from typing import NamedTuple, TypeVar, dataclass_transform
 from gangop.api import names
 from gangop.api.handles import HandleSpec
 from gangop.api.podcliqueset import PodCliqueSetStatus
-from gangop.api.podgang import Milestones, Placement, PodGangSpec, PodGangStatus
+from gangop.api.podgang import Health, Milestones, Placement, PodGangSpec, PodGangStatus
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.schema import Json
 from gangop.placement.devices import DeviceId
 from gangop.placement.needs import DeviceNeed, NodeConstraints, Pairing
-from gangop.placement.nodes import Occupant
+from gangop.placement.nodes import Node, Occupant
 from gangop.placement.selectors import Selector
 from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec
 from gangop.planning.spec.problems import Problem
 
 NO_PLACEMENT = Placement()
-PLANNED = "planned/"
 
 T = TypeVar("T")
 
@@ -40,6 +39,11 @@ class Stored:
     deleting: bool = False
     replica: int | None = None
     """Of its set, for a child that belongs to one."""
+
+    def owner_among(self, sets: "Mapping[str, CliqueSet]") -> "CliqueSet | None":
+        """Anyone can write any UID into an owner reference, so the namespace must match too."""
+        owner = sets.get(self.owner or "")
+        return owner if owner and owner.namespace == self.namespace else None
 
 
 @record
@@ -64,12 +68,20 @@ class CliqueSet(Versioned):
     def seniority(self) -> tuple[datetime, str, str]:
         return self.created, self.namespace, self.name
 
+    @property
+    def is_managed(self) -> bool:
+        """Whether gangop acts on it, and so replaces and deletes its pods."""
+        conditions = (None if self.deleting else self.status.conditions) or ()
+        return any((each.type, each.status) == ("Accepted", "True") for each in conditions)
+
 
 @record
 class StoredGang(Versioned):
     spec: PodGangSpec
     status: PodGangStatus | None
     created: datetime
+    health: Mapping[str, Health]
+    """That of its status, in today's form."""
 
     @property
     def placement(self) -> Placement:
@@ -95,11 +107,6 @@ class StoredScaleTarget(Versioned):
 class Service(Versioned):
     selector: Mapping[str, str]
     publishes_unready: bool
-
-
-def planned_id(namespace: str, name: str) -> str:
-    """Stands for the UID of a pod that has yet to be created."""
-    return f"{PLANNED}{namespace}/{name}"
 
 
 class Slot(NamedTuple):
@@ -316,3 +323,8 @@ class PodDevices(NamedTuple):
     @property
     def is_prepared(self) -> bool:
         return self.reserved and not (self.pending or self.failure)
+
+
+@record
+class NodeRecord(Stored):
+    node: Node

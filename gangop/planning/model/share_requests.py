@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gangop.api.reservation import GpuShare
 from gangop.api.schema import Json
 from gangop.placement.admission import AdmissionRequest
+from gangop.placement.keys import PodKey
 from gangop.placement.query import DomainConstraint
 from gangop.planning.model.records import Pod
 
@@ -49,6 +50,10 @@ class ShareRequest(NamedTuple):
     fitted: bool
     patience: timedelta
     """How long it may hold some GPUs while it waits for others."""
+
+    @property
+    def pods(self) -> list[PodKey]:
+        return sorted(self.admission.key)
 
     @property
     def namespace(self) -> str:

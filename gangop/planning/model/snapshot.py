@@ -3,17 +3,20 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gangop.api.podcliqueset import ComputeDomainMode
-from gangop.placement.admission import AdmissionResult, Key
-from gangop.placement.devices import DeviceId
+from gangop.placement.admission import AdmissionResult, RequestKey
+from gangop.placement.devices import Device, DeviceId
+from gangop.placement.keys import PodKey, Vacancy
+from gangop.placement.nodes import CORDON, Node
 from gangop.planning.model.actions import ReplicaCounts
 from gangop.planning.model.records import (
     Claim,
     ClaimTemplate,
     CliqueSet,
     ComputeDomain,
+    NodeRecord,
     OwnedObject,
     Pod,
     Reservation,
@@ -91,60 +94,86 @@ class SetSnapshot:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snapshot:
+class CachedObjects:
+    """All that the cache held at one moment. The maps are persistent, so nothing was copied."""
+
+    objects: Mapping[str, Mapping[tuple[str, str], Any]]
+    """By kind, and then by namespace and name."""
+    pods_by_uid: Mapping[str, Pod]
+    sets_by_uid: Mapping[str, CliqueSet]
+
+    def claim(self, namespace: str, name: str) -> Claim | None:
+        return self.objects["ResourceClaim"].get((namespace, name))
+
+    def node(self, name: str) -> Node | None:
+        record: NodeRecord | None = self.objects["Node"].get(("", name))
+        return record.node if record else None
+
+    def node_labels(self, name: str) -> Mapping[str, str] | None:
+        return node.labels if (node := self.node(name)) else None
+
+    def is_cordoned(self, name: str) -> bool:
+        return (node := self.node(name)) is not None and CORDON in node.taints
+
+    def is_schedulable(self, name: str) -> bool:
+        return (node := self.node(name)) is not None and CORDON not in node.taints
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot(CachedObjects):
     sets: Sequence[SetSnapshot]
-    """One set, or all the sets that blocking ComputeDomains tie together, oldest first."""
-    get_object: Callable[[str, str], Stored | None]
-    """The object of a kind and name in the namespace, whoever owns it."""
-    domains: Mapping[str, ComputeDomain] = field(default_factory=dict)
-    """By the name of their claim template."""
-    claim_templates: Mapping[str, ClaimTemplate] | None = None
-    """None if the cluster does not serve them."""
-    claimants: Mapping[str, Sequence[Pod]] = field(default_factory=dict)
-    """The live pods of any workload that claim each domain, by its claim template."""
-    abandoned: Set[str] = frozenset()
-    """Those of the claimants, by UID, whose set has been deleted."""
-    has_quota: bool = False
-    foreign_budgets: Sequence[OwnedObject] = ()
+    """One set, or all the sets that share blocking ComputeDomains, oldest first."""
+    config: Config
+    installed: Set[str]
+    """The optional CRDs that the cluster has."""
+    has_quota: bool
+    topologies: Mapping[str, TopologyBinding]
+    foreign_budgets: Sequence[OwnedObject]
     """The namespace's PodDisruptionBudgets that no set owns."""
-    refusals: Mapping[Hashable, Refusal] = field(default_factory=dict)
-    checked: Set[Hashable] = frozenset()
-    """Dry runs that passed."""
-    samples: Mapping[Hashable, Pod] = field(default_factory=dict)
-    """What they gave."""
-    config: Config = Config()
-    topologies: Mapping[str, TopologyBinding] = field(default_factory=dict)
-    installed: Set[str] = frozenset()
-    """The CRDs of other schedulers that the cluster has."""
-    node_labels: Callable[[str], Mapping[str, str] | None] = lambda name: None
-    is_open: Callable[[str], bool] = lambda name: True
-    """Whether the node exists and is not cordoned."""
-    is_cordoned: Callable[[str], bool] = lambda name: False
-    is_managed: Callable[[Pod], bool] = lambda pod: False
-    """Whether the pod belongs to a set that gangop acts on."""
-    results: Mapping[Key, AdmissionResult] = field(default_factory=dict)
-    """The admission queue's answers to the demands of earlier passes."""
-    preempted: Set[str] = frozenset()
-    """The victims that any PodGang names, by UID."""
-    broken: Set[str] = frozenset()
-    """Gated pods whose promised node could no longer take them."""
-    promised_nodes: Set[str] = frozenset()
-    """To anyone. Given only if a gang here is about to be pinned loosely."""
-    pod: Callable[[str], Pod | None] = lambda uid: None
-    """In any namespace."""
-    promised: Callable[[str], str | None] = lambda uid: None
-    """The node that a PodGang promises to a pod."""
-    claim: Callable[[str, str], Claim | None] = lambda namespace, name: None
-    claim_template: Callable[[str, str], ClaimTemplate | None] = lambda namespace, name: None
-    attribute: Callable[[DeviceId, str], object] = lambda device, name: None
-    awaiting_gang: Set[str] = frozenset()
+
+    # ComputeDomains, by the name of their claim template.
+    domains: Mapping[str, ComputeDomain]
+    claimants: Mapping[str, Sequence[Pod]]
+    """The live pods of any workload that claim each domain."""
+    abandoned: Set[str]
+    """The UIDs of the claimants whose set has been deleted."""
+
+    # What the API server answered to earlier creations and dry runs.
+    refusals: Mapping[Hashable, Refusal]
+    dry_runs: Mapping[Hashable, Pod | None]
+    """Those that passed, each with the pod as the server would store it, if it said."""
+
+    # The admission queue, and the capacity that it has reserved.
+    results: Mapping[RequestKey, AdmissionResult]
+    """Its answers to the requests of earlier passes."""
+    promises: Mapping[str, str]
+    """The node that any PodGang promises to a pod, by the pod's UID."""
+    promised_nodes: Set[str]
+    """All nodes that are reserved for anyone. It is filled only when a loose pin needs it."""
+    broken: Set[PodKey]
+    """Pods of these sets whose promised node can no longer take them."""
+    preempted: Set[str]
+    """The UIDs of the pods that any PodGang names as its victims."""
+    vacancies: Set[Vacancy]
+
+    # Devices.
+    claim_templates: Mapping[str, ClaimTemplate] | None
+    """Those that the sets name. None if the cluster does not serve that API."""
+    devices: Mapping[DeviceId, Device | None]
+    """Those that are allocated to the sets' pods for a clique's `devices`."""
+    awaiting_gang: Set[str]
     """Unbound pods that are sure to get a device with gangop's binding condition."""
-    claim_hosts: Mapping[str, str | None] = field(default_factory=dict)
-    """Shared claims for a node's own devices, each with that node if it is settled."""
-    virtual_slices: Mapping[str, bool] = field(default_factory=dict)
+    claim_hosts: Mapping[str, str | None]
+    """Shared claims for a node's own devices, each with that node if it is known yet."""
+    virtual_slices: Mapping[str, bool]
     """For each of gangop's ResourceSlices, whether the server has kept its conditions."""
-    virtual_users: int = 0
-    turn: str | None = None
-    """The PodGang that may have devices attached, by UID."""
-    answers: Mapping[str, ShareWait] = field(default_factory=dict)
-    """What each request for shares waits for."""
+    virtual_users: int
+    attaching: str | None
+    """The UID of the PodGang whose turn it is to have devices attached."""
+    share_waits: Mapping[str, ShareWait]
+    """What each request for shares of GPUs waits for."""
+
+    def get_object(self, kind: str, name: str) -> Stored | None:
+        """In the sets' namespace or at cluster scope, whoever owns it."""
+        objects = self.objects[kind]
+        return objects.get((self.sets[0].record.namespace, name)) or objects.get(("", name))

@@ -7,7 +7,6 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
-from gangop.api import names
 from gangop.api.devices import Devices
 from gangop.api.handles import HandleSpec
 from gangop.api.podcliqueset import PodCliqueSetSpec
@@ -67,7 +66,7 @@ class Clique:
 
     @property
     def key(self) -> str:
-        return names.join(self.spec.group, self.spec.group_replica, self.spec.name)
+        return self.spec.key
 
     @cached_property
     def finished(self) -> Set[int]:

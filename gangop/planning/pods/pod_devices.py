@@ -20,7 +20,7 @@ def with_claims(spec: Json, meta: Json, gang: Gang, clique: Clique, index: int) 
     named = (devices.containers or [spec["containers"][0].get("name")]) if devices else []
     if clique.device_template:
         source = {"resourceClaimTemplateName": clique.device_template}
-        spec = claiming(spec, "gangop-devices", source, lambda c: c.get("name") in named)
+        spec = claiming(spec, names.DEVICES_CLAIM, source, lambda c: c.get("name") in named)
     if clique.domain:
         source = {"resourceClaimTemplateName": clique.domain}
         spec = claiming(

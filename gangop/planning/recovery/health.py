@@ -39,13 +39,11 @@ def assess(gang: Gang, now: datetime) -> dict[str, Health]:
 
 
 def _stored(gang: Gang) -> dict[str, Health]:
-    status = gang.stored.status if gang.stored else None
-    if status is None or status.attempt != gang.spec.attempt:
+    """Only what is about the current attempt, and about each clique's current wave."""
+    stored = gang.stored
+    if not (stored and stored.status and stored.status.attempt == gang.spec.attempt):
         return {}
-    if status.health is None and status.milestones.running:  # From a release that stored none.
-        running = (clique for clique in gang.cliques if not clique.wave)
-        return {c.key: Health(wave=0, proven_pods=c.spec.minimum or None) for c in running}
-    known = ((clique, (status.health or {}).get(clique.key)) for clique in gang.cliques)
+    known = ((clique, stored.health.get(clique.key)) for clique in gang.cliques)
     return {clique.key: each for clique, each in known if each and each.wave == clique.wave}
 
 

@@ -157,7 +157,7 @@ class Setbacks:
             for clique in gang.cliques
             if clique.wave in gang.assembled_waves and not gang.loose
             for pod in clique.pods.values()
-            if (node := gang.promises.get(pod.uid)) and not self._snapshot.is_open(node)
+            if (node := gang.promises.get(pod.uid)) and not self._snapshot.is_schedulable(node)
             if pod.trouble or self._snapshot.node_labels(node) is None
         ]
         if stuck:

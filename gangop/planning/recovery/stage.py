@@ -163,7 +163,7 @@ class Recovery:
             for pod in self._workload.observed.pods:
                 due = pod.gone_by + parse_duration(after) if pod.gone_by else None
                 if due and not pod.forced and self._plan.has_passed(due, self._now):
-                    yield Delete(self._workload.record, "Pod", pod, force=True)
+                    yield Delete(self._workload.record, "Pod", pod, grace=0)
 
 
 def _holds_up(parts: Parts) -> bool:

@@ -100,7 +100,7 @@ class Topology:
         """A replacement first tries the NVLink domain of the pods that it shares ranks with."""
         label, world = BUILT_IN_LEVELS["nvlink"], ranks.world_of(clique.spec)
         peers = (c for c in gang.cliques if ranks.world_of(c.spec) == world)
-        pods = (p for c in peers for p in c.pods.values() if p.occupant.pod_requests.is_accelerated)
+        pods = (p for c in peers for p in c.pods.values() if p.occupant.requests.is_accelerated)
         value = _commonest(Counter(self._values((pod.node for pod in pods), label)))
         if value is None or any(constraint.label == label for constraint in constraints):
             return ()
@@ -168,7 +168,9 @@ class Topology:
             ):
                 if template not in self._quorums:
                     pods = (p for p in snapshot.claimants[template] if not p.is_stranded(domain))
-                    homes = (pod.node or pod.pinned or snapshot.promised(pod.uid) for pod in pods)
+                    homes = (
+                        pod.node or pod.pinned or snapshot.promises.get(pod.uid) for pod in pods
+                    )
                     self._quorums[template] = Counter(self._values(homes, label))
                 value = _commonest(self._quorums[template])
                 yield DomainConstraint(domain.uid, "nvlink", label, value=value, lenient=True)

@@ -145,7 +145,7 @@ async def test_a_restart_with_other_holder_settings_changes_no_pod():
     async with cluster(1, holders=FOREIGN) as world:
         await start(world, sharing("s"))
         before = uids(world.api.all("pods"))
-        world.policy = dataclasses.replace(world.policy, holders=HolderSettings())
+        world.config = dataclasses.replace(world.config, holders=HolderSettings())
         world.link.crashed.set()
         await asyncio.sleep(60)
         assert before == uids(world.api.all("pods"))

@@ -110,7 +110,7 @@ def test_the_barrier_costs_no_resources_and_has_its_image_from_the_settings(dire
     rig.settle()
     (barrier,) = rig.pod("s-0-b-0")["spec"]["initContainers"]
     assert (barrier["image"], barrier["resources"]) == ("mirror/shell:1", {"limits": {"cpu": "2"}})
-    first, second = (each.occupant.footprint for each in rig.cache.pods)
+    first, second = (each.occupant.requests for each in rig.cache.pods)
     assert first == second
 
 

@@ -1,0 +1,126 @@
+"""Builds the planner's input. It holds only values, so a pass can run in a thread."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import chain
+from typing import TypeVar
+
+from gangop.api import names
+from gangop.kube.store import Store
+from gangop.operator.cache.cache import Cache
+from gangop.operator.queue.admission_loop import AdmissionLoop
+from gangop.operator.reconcile.refusals import Refusals
+from gangop.placement.admission import AdmissionResult, Grant, RequestKey
+from gangop.placement.devices import DeviceId
+from gangop.placement.keys import PlannedPod, PodKey
+from gangop.planning.model.records import CliqueSet, Pod, Stored
+from gangop.planning.model.snapshot import SetSnapshot, Snapshot, Window
+
+T = TypeVar("T", bound=Stored)
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    cache: Cache
+    admission: AdmissionLoop
+    refusals: Refusals
+
+    def take(
+        self,
+        owners: Sequence[CliqueSet],
+        now: datetime,
+        failures: Mapping[str, str] | None = None,
+        window: Window | None = None,
+    ) -> Snapshot:
+        """`failures` has, by set UID, a write of the last pass that failed."""
+        cache, tracker, namespace = self.cache, self.admission.tracker, owners[0].namespace
+        sets = [self._of_set(owner, (failures or {}).get(owner.uid), window) for owner in owners]
+        domains, quotas = cache.domains_of(owners), cache.quotas.find("namespace", namespace)
+        claimants = {name: cache.pods.find("claims", (namespace, name)) for name in domains}
+        named = (cache.claim_templates.get(namespace, name) for name in cache.claimed(owners))
+        templates = {template.name: template for template in named if template}
+        placements = [gang.placement for each in sets for gang in each.gangs.values()]
+        loose = any(placement.loose and placement.promises for placement in placements)
+        results = self.admission.queue.results_of(owner.uid for owner in owners)
+        promised = [(each.promises or {}).items() for each in placements]
+        direct = self._direct(results, window)
+        vacancies = (each for owner in owners for each in tracker.ledger.vacancies(owner.uid))
+        virtual = cache.slices.find("virtual", None)
+        return Snapshot(
+            objects=cache.objects(),
+            pods_by_uid=cache.pods_by_uid,
+            sets_by_uid=cache.sets_by_uid,
+            sets=sets,
+            config=cache.config,
+            installed=cache.installed(),
+            has_quota=bool(quotas),
+            topologies={binding.name: binding for binding in cache.topologies},
+            foreign_budgets=cache.budgets.find("foreign", namespace),
+            domains=domains,
+            claimants=claimants,
+            abandoned={p.uid for pods in claimants.values() for p in pods if cache.is_abandoned(p)},
+            refusals=self.refusals.of(owners, quotas, now),
+            dry_runs=self.refusals.dry_runs(owners),
+            results=results,
+            promises=tracker.ledger.stored,
+            promised_nodes=tracker.ledger.promised_nodes() if loose else frozenset(),
+            broken={key for nodes in chain(promised, direct) for key in tracker.broken(nodes)},
+            preempted=frozenset(tracker.preempted),
+            vacancies={v for v, slot in vacancies if not window or slot.replica in window.replicas},
+            claim_templates=templates if cache.informers["ResourceClaimTemplate"].served else None,
+            devices={each: tracker.cluster.device(each) for each in self._allocated(sets)},
+            awaiting_gang={pod.uid for pod in self._placed(sets) if tracker.awaits_gang(pod)},
+            claim_hosts=dict(tracker.hosts(c for each in sets for c in each.claims.values())),
+            virtual_slices={each.name: each.devices[0].awaits_gang for each in virtual},
+            virtual_users=cache.pods.count("virtual", None),
+            attaching=self.admission.turns.current,
+            share_waits=self.admission.broker.answers,
+        )
+
+    def _of_set(self, owner: CliqueSet, failure: str | None, window: Window | None) -> SetSnapshot:
+        cache = self.cache
+
+        def named(store: Store[T]) -> dict[str, T]:
+            return {child.name: child for child in cache.children(store, owner, window)}
+
+        return SetSnapshot(
+            record=owner,
+            gangs=named(cache.gangs),
+            cliques=named(cache.cliques),
+            groups=named(cache.groups),
+            services=named(cache.services),
+            pods=cache.children(cache.pods, owner, window),
+            window=window,
+            group_objects={name: named(store) for name, store in cache.group_objects.items()},
+            write_failure=failure,
+            revisions={each.name: each for each in cache.children(cache.revisions, owner)},
+            domains=named(cache.domains),
+            claim_templates=named(cache.claim_templates),
+            claims=named(cache.claims),
+            reservations=cache.reservations.find("sharer", owner.uid),
+            owned={kind: named(store) for kind, store in cache.owned.items()},
+        )
+
+    def _direct(
+        self, results: Mapping[RequestKey, AdmissionResult], window: Window | None
+    ) -> Iterator[Iterable[tuple[PodKey, str]]]:
+        """The grants of direct launches. They are not stored, but can go stale like a promise."""
+        for key, result in results.items():
+            in_view = not window or self.admission.queue.requests[key].replica in window.replicas
+            if in_view and isinstance(result, Grant) and isinstance(next(iter(key)), PlannedPod):
+                yield result.nodes.items()
+
+    def _placed(self, sets: Sequence[SetSnapshot]) -> Iterator[Pod]:
+        """Unbound pods with claims, but for those that still wait for gangop to choose a node."""
+        homes = self.admission.tracker.cluster.homes
+        for each in sets:
+            fitted = each.record.parsed and each.record.parsed.spec.admission == "Fit"
+            unbound = (pod for pod in each.pods if pod.claims and not pod.node)
+            yield from (pod for pod in unbound if pod.uid in homes or not fitted)
+
+    def _allocated(self, sets: Sequence[SetSnapshot]) -> Iterator[DeviceId]:
+        for pod in (pod for each in sets for pod in each.pods if pod.claims and pod.node):
+            for claim in (self.cache.claims.get(pod.namespace, name) for name in pod.claims):
+                if claim and claim.generated_for == names.DEVICES_CLAIM:
+                    yield from (device.id for device in claim.results)

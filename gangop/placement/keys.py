@@ -1,0 +1,26 @@
+"""What can take capacity on a node. A pod that exists goes by its UID."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+
+class PlannedPod(NamedTuple):
+    """A pod that a direct launch is about to create."""
+
+    namespace: str
+    name: str
+
+
+class Vacancy(NamedTuple):
+    """The place of a pod that was just lost, which is kept for its replacement."""
+
+    owner: str
+    slot: Hashable
+
+
+class TrialPod:
+    """A pod that a search has put on a node for the moment."""
+
+
+PodKey = str | PlannedPod
+OccupantKey = PodKey | Vacancy | TrialPod
