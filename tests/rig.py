@@ -68,7 +68,7 @@ class _Operator:
         return decided.is_busy
 
     def deadline(self, name):
-        return self.plan(name).deadline
+        return self.plan(name).requeue_at
 
     def admit_round(self):
         results = self.admission.queue.round(everyone=True, reword=True)

@@ -17,7 +17,7 @@ from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.admission_loop import AdmissionLoop
 from gangop.operator.reconcile.refusals import Refusals
 from gangop.operator.reconcile.snapshots import Snapshots
-from gangop.planning.desired import stage as workloads
+from gangop.planning.desired.stage import resolve
 from gangop.planning.model import actions
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.snapshot import Config
@@ -80,8 +80,7 @@ class Simulation:
     def outline(self, key: Key) -> tuple[Workload, dict[str, Json]]:
         """The set's gangs, and a pod of each clique, with nothing created."""
         snapshot = self._snapshots.take([self.owner(key)], self._now)
-        workload = workloads.build(snapshot, snapshot.sets[0], actions.Plan(), self._now)
-        assert workload
+        (workload,) = resolve(snapshot, self._now).workloads
         samples: dict[str, Json] = {}
         for gang in workload.gangs:
             for clique in gang.cliques:

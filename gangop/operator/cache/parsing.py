@@ -155,6 +155,8 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         fields |= _claims(spec, status, tenancy)
     if (slot or tenancy) and not ready:
         fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
+    if slot and (restarts or status.get("phase") == "Failed"):
+        fields["exit_code"] = pod_status.exit_code(status)
     if tenancy:
         fields["refused_since"] = pod_status.refused_since(raw, conditions)
     if names.DEVICES_READY in annotations:

@@ -36,6 +36,13 @@ def _exit(container: Json, state: Json) -> str:
     return f"container {container['name']}: {', '.join(details).strip()}"
 
 
+def exit_code(status: Json) -> int | None:
+    states = (each.get(key, {}) for key in ("state", "lastState") for each in containers(status))
+    return next(
+        filter(None, (state.get("terminated", {}).get("exitCode") for state in states)), None
+    )
+
+
 def bound_at(raw: Json, conditions: Json) -> datetime:
     moment = conditions.get("PodScheduled", {}).get("lastTransitionTime")
     return datetime.fromisoformat(moment or raw["metadata"]["creationTimestamp"])

@@ -13,7 +13,7 @@ from gangop.operator.queue.bursts import Burst
 from gangop.operator.queue.tracker import CapacityTracker
 from gangop.placement.admission import AdmissionRequest
 from gangop.placement.queue import Queue
-from gangop.planning.model.actions import Plan
+from gangop.planning.model.results import Plan
 
 SLICE_SECONDS = 0.02
 # The numbers in a denial are brought up to date this often, and less often if there are many.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from gangop.planning.model.actions import AttachRequest
+from gangop.planning.model.results import AttachRequest
 
 
 class AttachQueue:

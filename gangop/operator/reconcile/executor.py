@@ -29,7 +29,6 @@ from gangop.planning.model.actions import (
     MeetCondition,
     NewPod,
     OpenBarrier,
-    Plan,
     Release,
     RemoveFinalizer,
     Update,
@@ -38,6 +37,7 @@ from gangop.planning.model.actions import (
     subject,
 )
 from gangop.planning.model.records import Claim, CliqueSet, Stored, StoredGang, Versioned
+from gangop.planning.model.results import Plan
 
 logger = logging.getLogger(__name__)
 

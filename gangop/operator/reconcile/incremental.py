@@ -5,10 +5,11 @@ It is all made again by one pass over the whole set.
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from datetime import datetime
 
 from gangop.placement.admission import AdmissionRequest
-from gangop.planning.model.actions import Plan, ReplicaCounts
+from gangop.planning.model.results import Plan, ReplicaCounts
 from gangop.planning.model.snapshot import Window
 from gangop.planning.status import replica_counts, write_delay
 
@@ -18,7 +19,7 @@ _BLOCK = 32
 
 class IncrementalState:
     def __init__(self, generation: int, whole: Plan, now: datetime) -> None:
-        self.generation, self.whole_at = generation, whole.deadline
+        self.generation, self.whole_at = generation, whole.requeue_at
         self._selector, self._status_at = whole.selector, whole.status_at
         self._counts: dict[int, ReplicaCounts] = {}
         self._blocks: dict[int, ReplicaCounts] = {}
@@ -29,7 +30,11 @@ class IncrementalState:
         self._remember(whole.counts_by_replica.keys() - {None}, whole)
         # A pass over the whole set leaves out what is beyond its budget.
         self._unseen = OrderedDict.fromkeys(sorted(self._counts) if whole.is_busy else ())
-        if whole.deadline and not self._unseen and whole.deadline - now <= write_delay.AT_LEISURE:
+        if (
+            whole.requeue_at
+            and not self._unseen
+            and whole.requeue_at - now <= write_delay.AT_LEISURE
+        ):
             self._unseen = OrderedDict.fromkeys(sorted(self._counts))
         if self._unseen:
             self.whole_at = None  # Each will name its own deadline.
@@ -76,14 +81,14 @@ class IncrementalState:
             bases_only=bool(self._unseen),
         )
 
-    def adopt(self, window: Window, decided: Plan) -> None:
+    def adopt(self, window: Window, decided: Plan) -> Plan:
         """Adds the demands of the other replicas to the plan."""
         self._remember(window.replicas, decided)
         self._status_at = decided.status_at
         for index in window.replicas:
             self._deadlines.pop(index, None)
-            if decided.deadline:
-                self._deadlines[index] = decided.deadline
+            if decided.requeue_at:
+                self._deadlines[index] = decided.requeue_at
         if decided.needs_another_pass:
             for index in reversed(window.replicas):  # What is begun is finished first.
                 self._dirty[index] = None
@@ -93,7 +98,7 @@ class IncrementalState:
         if not self._unseen:
             self._dirty |= dict.fromkeys(sorted(self._deferred))
             self._deferred.clear()
-        decided.requests = [each for own in self._requests.values() for each in own]
+        return replace(decided, requests=[each for own in self._requests.values() for each in own])
 
     def _members(self, block: int) -> Iterable[int]:
         return filter(self._counts.__contains__, range(block * _BLOCK, (block + 1) * _BLOCK))

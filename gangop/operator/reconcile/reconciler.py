@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -22,8 +23,9 @@ from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.operator.reconcile.status_debouncer import StatusDebouncer
 from gangop.planning.desired import scale
 from gangop.planning.desired.divisibility import NeedsWholeSetError
-from gangop.planning.model.actions import Plan, Release
+from gangop.planning.model.actions import Release
 from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.results import Plan
 from gangop.planning.model.snapshot import Snapshot, Window
 from gangop.planning.plan import plan
 
@@ -197,7 +199,7 @@ class Reconciler:
         if self._failed_passes.get(uid, 0) <= 1 and more:
             self._queue.add(uid)
         for deadline in filter(
-            None, [incremental.deadline] if incremental else [decided.deadline, decided.status_at]
+            None, [incremental.deadline] if incremental else [decided.requeue_at, decided.status_at]
         ):
             self._queue.add_after(uid, (deadline - self._clock()).total_seconds())
 
@@ -228,7 +230,7 @@ class Reconciler:
             reread = True
         latest = await planned() if reread else decided
         if latest and not (may_create and decided.creations):
-            latest.creations.clear()
+            return replace(latest, creations=())
         return latest
 
     async def _take_quota_turn(
@@ -257,8 +259,8 @@ class Reconciler:
             window = incremental.window(now)
             with contextlib.suppress(NeedsWholeSetError):
                 decided = await self._compute(linked_sets, now, window)
-                self._debouncer.debounce(decided, now, ())
-                incremental.adopt(window, decided)
+                decided = self._debouncer.debounce(decided, now, ())
+                decided = incremental.adopt(window, decided)
                 self._publish(uids, decided)
                 return decided
         for uid in uids:
@@ -268,7 +270,7 @@ class Reconciler:
             decided = await self._compute(linked_sets, now, None)
         finally:
             del self._marks[owner.uid]
-        self._debouncer.debounce(decided, now, uids)
+        decided = self._debouncer.debounce(decided, now, uids)
         pods = sum(each.pods for each in decided.counts_by_replica.values())
         if len(decided.counts_by_replica) > 1 and pods > self._cache.config.incremental_above:
             incremental = IncrementalState(owner.generation, decided, now)

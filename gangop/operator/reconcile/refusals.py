@@ -3,7 +3,7 @@
 Losing this memory costs one early try and no more.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -100,7 +100,7 @@ class Refusals:
         entries = self._by_set.get(owner.uid, {}).values()
         return any(entry.quotas and not entry.has_more_quota(quotas) for entry in entries)
 
-    def keep_only(self, uid: str, keys: set[Hashable]) -> None:
+    def keep_only(self, uid: str, keys: Set[Hashable]) -> None:
         entries = {key: entry for key, entry in self._by_set.pop(uid, {}).items() if key in keys}
         if entries:
             self._by_set[uid] = entries

@@ -1,11 +1,13 @@
 """Holds back the writes of status that may wait. Losing its memory only makes them later."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from gangop.api.schema import Json
-from gangop.planning.model.actions import Plan, Write, WriteStatus
+from gangop.planning.model.actions import Write, WriteStatus
+from gangop.planning.model.results import Plan
 
 
 class _Held(NamedTuple):
@@ -17,32 +19,30 @@ class StatusDebouncer:
     def __init__(self) -> None:
         self._held: dict[str, dict[str, _Held]] = {}
 
-    def debounce(self, decided: Plan, now: datetime, whole: Iterable[str]) -> None:
-        """`whole` are the sets of which the plan covers everything."""
-        due: list[Write] = []
-        seen: set[str] = set()
-        for write in decided.writes:
+    def debounce(self, plan: Plan, now: datetime, whole: Iterable[str]) -> Plan:
+        """The plan without the writes that can wait. `whole` are the sets that it covers fully."""
+        due, seen = list[Write](), set[str]()
+        requeue_at, status_at = plan.requeue_at, None
+        for write in plan.writes:
             if not isinstance(write, WriteStatus):
                 due.append(write)
                 continue
-            held, fresh = self._held.setdefault(write.owner.uid, {}), _Held(now, {})
-            since, earlier = held.pop(write.target.uid, fresh)
+            held = self._held.setdefault(write.owner.uid, {})
+            since, earlier = held.pop(write.target.uid, _Held(now, {}))
             _keep_times(earlier, write.status)
             if (end := since + write.delay) <= now:
                 due.append(write)
                 continue
             if write.target is write.owner:
-                decided.status_at = min(end, decided.status_at or end)
+                status_at = min(end, status_at or end)
             else:
-                decided.wake_at(end)
+                requeue_at = min(end, requeue_at or end)
             held[write.target.uid] = _Held(since, write.status)
             seen.add(write.target.uid)
-        decided.writes = due
         for owner in whole:
-            if kept := {
-                uid: each for uid, each in self._held.pop(owner, {}).items() if uid in seen
-            }:
+            if kept := {k: each for k, each in self._held.pop(owner, {}).items() if k in seen}:
                 self._held[owner] = kept
+        return replace(plan, writes=due, requeue_at=requeue_at, status_at=status_at)
 
 
 def _keep_times(earlier: Json, status: Json) -> None:

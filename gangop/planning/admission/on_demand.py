@@ -1,13 +1,15 @@
 """Under the admission OnDemand, a gang shows its pods to an autoscaler only in its turn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gangop.api import names
 from gangop.api.status import Reason
-from gangop.planning.model.actions import AttachRequest, Plan, Wait
+from gangop.planning.admission.results import Admission
 from gangop.planning.model.admission_groups import AdmissionGroup
-from gangop.planning.model.snapshot import SetSnapshot, Snapshot
-from gangop.planning.model.workload import Gang
+from gangop.planning.model.results import AttachRequest
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Gang, Workload
 from gangop.planning.scheduling import gates
 
 _QUEUED = Wait(
@@ -25,19 +27,25 @@ def _request(gang: Gang, tier: int) -> AttachRequest:
     return AttachRequest(rank, gang.owner.uid, gang.stored.uid + ("/surplus" if tier == 2 else ""))
 
 
-def keep_turn(gang: Gang, plan: Plan) -> None:
-    """It lasts from release until the minimum is bound or taken back."""
-    if gang.attaches_on_demand and gang.stored and gang.started_waves - gang.assembled_waves:
-        plan.turns.append(_request(gang, 0))
+def kept_turns(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[AttachRequest]:
+    """A turn lasts from release until the minimum is bound or taken back.
+
+    A frozen gang is never taken back, so it loses its turn, or it would keep that for good.
+    """
+    for gang in (gang for each in workloads for gang in each.active_gangs):
+        if gang.attaches_on_demand and gang.stored and gang.started_waves - gang.assembled_waves:
+            yield _request(gang, 0)
+    # A set is not planned while its new template is in a dry run, but it keeps its turn.
+    planned, turn = {each.record.uid for each in workloads}, snapshot.attaching
+    for each in snapshot.sets if turn else ():
+        waits = each.record.uid not in planned and not each.record.deleting
+        if waits and turn and any(gang.uid == turn for gang in each.gangs.values()):
+            yield AttachRequest((), each.record.uid, turn)
 
 
-def unplanned(snapshot: Snapshot, observed: SetSnapshot) -> Iterator[AttachRequest]:
-    """A set keeps its turn through the moment of a dry run."""
-    if snapshot.attaching in [gang.uid for gang in observed.gangs.values()]:
-        yield AttachRequest((), observed.record.uid, snapshot.attaching or "")
-
-
-def blocker(snapshot: Snapshot, group: AdmissionGroup, plan: Plan) -> Wait | None:
+def take_turn(
+    snapshot: Snapshot, group: AdmissionGroup, admission: Admission, turns: list[AttachRequest]
+) -> Wait | None:
     """For a unit that lacks nothing else. Only replacements need no turn."""
     due, wait = list(filter(gates.is_due, group.batches)), _QUEUED
     for batch in due:
@@ -47,8 +55,10 @@ def blocker(snapshot: Snapshot, group: AdmissionGroup, plan: Plan) -> Wait | Non
         pods = filter(None, (slot.pod for slot in batch.slots))
         if foreign := {gate for pod in pods for gate in pod.gates} - {names.GATE}:
             message = f"It takes its turn once the scheduling gate {min(foreign)} has been lifted."
-            batch.awaits_turn, wait = True, Wait(Reason.WAITING_FOR_SCHEDULING_GATE, message)
+            admission.awaiting_turn.add(batch)
+            wait = Wait(Reason.WAITING_FOR_SCHEDULING_GATE, message)
         else:
-            plan.turns.append(_request(gang, 2 if batch.surplus else 1))
-            batch.awaits_turn = snapshot.attaching != plan.turns[-1].gang
-    return wait if due and all(batch.awaits_turn for batch in due) else None
+            turns.append(_request(gang, 2 if batch.surplus else 1))
+            if snapshot.attaching != turns[-1].gang:
+                admission.awaiting_turn.add(batch)
+    return wait if due and admission.awaiting_turn.issuperset(due) else None

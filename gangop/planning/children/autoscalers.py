@@ -8,13 +8,14 @@ from gangop.api.schema import Json
 from gangop.planning.model import owned
 from gangop.planning.model.actions import Write
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Workload
 
 KIND = "HorizontalPodAutoscaler"
 _HEAD = {"apiVersion": "autoscaling/v2", "kind": KIND}
 
 
-def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
+def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
     owner = workload.record
     assert owner.parsed
     template = owner.parsed.spec.template

@@ -1,77 +1,49 @@
-"""Keeps a set's Services, handles and PodGangs as they should be, and removes what is left over."""
+"""Keeps a set's Services, handles and PodGangs as they should be."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gangop.api import names
-from gangop.api.crds import CLIQUE, GANG, SCALING_GROUP
+from gangop.api.crds import CLIQUE, GANG
 from gangop.api.schema import Json
+from gangop.backends.base import Group
 from gangop.planning.model import owned
-from gangop.planning.model.actions import Create, Delete, Update, Wait, Write
+from gangop.planning.model.actions import WRITES_PER_PASS, Create, Update, Write
+from gangop.planning.model.admission_groups import Prerequisites
 from gangop.planning.model.owned import metadata
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Gang, Replica, ScaleTarget, Workload
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Gang, GangKey, Replica, ScaleTarget, Workload
 from gangop.planning.scheduling import podgroups
+from gangop.planning.scheduling.podgroups import PodGroups
+from gangop.planning.scheduling.topology import Topology
 
 # Lists the annotations that came from the template, so that one dropped there is dropped here.
 _COPIED_ANNOTATIONS = "gangop.io/template-annotations"
 
 
-def record(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
-    """Yields the writes that are due, and marks as settled each gang that needs none."""
-    owner = workload.record
+def record(
+    snapshot: Snapshot, workload: Workload, topology: Topology, pod_groups: PodGroups
+) -> tuple[list[Write], dict[GangKey, Prerequisites]]:
+    """The writes that are due, and how far each gang's objects are without them."""
+    owner, writes = workload.record, list[Write]()
+    found = {gang.key: Prerequisites() for gang in workload.gangs}
     for replica in workload.replicas:
-        if replica.frozen:
+        if replica.frozen or len(writes) >= WRITES_PER_PASS:
             continue
-        due = [
-            write
-            for target in replica.scale_targets
-            for write in _scale_target(owner, replica, target)
-        ]
-        yield from due
-        yield from _service(workload, replica)
-        if due:
-            continue  # A lost handle takes its scale from the gangs, so they must not run ahead.
-        for gang in replica.gangs:
-            writes = [*_gang(gang), *_group_objects(snapshot, gang)]
-            yield from writes
-            if gang.stored and gang.stored.deleting:
-                gang.obstacle = owned.in_the_way(GANG.name, gang.stored)
-            has_service = replica.name in workload.observed.services
-            gang.has_scale_targets = True
-            gang.is_recorded = not writes and not gang.obstacle
-            gang.settled = has_service and gang.is_recorded
-
-
-def leftovers(workload: Workload) -> Iterator[Delete]:
-    if workload.frozen:
-        return
-    owner, observed, replicas = workload.record, workload.observed, workload.replicas
-    for gang in workload.gangs:
-        # With no Service no pod can be created, so a rollout could not replace what it deletes.
-        rolling = any(clique.is_handed_over for clique in gang.cliques)
-        if gang.settled or (gang.is_recorded and not rolling):
-            yield from (Delete(owner, "Pod", pod) for pod in gang.to_delete)
-    yield from (Delete(owner, "Pod", pod) for pod in workload.strays)
-    wanted = {(GANG.name, gang.name) for gang in workload.gangs}
-    wanted |= {("Service", replica.name) for replica in replicas}
-    wanted |= {
-        (target.kind, target.name) for replica in replicas for target in replica.scale_targets
-    }
-    wanted |= {
-        (b.api.name, name) for gang in workload.gangs for b, name, _ in podgroups.objects(gang)
-    }
-    frozen = any(replica.frozen for replica in replicas)
-    for kind, children in (
-        *(() if frozen else observed.group_objects.items()),
-        (GANG.name, observed.gangs),
-        ("Service", observed.services),
-        (CLIQUE.name, observed.cliques),
-        (SCALING_GROUP.name, observed.groups),
-    ):
-        for name, child in children.items():
-            if (kind, name) not in wanted and not child.deleting:
-                yield Delete(owner, kind, child)
+        due = [w for target in replica.scale_targets for w in _scale_target(owner, replica, target)]
+        writes += [*due, *_service(workload, replica)]
+        # A lost scale target takes its scale from the PodGangs, so those must not run ahead.
+        for gang in () if due else replica.gangs:
+            if len(writes) >= WRITES_PER_PASS:
+                break
+            groups = pod_groups.by_gang.get(gang.key, {})
+            steps = [*_gang(gang), *_group_objects(snapshot, gang, topology, groups)]
+            writes += (step for step in steps if not isinstance(step, Wait))
+            obstacle = next((step for step in steps if isinstance(step, Wait)), None)
+            are_met = not steps and replica.name in workload.observed.services
+            found[gang.key] = Prerequisites(True, not steps, are_met, obstacle, groups)
+    return writes, found
 
 
 def _body(kind: str, meta: Json, spec: Json) -> Json:
@@ -110,21 +82,26 @@ def _scale_target(owner: CliqueSet, replica: Replica, target: ScaleTarget) -> It
         yield Update(owner, target.kind, stored, values)
 
 
-def _gang(gang: Gang) -> Iterator[Write]:
+def _gang(gang: Gang) -> Iterator[Write | Wait]:
     if gang.stored is None:
         meta = metadata(gang.owner, gang.spec.set_replica, gang.name)
         meta["labels"][names.GANG] = gang.name
         yield Create(gang.owner, GANG.name, _body(GANG.name, meta, gang.spec.to_json()))
     elif gang.stored.spec != gang.spec:
         yield Update(gang.owner, GANG.name, gang.stored, {"/spec": gang.spec.to_json()})
+    if gang.stored and gang.stored.deleting:
+        yield owned.in_the_way(GANG.name, gang.stored)
 
 
-def _group_objects(snapshot: Snapshot, gang: Gang) -> Iterator[Write]:
-    for backend, name, spec in () if gang.obstacle else podgroups.objects(gang):
+def _group_objects(
+    snapshot: Snapshot, gang: Gang, topology: Topology, groups: Mapping[int, Group]
+) -> Iterator[Write | Wait]:
+    """A PodGroup that is in the way holds the gang, as pods that joined it would lose it."""
+    if any(backend.packs for backend in gang.backends) and (wait := topology.obstacle(gang)):
+        yield wait  # Its PodGroup must not lose a required level, so that is left as it is.
+        return
+    for backend, name, spec in podgroups.objects(gang, groups):
         head = {"apiVersion": backend.api.api_version, "kind": backend.api.kind}
         wanted = owned.body(gang.owner, gang.spec.set_replica, head, name, spec)
-        step = owned.keep(snapshot, gang.owner, backend.api.name, wanted)
-        if isinstance(step, Wait):
-            gang.obstacle = step  # Pods that joined a doomed group would be left with none.
-        elif step:
+        if step := owned.keep(snapshot, gang.owner, backend.api.name, wanted):
             yield step

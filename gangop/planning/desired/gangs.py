@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gangop.api import names
 from gangop.api.podgang import GangClique, Halt, PodGangSpec
 from gangop.backends.base import Backend
 from gangop.planning.desired.shapes import Shape
-from gangop.planning.desired.shapes import shapes as shapes
 from gangop.planning.devices import device_templates
 from gangop.planning.model import handovers, members, pod_slots, ranks, waves
 from gangop.planning.model.members import PodsByClique
-from gangop.planning.model.records import CliqueSet, Pod, StoredGang
+from gangop.planning.model.records import NO_PLACEMENT, CliqueSet, Pod, StoredGang
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.rollout.history import History
@@ -33,27 +32,30 @@ def as_recorded(
         )
         former = [(index, pod) for index, pod in found if live.get(index) is not pod]
         target = parsed.revision if parsed else None
-        cliques.append(Clique(spec, parsed, live, {}, target, former))
-        equip(owner, stored.spec, cliques[-1], backends)
-    return Gang(owner, stored.name, stored.spec, stored, cliques, backends=backends)
+        clique = Clique(spec, parsed, live, {}, target, former)
+        cliques.append(with_claims(owner, stored.spec, clique, backends))
+    placement = stored.placement_of(stored.spec.attempt)
+    return Gang(owner, stored.name, stored.spec, stored, placement, cliques, backends)
 
 
-def equip(owner: CliqueSet, gang: PodGangSpec, clique: Clique, backends: Sequence[Backend]) -> None:
-    """Names what gangop makes for the clique's pods to claim."""
+def with_claims(
+    owner: CliqueSet, gang: PodGangSpec, clique: Clique, backends: Sequence[Backend]
+) -> Clique:
+    """Adds the names of what gangop makes for the clique's pods to claim."""
     if not (owner.parsed and clique.parsed):
-        return
-    template = clique.parsed.template
-    clique.domain = clique.devices = clique.device_template = None
+        return clique
+    template, domain, devices = clique.parsed.template, None, None
     if scope := domain_scopes.scope_of(template):
         index = clique.spec.group_replica if scope[1] else None
-        clique.domain = names.join(owner.name, gang.set_replica, scope[0], index)
+        domain = names.join(owner.name, gang.set_replica, scope[0], index)
     if template.devices:
         # Only gangop's own fit can tell when a preference has to give way.
         fitted = owner.parsed.spec.admission == "Fit" and not any(b.places for b in backends)
-        clique.devices = device_templates.effective(
-            template.devices, bool(gang.unaligned) or not fitted
-        )
-        clique.device_template = device_templates.name_of(owner, clique.devices)
+        devices = device_templates.effective(template.devices, bool(gang.unaligned) or not fitted)
+    if (domain, devices) == (clique.domain, clique.devices):
+        return clique
+    name = device_templates.name_of(owner, devices) if devices else None
+    return replace(clique, domain=domain, devices=devices, device_template=name)
 
 
 @dataclass
@@ -116,13 +118,12 @@ class GangBuilder:
         )
         for draft, wave in zip(drafts, joined, strict=True):
             draft.update(wave=wave)
-        cliques = [self._clique(spec, draft) for draft in drafts]
-        for clique in cliques:
-            equip(owner, spec, clique, self.backends)
+        cliques = [with_claims(owner, spec, self._clique(spec, d), self.backends) for d in drafts]
         changes = {"base_gang": base and base.name, "cliques": [clique.spec for clique in cliques]}
         spec = spec.model_copy(update=changes)
         to_delete = [pod for clique in cliques for pod in self._to_delete(spec, clique)]
-        return Gang(owner, name, spec, stored, cliques, to_delete, base, backends=self.backends)
+        placement = stored.placement_of(spec.attempt) if stored else NO_PLACEMENT
+        return Gang(owner, name, spec, stored, placement, cliques, self.backends, to_delete, base)
 
     def _new(self, replica: int, shape: Shape, base: Gang | None) -> PodGangSpec:
         """Its PodGang may have been deleted under running pods, whose labels still tell."""

@@ -1,6 +1,7 @@
 """How large each standalone clique and each group is, in each set replica."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE, SCALING_GROUP
@@ -58,17 +59,15 @@ def scale_targets(
     return result
 
 
-def match_surge(
-    core: Sequence[Sequence[ScaleTarget]],
-    extra: Sequence[Sequence[ScaleTarget]],
-    recorded: Container[int],
-) -> None:
-    """A new surge replica is as large as any that it may stand in for."""
-    for index, own in enumerate(extra, len(core)):
-        for position, target in enumerate(own):
-            if core and target.stored is None and index not in recorded:
-                largest = max(each[position].spec.replicas for each in core)
-                target.spec = target.spec.model_copy(update={"replicas": largest})
+def of_surge(new: list[ScaleTarget], core: Sequence[Sequence[ScaleTarget]]) -> list[ScaleTarget]:
+    """A new surge replica is as large as any replica that it may stand in for."""
+    result = list(new)
+    for position, target in enumerate(new):
+        if core and target.stored is None:
+            largest = max(each[position].spec.replicas for each in core)
+            spec = target.spec.model_copy(update={"replicas": largest})
+            result[position] = replace(target, spec=spec)
+    return result
 
 
 def _spec(
@@ -116,7 +115,10 @@ def template_size_problems(parsed: ParsedSpec) -> Iterator[Problem]:
         )
 
 
-def scale_problems(parsed: ParsedSpec, scaled: Sequence[ScaleTarget]) -> Iterator[Problem]:
+def scale_problems(
+    parsed: ParsedSpec, replicas_in_view: Iterable[Sequence[ScaleTarget]]
+) -> Iterator[Problem]:
+    scaled = [target for own in replicas_in_view for target in own]
     per_unit = _pods_per_unit(parsed)
     groups = {group.name: group for group in parsed.spec.template.groups}
 

@@ -1,25 +1,29 @@
 """A changed template has to pass a dry run first, so that no pod is given up for a bad one."""
 
-import dataclasses
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Hashable, Sequence, Set
+from dataclasses import replace
+from typing import NamedTuple
 
-from gangop.planning.desired.gangs import equip
+from gangop.planning.desired.gangs import with_claims
 from gangop.planning.devices import device_objects
-from gangop.planning.model.actions import CheckPod, Plan
+from gangop.planning.model.actions import CheckPod, Write
+from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Workload
 from gangop.planning.pods.builder import new_pod
 from gangop.planning.spec.problems import Problem
 
 
-class CheckPendingError(Exception):
-    """Nothing can be said of the set until a dry run has come back."""
+class TemplateCheck(NamedTuple):
+    writes: Sequence[Write]
+    keys: Set[Hashable]
+    problems: Sequence[Problem]
+    pending: bool
+    """Whether a dry run has yet to come back, so that nothing can be said of the set."""
 
 
-def update_problems(
-    snapshot: Snapshot, workload: Workload, plan: Plan, now: datetime
-) -> Iterator[Problem]:
+def check(snapshot: Snapshot, workload: Workload, clock: Clock) -> TemplateCheck:
+    """Tries one pod of each clique that has pods of another revision."""
     owner = workload.record
     assert owner.parsed
     parsed_cliques = owner.parsed.cliques
@@ -35,21 +39,18 @@ def update_problems(
         for clique in gang.cliques
         if clique.spec.replicas and clique.spec.name in outdated
     }
-    unchecked = list(device_objects.missing_templates(snapshot, owner)) if samples else []
-    plan.writes += unchecked
-    pending = bool(unchecked)
+    writes: list[Write] = list(device_objects.missing_templates(snapshot, owner)) if samples else []
+    keys, problems, pending = set[Hashable](), list[Problem](), bool(writes)
     for name, (gang, clique) in samples.items():
-        key = owner.uid, name, parsed_cliques[name].revision
-        plan.keys.add(key)
+        keys.add(key := (owner.uid, name, parsed_cliques[name].revision))
         if key in snapshot.dry_runs:
             continue
         refusal = snapshot.refusals.get(key)
-        if not refusal or plan.has_passed(refusal.retry_at, now):
-            changed = dataclasses.replace(clique, parsed=parsed_cliques[name])
-            equip(owner, gang.spec, changed, gang.backends)
-            plan.writes.append(CheckPod(owner, key, new_pod(snapshot, gang, changed, 0)))
+        if not refusal or clock.has_passed(refusal.retry_at):
+            changed = replace(clique, parsed=parsed_cliques[name])
+            changed = with_claims(owner, gang.spec, changed, gang.backends)
+            writes.append(CheckPod(owner, key, new_pod(snapshot, gang, changed, 0)))
         if refusal:
-            yield Problem(f"{refusal.message} Correct the template, or restore it.")
+            problems.append(Problem(f"{refusal.message} Correct the template, or restore it."))
         pending |= refusal is None
-    if pending:
-        raise CheckPendingError
+    return TemplateCheck(writes, keys, problems, pending)

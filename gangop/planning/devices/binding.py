@@ -4,17 +4,45 @@ A device that lists `gangop.io/gang-ready` keeps its pod at the scheduler until 
 member with no such device keeps its gate for that long instead. The barrier spans one PodGang.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence, Set
 from datetime import datetime
+from typing import NamedTuple
 
 from gangop.api import names
 from gangop.api.status import Reason
-from gangop.api.units import parse_duration
-from gangop.planning.model.actions import MeetCondition, Plan, Wait
-from gangop.planning.model.records import Claim, Pod, PodDevices
+from gangop.planning.model.actions import MeetCondition
+from gangop.planning.model.records import Claim, Pod
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Clique, Gang, Replica
-from gangop.planning.recovery import failure_policy
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Clique, Gang
+
+
+class PodDevices(NamedTuple):
+    """Of a pod that is released and not bound."""
+
+    pod: Pod
+    claims: list[Claim]
+    reserved: bool
+    """Whether the scheduler has chosen its node and its devices, and only waits to bind it."""
+    pending: str | None
+    """A condition of a driver's that it waits for, in words."""
+    failure: str | None
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.reserved and not (self.pending or self.failure)
+
+
+class Binding(NamedTuple):
+    """How far one gang's pods are from being bound, as far as devices go."""
+
+    pods: Sequence[PodDevices] = ()
+    held: Set[str] = frozenset()
+    """The UIDs of pods that keep their gate until the devices of their peers are ready."""
+    wait: Wait | None = None
+    since: datetime | None = None
+    """When the deviceReadiness.timeout began to run."""
+    writes: Sequence[MeetCondition] = ()
 
 
 def devices_of(snapshot: Snapshot, pod: Pod) -> PodDevices:
@@ -32,21 +60,20 @@ def devices_of(snapshot: Snapshot, pod: Pod) -> PodDevices:
     return PodDevices(pod, claims, reserved, pending, failure)
 
 
-def observe(snapshot: Snapshot, gang: Gang, plan: Plan, now: datetime) -> None:
-    """Meets the condition where that is due, and notes on the gang what still waits."""
+def observe(snapshot: Snapshot, gang: Gang, now: datetime) -> Binding:
     if not any(pod.claims and not pod.node for pod in gang.pods):
-        return
+        return Binding()
     waves: dict[int, list[Clique]] = {}
     for clique in gang.cliques:
         waves.setdefault(clique.wave, []).append(clique)
     out = [p for p in gang.pods if p.claims and not (p.node or p.gates)]
     states = {pod.uid: devices_of(snapshot, pod) for pod in out}
-    cleared: dict[str, Claim] = {}
+    cleared, held = dict[str, Claim](), set[str]()
     for wave, cliques in waves.items():
         assembling = wave not in gang.assembled_waves
         initial_members = _initial_members(cliques) if assembling else []
         if assembling and not any(backend.places for backend in gang.backends):
-            gang.held |= _held(snapshot, initial_members, states)
+            held |= _held(snapshot, initial_members, states)
         whole = len(initial_members) >= sum(clique.needed for clique in cliques) and all(
             pod.node or (pod.uid in states and states[pod.uid].is_prepared)
             for pod in initial_members
@@ -57,12 +84,10 @@ def observe(snapshot: Snapshot, gang: Gang, plan: Plan, now: datetime) -> None:
                 cleared |= {
                     c.uid: c for c in states[pod.uid].claims if c.awaits_gang and pod.uid in c.users
                 }
-    if gang.is_steady:
-        plan.writes += (MeetCondition(gang.owner, claim) for claim in cleared.values())
-    gang.pod_devices = list(states.values())
-    gang.devices_wait = _wait(gang, gang.pod_devices)
-    if gang.devices_wait or (states and gang.stored_placement.devices_since):
-        gang.devices_since = gang.stored_placement.devices_since or now
+    writes = [MeetCondition(gang.owner, claim) for claim in cleared.values() if gang.is_steady]
+    pods, since = list(states.values()), gang.stored_placement.devices_since
+    wait = _wait(gang, pods)
+    return Binding(pods, held, wait, (since or now) if wait or (pods and since) else None, writes)
 
 
 def _initial_members(cliques: Sequence[Clique]) -> list[Pod]:
@@ -116,57 +141,3 @@ def _wait(gang: Gang, states: Sequence[PodDevices]) -> Wait | None:
             "Its devices are ready, and the scheduler has yet to see that.",
         )
     return None
-
-
-def setback(gang: Gang, plan: Plan, now: datetime) -> tuple[str, list[Pod]] | None:
-    """What went wrong with its devices, and the pods at fault."""
-    if failed := [each for each in gang.pod_devices if each.failure]:
-        return f"The driver set {failed[0].failure}.", [each.pod for each in failed]
-    since, limit = gang.stored_placement.devices_since, gang.set_spec.binding_timeout
-    if not (gang.devices_wait and since):
-        return None
-    latecomers = {
-        p.uid for c in gang.cliques if c.wave in gang.assembled_waves for p in c.pods.values()
-    }
-
-    def is_late(each: PodDevices) -> bool:
-        own = (claim.allocated_at for claim in each.claims if each.pod.uid in latecomers)
-        start = max(since, each.pod.created, *filter(None, own))
-        return plan.has_passed(start + parse_duration(limit), now)
-
-    waiting = [each for each in gang.pod_devices if not each.is_prepared] or gang.pod_devices
-    if not (late := list(filter(is_late, waiting))):
-        return None
-    what = late[0].pending or f"the devices of the pod {late[0].pod.name}"
-    message = f"It waited for {what} until the deviceReadiness.timeout of {limit}."
-    return message, [each.pod for each in late]
-
-
-def give_up(replica: Replica, gang: Gang, message: str, pods: Sequence[Pod], now: datetime) -> bool:
-    """Restarts the wave that these pods were to found. False if they are latecomers."""
-    uids = {pod.uid for pod in pods}
-    waves = {c.wave for c in gang.cliques if any(p.uid in uids for p in c.pods.values())}
-    part = [c for c in gang.cliques if c.spec.wave and c.wave in waves - gang.assembled_waves]
-    if part:
-        nodes = {gang.home(pod) or each.node for pod in pods for each in _allocations(gang, pod)}
-        failure_policy.fail(
-            gang,
-            Wait(Reason.DEVICE_BINDING_FAILED, message),
-            now,
-            part=dict.fromkeys(part),
-            bad_nodes=set(filter(None, nodes)),
-            # A pool that has run out is no fault of the gang's.
-            charged=any(each.failure or each.pending for each in gang.pod_devices)
-            and not failure_policy.is_on_trial(replica, part),
-        )
-    return bool(part)
-
-
-def _allocations(gang: Gang, pod: Pod) -> Iterator[Claim]:
-    return (
-        claim
-        for each in gang.pod_devices
-        if each.pod is pod
-        for claim in each.claims
-        if claim.results
-    )

@@ -8,9 +8,11 @@ from gangop.api.status import Reason
 from gangop.planning.devices import device_templates
 from gangop.planning.devices.device_templates import KIND
 from gangop.planning.model import owned
-from gangop.planning.model.actions import Create, Delete, Wait, Write
+from gangop.planning.model.actions import Create, Delete, Write
+from gangop.planning.model.owned import Unclaimable
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Workload
 from gangop.planning.scheduling import podgroups
 from gangop.planning.spec import domain_scopes, sharing
@@ -57,7 +59,7 @@ def missing_templates(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Create]:
             yield Create(owner, KIND, body)
 
 
-def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
+def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimable]:
     owner, wanted = workload.record, dict[str, Json]()
     assert owner.parsed
     for parsed in owner.parsed.cliques.values():
@@ -69,8 +71,7 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
     if owner.parsed.spec.binds_together:
         barrier = [device_templates.barrier_name(owner)]
         wanted[barrier[0]] = device_templates.for_barrier(owner)
-        pool = list(_virtual_devices(snapshot, workload))
-        yield from pool
+        yield from _virtual_devices(snapshot, workload)
         trouble = _lacks_gate(snapshot) or (_CREATING if not snapshot.virtual_slices else None)
     for clique in (clique for gang in workload.gangs for clique in gang.cliques):
         own = list(barrier)
@@ -79,7 +80,8 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
             if clique.device_template not in wanted:
                 wanted[clique.device_template] = device_templates.for_devices(owner, clique.devices)
         waits = (_wait_for(snapshot, owner, name) for name in own)
-        clique.obstacle = clique.obstacle or trouble or next(filter(None, waits), None)
+        if wait := trouble or next(filter(None, waits), None):
+            yield Unclaimable(clique, wait)
     yield from (
         Create(owner, KIND, b) for name, b in wanted.items() if not snapshot.get_object(KIND, name)
     )

@@ -26,7 +26,7 @@ def mark(gang: Gang, wave: int) -> str:
 def misfits(gang: Gang) -> Iterator[Delete]:
     """Gated pods that were built before an edit, a scale or a loss, and are made again."""
     marks: dict[int, str] = {}
-    for clique in gang.cliques if gang.settled else ():
+    for clique in gang.cliques:
         if clique.wave in gang.started_waves or not clique.pods:
             continue
         if clique.wave not in marks:
@@ -34,7 +34,6 @@ def misfits(gang: Gang) -> Iterator[Delete]:
         initial_members = set(clique.spec.indices[: clique.spec.minimum])
         for index, pod in clique.pods.items():
             if pod.initial_hash != (marks[clique.wave] if index in initial_members else ""):
-                gang.settled = False
                 yield Delete(gang.owner, "Pod", pod)
 
 

@@ -1,20 +1,24 @@
 """Creates the ComputeDomains that a set asks for, and deletes each only after its pods."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 from gangop.api.status import Reason
 from gangop.planning.model import compute_domains, handovers, owned
-from gangop.planning.model.actions import Create, Delete, Plan, Update, Wait, Write
+from gangop.planning.model.actions import Create, Delete, Update, Write
+from gangop.planning.model.owned import Unclaimable
 from gangop.planning.model.records import ComputeDomain, Pod
+from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Gang, Workload
 
 KIND = "ComputeDomain"
 MOST_OWNERS = 1000
 
 
-def writes(snapshot: Snapshot, workload: Workload, plan: Plan, now: datetime) -> Iterator[Write]:
+def writes(
+    snapshot: Snapshot, workload: Workload, clock: Clock
+) -> Iterator[Write | Wait | Unclaimable]:
     owner, members = workload.record, dict[str, list[tuple[Gang, Clique]]]()
     for gang in workload.gangs:
         for clique in gang.cliques:
@@ -24,7 +28,7 @@ def writes(snapshot: Snapshot, workload: Workload, plan: Plan, now: datetime) ->
     claimants: dict[str, list[Pod]] = {}
     for pod in workload.observed.pods if wanted or workload.observed.domains else ():
         moment = handovers.given_up_at(owner, pod)
-        if not pod.finished and not (moment and plan.has_passed(moment, now)):
+        if not pod.finished and not (moment and clock.has_passed(moment)):
             for name in pod.claim_templates:
                 claimants.setdefault(name, []).append(pod)
     for name in sorted(wanted):
@@ -40,7 +44,7 @@ def _keep(
     name: str,
     members: Sequence[tuple[Gang, Clique]],
     pods: Sequence[Pod],
-) -> Iterator[Write]:
+) -> Iterator[Write | Wait | Unclaimable]:
     owner, domain = workload.record, snapshot.get_object(KIND, name)
     size = (
         sum(c.spec.replicas for _, c in members)
@@ -74,9 +78,8 @@ def _keep(
                 "pods. Its size is fixed: to restart them in a new one, set spec.suspend and then "
                 "unset it."
             )
-            workload.notices.append(Wait(Reason.COMPUTE_DOMAIN_RESIZED, message))
-    for _, clique in members:
-        clique.obstacle = clique.obstacle or wait
+            yield Wait(Reason.COMPUTE_DOMAIN_RESIZED, message)
+    yield from (Unclaimable(clique, wait) for _, clique in members if wait)
 
 
 def _owned_by(workload: Workload, domain: ComputeDomain, pods: Sequence[Pod]) -> Iterator[Update]:

@@ -4,30 +4,41 @@ Neither holds a gate, as both come only once the pods are bound.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
 
 from gangop.api import names
 from gangop.api.status import Reason
 from gangop.planning.devices import device_templates
-from gangop.planning.model import pod_slots
-from gangop.planning.model.actions import OpenBarrier, Wait
+from gangop.planning.model.actions import OpenBarrier
 from gangop.planning.model.records import Allocated, Pod
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Gang
 
 
 def peers(gang: Gang, wave: int) -> list[str]:
     """The hostnames of the pods that are tested together."""
     return [
-        names.join(pod_slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index)
+        gang.hostname(clique, index)
         for clique in gang.cliques
         if clique.wave == wave
         for index in clique.spec.indices[: clique.spec.minimum]
     ]
 
 
-def openings(snapshot: Snapshot, gang: Gang) -> Iterator[OpenBarrier]:
-    """Notes on the gang what each wave still waits for."""
+class Preflight(NamedTuple):
+    """What one gang's bound pods wait for, before their start order."""
+
+    wait: Wait | None = None
+    suspects: Set[str] = frozenset()
+    """The nodes that the wait is about."""
+    untested_waves: Set[int] = frozenset()
+    writes: Sequence[OpenBarrier] = ()
+
+
+def observe(snapshot: Snapshot, gang: Gang) -> Preflight:
+    wait, suspects, untested, writes = None, set[str](), set[int](), list[OpenBarrier]()
     for wave in {
         c.wave
         for c in gang.cliques
@@ -38,23 +49,24 @@ def openings(snapshot: Snapshot, gang: Gang) -> Iterator[OpenBarrier]:
         barred = [pod for pod in pods if pod.awaits_devices]
         testing = [pod for pod in pods if pod.preflight is not None]
         if testing:
-            gang.untested_waves.add(wave)
+            untested.add(wave)
         if not all(clique.minimum_scheduled for clique in cliques):
             continue
         if unmet := list(_unmet(snapshot, gang, barred)):
             pod, words = unmet[0]
             message = f"Its pods start once {words} of the pod {pod.name}. See that driver."
-            gang.start_wait = Wait(Reason.WAITING_FOR_DEVICES, message)
-            gang.suspects |= {pod.node for pod, _ in unmet if pod.node}
+            wait = Wait(Reason.WAITING_FOR_DEVICES, message)
+            suspects |= {pod.node for pod, _ in unmet if pod.node}
             continue
-        yield from (OpenBarrier(gang.owner, pod, names.DEVICES_READY) for pod in barred)
+        writes += (OpenBarrier(gang.owner, pod, names.DEVICES_READY) for pod in barred)
         if testing:
             message = (
                 f"The preflight has yet to pass on {len(testing)} pods. If this lasts, see the "
                 f"logs of their {names.PREFLIGHT}."
             )
-            gang.start_wait = Wait(Reason.WAITING_FOR_PREFLIGHT, message)
-            gang.suspects |= {pod.node for pod in testing if pod.node}
+            wait = Wait(Reason.WAITING_FOR_PREFLIGHT, message)
+            suspects |= {pod.node for pod in testing if pod.node}
+    return Preflight(wait, suspects, untested, writes)
 
 
 def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
@@ -86,7 +98,7 @@ def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tupl
                 yield pod, f"{condition} is true on the device {device.id[0]}/{device.id[2]}"
 
 
-def failure(gang: Gang, clique: Clique, ended: Sequence[Pod]) -> tuple[Wait, set[str]] | None:
+def failure(gang: Gang, clique: Clique, ended: Sequence[Pod]) -> tuple[Pod, Wait, set[str]] | None:
     """With the nodes at fault: those of the peers that its message names, or else its own."""
     if not (failed := [pod for pod in (*clique.pods.values(), *ended) if pod.preflight]):
         return None
@@ -95,9 +107,8 @@ def failure(gang: Gang, clique: Clique, ended: Sequence[Pod]) -> tuple[Wait, set
         pod.node
         for each in gang.cliques
         for index, pod in each.pods.items()
-        if names.join(pod_slots.clique_name(gang.owner, gang.spec.set_replica, each.spec), index)
-        in words
+        if gang.hostname(each, index) in words
     }
     nodes = named or {pod.node for pod in failed}
     message = f"The preflight of the pod {failed[0].name} failed ({failed[0].preflight})."
-    return Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))
+    return failed[0], Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))

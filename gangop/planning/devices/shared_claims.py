@@ -8,19 +8,21 @@ from gangop.api import names
 from gangop.api.schema import Json
 from gangop.api.status import Details, Reason
 from gangop.planning.model import owned
-from gangop.planning.model.actions import Create, Delete, Wait, Write
+from gangop.planning.model.actions import Create, Delete, Write
+from gangop.planning.model.owned import Unclaimable
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Workload
 from gangop.planning.spec import sharing
 from gangop.planning.spec.problems import Problem
-from gangop.planning.spec.sharing import Share
+from gangop.planning.spec.sharing import ClaimUse
 
 KIND = "ResourceClaim"
 MOST_USERS = 256
 
 
-def _shares(workload: Workload) -> Iterator[tuple[Clique, Share]]:
+def _shares(workload: Workload) -> Iterator[tuple[Clique, ClaimUse]]:
     owner = workload.record
     assert owner.parsed
     template = owner.parsed.spec.template
@@ -42,7 +44,7 @@ def problems(workload: Workload) -> Iterator[Problem]:
             )
 
 
-def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
+def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimable]:
     owner, waits = workload.record, dict[str, Wait | None]()
     for clique, share in _shares(workload):
         if share.claim not in waits:
@@ -54,7 +56,8 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
                 yield Create(owner, KIND, _body(owner, share, source))
             elif stored is None:
                 waits[share.claim] = _missing(owner, share)
-        clique.obstacle = clique.obstacle or waits[share.claim]
+        if wait := waits[share.claim]:
+            yield Unclaimable(clique, wait)
     if unwanted := workload.observed.claims.keys() - waits.keys():
         pods = (pod for pod in workload.observed.pods if not pod.finished)
         for name in unwanted.difference(*(pod.claims for pod in pods)):
@@ -62,7 +65,7 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
                 yield Delete(owner, KIND, workload.observed.claims[name])
 
 
-def _source(snapshot: Snapshot, owner: CliqueSet, share: Share) -> Json | None:
+def _source(snapshot: Snapshot, owner: CliqueSet, share: ClaimUse) -> Json | None:
     assert owner.parsed
     for inline in owner.parsed.spec.template.resource_claim_templates or ():
         if inline.name == share.entry.name:
@@ -75,7 +78,7 @@ def _source(snapshot: Snapshot, owner: CliqueSet, share: Share) -> Json | None:
     return None
 
 
-def _body(owner: CliqueSet, share: Share, source: Json) -> Json:
+def _body(owner: CliqueSet, share: ClaimUse, source: Json) -> Json:
     meta, theirs = owned.metadata(owner, share.replica, share.claim), source.get("metadata")
     for key in ("labels", "annotations"):
         given = theirs.get(key) if isinstance(theirs, dict) else None
@@ -88,7 +91,7 @@ def _body(owner: CliqueSet, share: Share, source: Json) -> Json:
     }
 
 
-def _missing(owner: CliqueSet, share: Share) -> Wait:
+def _missing(owner: CliqueSet, share: ClaimUse) -> Wait:
     """It does not say whether a template of another namespace exists."""
     name, namespace = share.entry.name, share.entry.namespace or owner.namespace
     cause = "does not exist. Create it"

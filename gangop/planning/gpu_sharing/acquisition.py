@@ -19,8 +19,8 @@ from gangop.planning.gpu_sharing.packing import Packer, Packing
 from gangop.planning.gpu_sharing.passes import KIND, ReservationPlan, ReservationSnapshot
 from gangop.planning.model.actions import Create, Release, subject
 from gangop.planning.model.share_requests import FractionalPod, ShareRequest, ShareWait
+from gangop.planning.model.waits import quoted
 from gangop.planning.scheduling import node_affinity, preemption
-from gangop.planning.status.waits import quoted
 
 # A share is often freed a moment later, as in a rollout. Counted from a time in whole seconds.
 DELAY = timedelta(seconds=2)

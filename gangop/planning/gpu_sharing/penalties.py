@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from gangop.planning.gpu_sharing.passes import Penalty, ReservationPlan, ReservationSnapshot
-from gangop.planning.recovery import failure_policy
+from gangop.planning.recovery import restarts
 
 
 def add(
@@ -20,7 +20,7 @@ def add(
         plan.penalties[key] = before._replace(nodes=nodes)
     else:
         streak = before.streak + 1 if before else 1
-        end = now + failure_policy.BACKOFF.after(streak)
+        end = now + restarts.BACKOFF.after(streak)
         plan.penalties[key] = Penalty(message, streak, end, nodes, gave_back)
     plan.has_passed(plan.penalties[key].not_before, now)
 
@@ -30,5 +30,5 @@ def remembered(snapshot: ReservationSnapshot, now: datetime) -> dict[str, Penalt
     return {
         key: penalty
         for key, penalty in snapshot.penalties.items()
-        if key in waiting or penalty.not_before + failure_policy.CALM > now
+        if key in waiting or penalty.not_before + restarts.CALM > now
     }

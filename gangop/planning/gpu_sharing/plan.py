@@ -10,7 +10,7 @@ from gangop.planning.gpu_sharing.acquisition import Acquisition, Line, stand_sti
 from gangop.planning.gpu_sharing.drafts import Draft
 from gangop.planning.gpu_sharing.passes import ReservationPlan, ReservationSnapshot
 from gangop.planning.model.share_requests import ShareRequest
-from gangop.planning.status.waits import quoted
+from gangop.planning.model.waits import quoted
 
 
 def plan(snapshot: ReservationSnapshot, now: datetime) -> ReservationPlan:

@@ -9,51 +9,51 @@ from dataclasses import dataclass, field
 from gangop.api.status import Details, Reason
 from gangop.planning.grouping import subset_sum
 from gangop.planning.model import compute_domains
-from gangop.planning.model.actions import Wait
 from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
 from gangop.planning.model.connected_groups import linked
 from gangop.planning.model.records import ComputeDomain
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 
 MOST_NODES = 5000
 
 
 @dataclass
-class Seating:
+class Quorums:
     batches: list[PodBatch]
     groups: list[AdmissionGroup] = field(default_factory=list)
     unsatisfiable: dict[str, Wait] = field(default_factory=dict)
     """By claim template."""
 
 
-def seat(
+def fill(
     snapshot: Snapshot, batches: list[PodBatch], templates: Sequence[str], leaving: Set[str]
-) -> Seating:
+) -> Quorums:
     """Holds the batches that a quorum cannot use, and ties the others into units."""
-    seating = Seating(batches)
+    result = Quorums(batches)
     for batch in batches:
-        batch.hold = batch.obstacle or compute_domains.missing(snapshot, batch.claim_templates)
+        batch.hold = batch.unclaimable or compute_domains.missing(snapshot, batch.claim_templates)
     # A hold for one domain takes pods from any other that the batch claims, so go round again.
     held = -1
-    while held != (held := sum(batch.hold is not None for batch in seating.batches)):
+    while held != (held := sum(batch.hold is not None for batch in result.batches)):
         for template in templates:
-            if template not in seating.unsatisfiable:
-                _seat_domain(snapshot, seating, template, leaving)
-    for template, group in _make_groups(seating, templates).items():
+            if template not in result.unsatisfiable:
+                _fill_domain(snapshot, result, template, leaving)
+    for template, group in _make_groups(result, templates).items():
         group.crowded |= any(pod.uid in leaving for pod in snapshot.claimants[template])
-    return seating
+    return result
 
 
 def _is_held(batch: PodBatch | None) -> bool:
     return batch is not None and (batch.hold is not None or _is_held(batch.parent))
 
 
-def _seat_domain(snapshot: Snapshot, seating: Seating, template: str, leaving: Set[str]) -> None:
+def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Set[str]) -> None:
     domain = snapshot.domains[template]
     released = [p for p in snapshot.claimants[template] if not p.gated and p.uid not in leaving]
     stranded = sum(pod.is_stranded(domain) for pod in released)
     taken = len({pod.node or pod.uid for pod in released if not pod.is_stranded(domain)})
-    claiming = [batch for batch in seating.batches if batch.claims(template)]
+    claiming = [batch for batch in result.batches if batch.claims(template)]
     free = [batch for batch in claiming if not _is_held(batch)]
     items = _items(free, template, taken < domain.num_nodes)
     chosen = None
@@ -62,7 +62,7 @@ def _seat_domain(snapshot: Snapshot, seating: Seating, template: str, leaving: S
     if chosen is None:
         total = taken + sum(batch.claims(template) for batch in claiming)
         usable = taken + sum(batch.claims(template) for batch in free)
-        seating.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable, stranded)
+        result.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable, stranded)
         for batch in free:
             batch.hold = wait
         return
@@ -83,7 +83,11 @@ def _seat_domain(snapshot: Snapshot, seating: Seating, template: str, leaving: S
                 batch.hold = full
             elif outside:
                 batch.slots = inside
-                seating.batches.append(PodBatch(batch.gang, outside, True, batch.parent, full))
+                result.batches.append(
+                    PodBatch(
+                        batch.gang, batch.prerequisites, outside, True, batch.parent, hold=full
+                    )
+                )
 
 
 def _items(
@@ -145,22 +149,22 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
     )
 
 
-def _make_groups(seating: Seating, templates: Sequence[str]) -> dict[str, AdmissionGroup]:
+def _make_groups(result: Quorums, templates: Sequence[str]) -> dict[str, AdmissionGroup]:
     """Gives every batch its unit, and returns the quorums' by claim template."""
-    claimed = {batch: batch.claim_templates.intersection(templates) for batch in seating.batches}
-    seated = [batch for batch in seating.batches if claimed[batch] and not _is_held(batch)]
+    claimed = {batch: batch.claim_templates.intersection(templates) for batch in result.batches}
+    seated = [batch for batch in result.batches if claimed[batch] and not _is_held(batch)]
     quorums: dict[str, AdmissionGroup] = {}
     for merged in linked({frozenset(claimed[batch]) for batch in seated}):
         group = AdmissionGroup([batch for batch in seated if claimed[batch] & merged], quorum=True)
         quorums |= dict.fromkeys(merged, group)
     tied = set(seated)
-    for batch in seating.batches:
+    for batch in result.batches:
         if batch not in tied:
             AdmissionGroup(
                 [batch], after=[quorums[name] for name in claimed[batch] if name in quorums]
             )
-    for batch in seating.batches:
+    for batch in result.batches:
         if batch.parent and batch.parent.group is not batch.group:
             batch.group.after.append(batch.parent.group)
-    seating.groups = list(dict.fromkeys(batch.group for batch in seating.batches))
+    result.groups = list(dict.fromkeys(batch.group for batch in result.batches))
     return quorums

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from gangop.api.status import ComputeDomainCounts, Details, Reason
-from gangop.planning.model.actions import Wait
 from gangop.planning.model.records import CliqueSet, ComputeDomain
 from gangop.planning.model.snapshot import Config, Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
 
 SETTING = (

@@ -23,7 +23,7 @@ def restart(
     now: datetime,
     whole_replica: bool = False,
     bad_nodes: Set[str] = frozenset(),
-) -> None:
+) -> Gang:
     """Begins a new attempt. With a cause it keeps its place, on the nodes and in the queue."""
     budget, cliques = MOST_HOMES, []
     for clique, spec in zip(gang.cliques, gang.spec.cliques, strict=True):
@@ -34,11 +34,9 @@ def restart(
             budget -= len(given)
         changes = {"handovers": given or None, "finished": None, "wave": None}
         cliques.append(spec.model_copy(update=changes))
-    gang.amend(
-        attempt=gang.spec.attempt + 1, attempt_started_at=now, cliques=cliques, unaligned=None
-    )
-    if whole_replica:
-        gang.amend(epoch=(gang.spec.epoch or 0) + 1)
+    epoch = (gang.spec.epoch or 0) + 1 if whole_replica else gang.spec.epoch
+    attempt = {"attempt": gang.spec.attempt + 1, "attempt_started_at": now, "epoch": epoch}
+    return gang.amended(**attempt, cliques=cliques, unaligned=None)
 
 
 def renew(
@@ -47,7 +45,7 @@ def renew(
     cause: Cause,
     now: datetime,
     bad_nodes: Set[str] = frozenset(),
-) -> None:
+) -> Gang:
     """Gives up some slots of each clique, or with None all, which then start again as one wave."""
     chosen = {c: set(c.spec.indices if ks is None else ks) for c, ks in taken.items()}
     out = ((c, index) for c in gang.cliques for index, pod in c.pods.items() if not pod.gated)
@@ -55,10 +53,9 @@ def renew(
     if begun and all(index in chosen.get(clique, ()) for clique, index in out):
         untouched = (c for c in gang.cliques if c.finished and taken.get(c, ()) is not None)
         if not any(untouched):
-            restart(gang, cause, now, bad_nodes=bad_nodes)
-            return
+            return restart(gang, cause, now, bad_nodes=bad_nodes)
     for clique, indices in chosen.items():
-        given = dict(current(gang, clique).handovers or {})
+        given = dict(gang.spec.cliques[gang.cliques.index(clique)].handovers or {})
         for index in sorted(indices):
             pod = clique.pods.get(index)
             if clique.started or str(index) in given or (pod and taken[clique] is None):
@@ -71,18 +68,14 @@ def renew(
                     handover.model_copy(update={"node": None}) if homeless else handover
                 )
         whole = {"wave": None, "finished": None} if taken[clique] is None else {}
-        amend(gang, clique, handovers=given or None, **whole)
+        gang = amend_clique(gang, clique, handovers=given or None, **whole)
+    return gang
 
 
-def current(gang: Gang, clique: Clique) -> GangClique:
-    """The clique's spec, with what this pass has changed."""
-    return gang.spec.cliques[gang.cliques.index(clique)]
-
-
-def amend(gang: Gang, clique: Clique, **changes: object) -> None:
+def amend_clique(gang: Gang, clique: Clique, **changes: object) -> Gang:
     cliques, position = list(gang.spec.cliques), gang.cliques.index(clique)
     cliques[position] = cliques[position].model_copy(update=changes)
-    gang.amend(cliques=cliques)
+    return gang.amended(cliques=cliques)
 
 
 def _handover(

@@ -3,15 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from gangop.api import names
 from gangop.api.crds import SET
 from gangop.api.schema import Json
 from gangop.api.status import Details, Reason
-from gangop.planning.model.actions import Create, Delete, Update, Wait, Write
+from gangop.planning.model.actions import Create, Delete, Update, Write
 from gangop.planning.model.records import CliqueSet, OwnedObject, Stored
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Workload
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Clique, Workload
 
 
 def digest(value: object) -> str:
@@ -61,13 +63,11 @@ def keep(snapshot: Snapshot, owner: CliqueSet, kind: str, wanted: Json) -> Write
 
 def keep_all(
     snapshot: Snapshot, workload: Workload, kind: str, wanted: Mapping[str, Json]
-) -> Iterator[Write]:
+) -> Iterator[Write | Wait]:
     """For objects that no pod waits on. Those of the kind that are not wanted are deleted."""
     owner = workload.record
     for each in wanted.values():
-        if isinstance(step := keep(snapshot, owner, kind, each), Wait):
-            workload.notices.append(step)
-        elif step:
+        if step := keep(snapshot, owner, kind, each):
             yield step
     if not any(replica.frozen for replica in workload.replicas):
         for name, stored in workload.observed.owned.get(kind, {}).items():
@@ -83,3 +83,10 @@ def in_the_way(kind: str, holder: Stored) -> Wait:
     )
     details = Details(kind=kind, name=holder.name)
     return Wait(Reason.NAME_CONFLICT, f"The {kind} {holder.name} {state}.", details)
+
+
+class Unclaimable(NamedTuple):
+    """Something that the clique's pods would claim is not there yet."""
+
+    clique: Clique
+    wait: Wait

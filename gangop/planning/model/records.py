@@ -87,6 +87,9 @@ class StoredGang(Versioned):
     def placement(self) -> Placement:
         return (self.status and self.status.placement) or NO_PLACEMENT
 
+    def placement_of(self, attempt: int) -> Placement:
+        return self.placement if self.status and self.status.attempt == attempt else NO_PLACEMENT
+
     @property
     def has_run(self) -> bool:
         return self.milestones_of(self.spec.attempt).running is not None
@@ -171,6 +174,8 @@ class Pod(Stored):
     generation: int | None = None
     restarts: int = 0
     """Of all its containers."""
+    exit_code: int | None = None
+    """That of a container that has failed, now or before its last restart."""
     starting: bool = False
     """Bound, and on its way to being ready for the first time."""
     bound_at: datetime | None = None
@@ -307,22 +312,6 @@ class Revision(Versioned):
     @property
     def claim_templates(self) -> set[str]:
         return {name for clique in self.cliques.values() for name in clique.claim_templates}
-
-
-class PodDevices(NamedTuple):
-    """Of a pod that is released and not bound."""
-
-    pod: Pod
-    claims: list[Claim]
-    reserved: bool
-    """Whether the scheduler has chosen its node and its devices, and only waits to bind it."""
-    pending: str | None
-    """A condition of a driver's that it waits for, in words."""
-    failure: str | None
-
-    @property
-    def is_prepared(self) -> bool:
-        return self.reserved and not (self.pending or self.failure)
 
 
 @record

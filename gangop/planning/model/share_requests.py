@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
 
-from gangop.api.reservation import GpuShare
+from gangop.api.reservation import GpuShare, Share
 from gangop.api.schema import Json
 from gangop.placement.admission import AdmissionRequest
 from gangop.placement.keys import PodKey
 from gangop.placement.query import DomainConstraint
-from gangop.planning.model.records import Pod
+from gangop.planning.model.records import Pod, Reservation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,3 +74,8 @@ class ShareWait(NamedTuple):
     message: str
     victims: Set[str] = frozenset()
     fits_unaligned: bool = False
+
+
+class AssignedShare(NamedTuple):
+    reservation: Reservation
+    share: Share

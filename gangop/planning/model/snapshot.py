@@ -10,7 +10,6 @@ from gangop.placement.admission import AdmissionResult, RequestKey
 from gangop.placement.devices import Device, DeviceId
 from gangop.placement.keys import PodKey, Vacancy
 from gangop.placement.nodes import CORDON, Node
-from gangop.planning.model.actions import ReplicaCounts
 from gangop.planning.model.records import (
     Claim,
     ClaimTemplate,
@@ -27,6 +26,7 @@ from gangop.planning.model.records import (
     StoredScaleTarget,
     TopologyBinding,
 )
+from gangop.planning.model.results import ReplicaCounts
 from gangop.planning.model.share_requests import HolderSettings, ShareWait
 
 

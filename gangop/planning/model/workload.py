@@ -1,12 +1,13 @@
-"""The planner's working view of a set: what it should be, beside the pods that it has."""
+"""A set as it should be, beside the pods that it has. No stage changes these once built."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import TypeVar, dataclass_transform
 
+from gangop.api import names
 from gangop.api.devices import Devices
 from gangop.api.handles import HandleSpec
 from gangop.api.podcliqueset import PodCliqueSetSpec
@@ -14,55 +15,53 @@ from gangop.api.podgang import (
     Cause,
     GangClique,
     Handover,
-    Health,
     Milestones,
     Placement,
     PodGangSpec,
 )
-from gangop.api.reservation import Share
 from gangop.api.status import Reason
-from gangop.backends.base import Backend, Group
-from gangop.planning.model.actions import Wait
+from gangop.backends.base import Backend
+from gangop.planning.model import pod_slots
 from gangop.planning.model.records import (
-    NO_PLACEMENT,
     CliqueSet,
     Pod,
-    PodDevices,
-    Reservation,
     StoredGang,
     StoredScaleTarget,
 )
 from gangop.planning.model.snapshot import SetSnapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.spec.parsed_spec import ParsedClique
 
+T = TypeVar("T")
+GangKey = tuple[str, str]
+"""The set's UID and the gang's name. It stays the same when a stage amends the gang."""
+Parts = Sequence[tuple["Gang", "Clique"]]
 
-class AssignedShare(NamedTuple):
-    reservation: Reservation
-    share: Share
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def value(cls: type[T]) -> type[T]:
+    """Frozen to the type checker alone, like a record, but compared by identity."""
+    return dataclass(eq=False)(cls)
 
 
-@dataclass(eq=False)
+@value
 class Clique:
     """One clique of one gang."""
 
     spec: GangClique
     parsed: ParsedClique | None
-    pods: dict[int, Pod]
+    pods: Mapping[int, Pod]
     """The live member of each slot that has one."""
-    cooling: dict[int, tuple[Pod, datetime]] = field(default_factory=dict)
+    cooling: Mapping[int, tuple[Pod, datetime]] = field(default_factory=dict)
     """Slots whose last pod failed quickly, and when each may have another."""
     target: str | None = None
     """The revision that it should come to have."""
-    former: list[tuple[int, Pod]] = field(default_factory=list)
+    former: Sequence[tuple[int, Pod]] = ()
     """Pods of its slots that still exist, but are no members."""
     domain: str | None = None
     """Its managed ComputeDomain, whose claim template has the same name."""
     devices: Devices | None = None
     device_template: str | None = None
-    obstacle: Wait | None = None
-    """Something that its pods would claim is not there yet."""
-    seats: dict[int, AssignedShare] = field(default_factory=dict)
-    """The shares of GPUs that its unreleased slots have."""
 
     @property
     def key(self) -> str:
@@ -135,46 +134,34 @@ class Clique:
         return self.ready >= self.needed
 
 
-@dataclass(eq=False)
+@value
 class Gang:
     owner: CliqueSet
     name: str
     spec: PodGangSpec
+    """As it is to be stored next."""
     stored: StoredGang | None
-    cliques: list[Clique]
-    to_delete: list[Pod] = field(default_factory=list)
+    stored_placement: Placement
+    """That of the attempt which its pods belong to."""
+    cliques: Sequence[Clique]
+    backends: tuple[Backend, ...]
+    to_delete: Sequence[Pod] = ()
     """Pods to delete once the spec that leaves them out is stored."""
     base: "Gang | None" = None
-    has_scale_targets: bool = False
-    """Whether its replica's handles are stored, so that its spec is stored or about to be."""
-    is_recorded: bool = False
-    """Whether its spec and its handles are stored."""
-    settled: bool = False
-    """Whether the spec, the Service and the handles are stored, so that pods may follow."""
-    obstacle: Wait | None = None
-    """Why it cannot become settled."""
-    backends: tuple[Backend, ...] = ()
-    groups: dict[int, Group] = field(default_factory=dict)
-    """What those are told of each wave."""
-    # The placement as it is to be stored next.
-    promises: dict[str, str] = field(init=False)
-    loose: bool = field(init=False)
-    victims: set[str] = field(default_factory=set)
-    is_waiting: bool = False
-    """Whether the schedulingTimeout runs."""
-    health: dict[str, Health] | None = None
-    """As it is to be stored next, by the key of each clique. None if it stays as it is."""
 
-    pod_devices: list[PodDevices] = field(default_factory=list)
-    devices_wait: Wait | None = None
-    devices_since: datetime | None = None
-    held: set[str] = field(default_factory=set)
-    """Pods that keep their gate until the devices of their peers are ready."""
-    start_wait: Wait | None = None
-    """What its bound pods wait for, before their start order."""
-    untested_waves: set[int] = field(default_factory=set)
-    suspects: set[str] = field(default_factory=set)
-    """The nodes that start_wait is about."""
+    @cached_property
+    def key(self) -> GangKey:
+        return self.owner.uid, self.name
+
+    def hostname(self, clique: Clique, index: int) -> str:
+        prefix = pod_slots.clique_name(self.owner, self.spec.set_replica, clique.spec)
+        return names.join(prefix, index)
+
+    def pod_name(self, clique: Clique, index: int) -> str:
+        hostname, replaced = self.hostname(clique, index), clique.spec.replacements or {}
+        return pod_slots.pod_name(
+            self.owner, hostname, self.spec.attempt, replaced.get(str(index), 0)
+        )
 
     @property
     def attaches_on_demand(self) -> bool:
@@ -185,14 +172,25 @@ class Gang:
     def started_waves(self) -> set[int]:
         return {clique.wave for clique in self.cliques if clique.started}
 
-    def health_of(self, clique: Clique) -> Health | None:
-        return self.health.get(clique.key) if self.health else None
-
-    def __post_init__(self) -> None:
+    @cached_property
+    def open_promises(self) -> Mapping[str, str]:
+        """The nodes of its pods that are released, and that the scheduler has yet to bind."""
         stored = self.stored_promises
         out = (pod.uid for pod in self.pods if not pod.gated and not pod.node) if stored else ()
-        self.promises = {uid: stored[uid] for uid in out if uid in stored}
-        self.loose = bool(self.stored_placement.loose)
+        return {uid: stored[uid] for uid in out if uid in stored}
+
+    @property
+    def avoided(self) -> set[str]:
+        """Nodes, and domains as label=value, that its pods should take last.
+
+        A node on which pods failed counts only until the gang has run, and while it is mended.
+        """
+        spec = self.spec
+        found = {*((spec.setback.avoid if spec.setback else None) or ()), *(spec.vacated or ())}
+        if not self.milestones.running or any(clique.handovers for clique in spec.cliques):
+            for failure in (spec.last_failure, self.base.spec.last_failure if self.base else None):
+                found.update((failure.avoid if failure else None) or ())
+        return found
 
     @property
     def set_spec(self) -> PodCliqueSetSpec:
@@ -206,17 +204,11 @@ class Gang:
 
     @property
     def is_steady(self) -> bool:
-        """Whether its spec is the stored one. If not, a policy has its turn in the next pass."""
+        """Whether its spec is the stored one. A further decision waits until it is."""
         return self.stored is not None and self.stored.spec == self.spec
 
-    def amend(self, **changes: object) -> None:
-        self.spec = self.spec.model_copy(update=changes)
-
-    @cached_property
-    def stored_placement(self) -> Placement:
-        status = self.stored.status if self.stored else None
-        current = status.placement if status and status.attempt == self.spec.attempt else None
-        return current or NO_PLACEMENT
+    def amended(self, **changes: object) -> "Gang":
+        return replace(self, spec=self.spec.model_copy(update=changes))
 
     @cached_property
     def stored_promises(self) -> Mapping[str, str]:
@@ -284,7 +276,7 @@ class Gang:
         return sorted({name for clique in self.cliques for name in clique.claim_templates})
 
 
-@dataclass(eq=False)
+@value
 class ScaleTarget:
     kind: str
     name: str
@@ -295,15 +287,23 @@ class ScaleTarget:
     annotations: dict[str, str]
 
 
-@dataclass(eq=False)
+@value
 class Replica:
     index: int
     name: str
-    scale_targets: list[ScaleTarget]
-    gangs: list[Gang]
+    scale_targets: Sequence[ScaleTarget]
+    gangs: Sequence[Gang]
     """The base gang comes first. An idle replica has none."""
     frozen: bool = False
     """A frozen replica is reported on as it was last recorded, and never changed."""
+
+    def map_gangs(self, step: Callable[[Gang], Gang]) -> "Replica":
+        """The replica after `step` on each gang. Scaled gangs get the new base gang."""
+        gangs = list(map(step, self.gangs))
+        if gangs == self.gangs:
+            return self
+        linked = (g if g.base in (None, gangs[0]) else replace(g, base=gangs[0]) for g in gangs)
+        return replace(self, gangs=list(linked))
 
     @cached_property
     def worlds(self) -> dict[tuple[str | None, int | None], list[tuple[Gang, Clique]]]:
@@ -342,15 +342,15 @@ class Progress:
     """Whether no rollout had to be thought about."""
 
 
-@dataclass(eq=False)
+@value
 class Workload:
     observed: SetSnapshot
-    replicas: list[Replica]
+    replicas: Sequence[Replica]
     problem: Wait | None = None
     """Why the set is not accepted."""
     frozen: bool = False
     progress: Progress = field(default_factory=Progress)
-    notices: list[Wait] = field(default_factory=list)
+    notices: Sequence[Wait] = ()
     """What is amiss, but holds no pod."""
 
     @property
@@ -360,6 +360,16 @@ class Workload:
     @property
     def gangs(self) -> Iterator[Gang]:
         return (gang for replica in self.replicas for gang in replica.gangs)
+
+    @property
+    def active_gangs(self) -> Iterator[Gang]:
+        """Those that gangop may change, as their replica is not frozen."""
+        return (gang for replica in self.replicas if not replica.frozen for gang in replica.gangs)
+
+    def map_replicas(self, step: Callable[[Replica], Replica]) -> "Workload":
+        """The set after `step` on each replica that is not frozen."""
+        replicas = [each if each.frozen else step(each) for each in self.replicas]
+        return self if replicas == self.replicas else replace(self, replicas=replicas)
 
     @cached_property
     def strays(self) -> list[Pod]:

@@ -4,41 +4,49 @@ from functools import partial
 
 from gangop.api import names
 from gangop.api.schema import Json
+from gangop.backends.base import Group
 from gangop.planning.devices import initial_members, preflight
 from gangop.planning.model import pod_slots, ranks, trace_context
 from gangop.planning.model.actions import NewPod
 from gangop.planning.model.owned import metadata
+from gangop.planning.model.share_requests import AssignedShare
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.pods import pod_devices, pod_shares, start_order
-from gangop.planning.scheduling import podgroups
 from gangop.planning.spec import barriers
 
 
-def new_pod(snapshot: Snapshot, gang: Gang, clique: Clique, index: int) -> NewPod:
+def new_pod(
+    snapshot: Snapshot,
+    gang: Gang,
+    clique: Clique,
+    index: int,
+    group: Group | None = None,
+    share: AssignedShare | None = None,
+) -> NewPod:
+    """`group` is what another scheduler is told of its wave. A dry run needs neither of these."""
     assert clique.parsed
-    hostname = names.join(
-        pod_slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index
-    )
-    replacement = (clique.spec.replacements or {}).get(str(index), 0)
-    name = pod_slots.pod_name(gang.owner, hostname, gang.spec.attempt, replacement)
-    build = partial(_body, snapshot, gang, clique, index, name, hostname)
-    return NewPod(name, clique.parsed.path, build)
+    build = partial(_body, snapshot, gang, clique, index, group, share)
+    return NewPod(gang.pod_name(clique, index), clique.parsed.path, build)
 
 
 def _body(
-    snapshot: Snapshot, gang: Gang, clique: Clique, index: int, name: str, hostname: str
+    snapshot: Snapshot,
+    gang: Gang,
+    clique: Clique,
+    index: int,
+    group: Group | None,
+    share: AssignedShare | None,
 ) -> Json:
     parsed, owner, replica = clique.parsed, gang.owner, gang.spec.set_replica
     assert parsed
-    template = parsed.template
-    meta = metadata(owner, replica, name)
+    template, hostname = parsed.template, gang.hostname(clique, index)
+    meta = metadata(owner, replica, gang.pod_name(clique, index))
     meta["labels"] = (template.labels or {}) | meta["labels"] | _labels(gang, clique, index)
     meta["labels"][names.REVISION] = parsed.revision
     meta["annotations"] = dict(template.annotations or {})
-    if group := gang.groups.get(clique.wave):
-        own = podgroups.member_name(clique.spec.name, clique.spec.group, clique.spec.group_replica)
-        member = next(each for each in group.members if each.name == own)
+    if group:
+        member = next(each for each in group.members if each.name == clique.key)
         is_initial = clique.spec.wave is not None and index < clique.spec.wave.pods
         for backend in gang.backends:
             labels, annotations = backend.marks(group, member, is_initial)
@@ -61,19 +69,16 @@ def _body(
     spec = pod_devices.with_claims(spec, meta, gang, clique, index)
     environment = _environment(snapshot, gang, clique, index)
     if template.gpu_share:
-        seat = clique.seats.get(index)
-        spec = pod_shares.with_share(spec, meta, template.gpu_share, seat, snapshot.config)
-        environment |= pod_shares.environment(seat)
+        spec = pod_shares.with_share(spec, meta, template.gpu_share, share, snapshot.config)
+        environment |= pod_shares.environment(share)
     for key in ("initContainers", "containers"):
         if spec.get(key):
             spec[key] = [_with_environment(container, environment) for container in spec[key]]
     is_initial = initial_members.is_initial_member(gang, clique, index)
     if is_initial and (mark := initial_members.mark(gang, clique.wave)):
         meta["annotations"][names.FOUNDING] = mark
-    check, image = (
-        gang.set_spec.template.preflight if is_initial else None,
-        snapshot.config.barrier_image,
-    )
+    check = gang.set_spec.template.preflight if is_initial else None
+    image = snapshot.config.barrier_image
     # The order in the pod is devices, preflight, its own init containers, and the start order.
     if check:
         service, peers = environment["GANGOP_HEADLESS_SERVICE"], preflight.peers(gang, clique.wave)

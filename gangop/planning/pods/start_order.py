@@ -1,7 +1,7 @@
 """Opens each pod's start barrier once the cliques that it starts after are ready."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from gangop.api import names
 from gangop.planning.model.actions import OpenBarrier
@@ -43,12 +43,10 @@ def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
     }
 
 
-def openings(replica: Replica) -> Iterator[OpenBarrier]:
-    for gang in () if replica.frozen else replica.gangs:
-        if gang.settled and gang.started:
-            waiting = awaited(replica, gang)
-            for clique in gang.cliques:
-                if clique not in waiting and clique.wave not in gang.untested_waves:
-                    for pod in clique.pods.values():
-                        if pod.barred and not pod.gated:
-                            yield OpenBarrier(gang.owner, pod, names.RELEASED)
+def openings(replica: Replica, gang: Gang, untested_waves: Set[int]) -> Iterator[OpenBarrier]:
+    waiting = awaited(replica, gang)
+    for clique in gang.cliques:
+        if clique not in waiting and clique.wave not in untested_waves:
+            for pod in clique.pods.values():
+                if pod.barred and not pod.gated:
+                    yield OpenBarrier(gang.owner, pod, names.RELEASED)

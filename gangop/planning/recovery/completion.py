@@ -8,8 +8,10 @@ from gangop.api.crds import SET
 from gangop.api.podgang import Halt
 from gangop.api.status import Condition, Reason
 from gangop.api.units import parse_duration
-from gangop.planning.model.actions import Delete, Plan, Wait
+from gangop.planning.model.actions import Delete
 from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.results import Clock
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang, Replica, Workload
 
 
@@ -36,8 +38,8 @@ def is_done(replica: Replica) -> bool:
     return stored and any(c.finished for c in cliques) and all(c.is_done for c in cliques)
 
 
-def observe(workload: Workload, waits: Mapping[Gang, Wait], plan: Plan, now: datetime) -> Run:
-    owner, before = workload.record, workload.record.status
+def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run:
+    owner, before, now = workload.record, workload.record.status, clock.now
     if final := outcome(owner):
         failure = (
             Wait(Reason(final.reason), final.message, before.details)
@@ -59,7 +61,7 @@ def observe(workload: Workload, waits: Mapping[Gang, Wait], plan: Plan, now: dat
     if bases and not workload.problem and all(_stored_halt(g) == Halt.SUCCEEDED for g in bases):
         return Run(before.started_at or now, now, complete=True)
     limit = settings.deadline
-    if not failure and started and limit and plan.has_passed(started + parse_duration(limit), now):
+    if not failure and started and limit and clock.has_passed(started + parse_duration(limit)):
         failure = Wait(
             Reason.DEADLINE_EXCEEDED,
             f"The set did not finish within its spec.completion.deadline of {limit}. "
@@ -72,8 +74,8 @@ def _stored_halt(gang: Gang) -> Halt | None:
     return gang.stored.spec.halt if gang.stored else None
 
 
-def clean_up(owner: CliqueSet, plan: Plan, now: datetime) -> Iterator[Delete]:
+def clean_up(owner: CliqueSet, clock: Clock) -> Iterator[Delete]:
     settings = owner.parsed.spec.completion if owner.parsed else None
     after, finished = settings and settings.cleanup_after, owner.status.finished_at
-    if after and finished and plan.has_passed(finished + parse_duration(after), now):
+    if after and finished and clock.has_passed(finished + parse_duration(after)):
         yield Delete(owner, SET.name, owner)

@@ -1,78 +1,27 @@
-"""PodDisruptionBudgets, and moving a gang out of the way of a drain."""
+"""Under `onDrain: MoveGang`, moves a gang off the cordoned nodes that its budget would block."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
-from gangop.api import names
 from gangop.api.podgang import Cause
-from gangop.api.status import Details, Reason
-from gangop.placement.selectors import matches
-from gangop.planning.model import compute_domains, handovers, owned, pod_slots
-from gangop.planning.model.actions import Wait, Write
+from gangop.api.status import Reason
+from gangop.planning.model import compute_domains, handovers
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Clique, Gang, Replica, Workload
-
-KIND = "PodDisruptionBudget"
-_HEAD = {"apiVersion": "policy/v1", "kind": KIND}
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Gang, Replica, Workload
 
 
-def budgets(snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
-    """One for each clique, as one for a gang would let a worker stand in for its leader."""
-    owner, wanted = workload.record, {}
-    assert owner.parsed
-    for gang in workload.gangs if owner.parsed.spec.disruption_budget else ():
-        for clique in gang.cliques:
-            if not clique.needed or gang.spec.halt:
-                continue
-            replica = gang.spec.set_replica
-            name = pod_slots.clique_name(owner, replica, clique.spec)
-            if rival := _rival(snapshot, gang, clique):
-                workload.notices.append(
-                    Wait(
-                        Reason.NAME_CONFLICT,
-                        f"The {KIND} {rival} also selects the pods of {name}, and Kubernetes "
-                        "evicts no pod that has two, so gangop keeps none for them. Delete it, or "
-                        "remove spec.disruptionBudget.",
-                        Details(kind=KIND, name=rival),
-                    )
-                )
-                continue
-            labels = owned.replica_labels(owner, replica) | {names.CLIQUE: clique.spec.name}
-            if clique.spec.group:
-                labels[names.GROUP_REPLICA] = str(clique.spec.group_replica)
-            spec = {
-                "selector": {"matchLabels": labels},
-                "minAvailable": clique.needed,
-                "unhealthyPodEvictionPolicy": "AlwaysAllow",
-            }
-            wanted[name] = owned.body(owner, replica, _HEAD, name, spec)
-    return owned.keep_all(snapshot, workload, KIND, wanted)
-
-
-def _rival(snapshot: Snapshot, gang: Gang, clique: Clique) -> str | None:
-    return min(
-        (
-            budget.name
-            for budget in snapshot.foreign_budgets
-            if budget.selector is not None
-            if any(matches(budget.selector, pod.occupant.labels) for pod in clique.pods.values())
-        ),
-        default=None,
-    )
-
-
-def make_way(snapshot: Snapshot, workload: Workload, now: datetime) -> None:
+def make_way(snapshot: Snapshot, workload: Workload, now: datetime) -> Workload:
     """Moves one gang at a time, and only while nothing else of the set is being replaced."""
     assert workload.record.parsed
     budget = workload.record.parsed.spec.disruption_budget
     if not budget or budget.on_drain != "MoveGang":
-        return
-    gangs = [(r, gang) for r in workload.replicas if not r.frozen for gang in r.gangs]
-    for _, gang in gangs:
-        if gang.spec.vacated:
-            gang.amend(vacated=list(filter(snapshot.is_cordoned, gang.spec.vacated)) or None)
-    busy = next((gang for _, gang in gangs if _is_moving(gang)), None)
-    for replica, gang in gangs:
+        return workload
+    workload = workload.map_replicas(lambda r: r.map_gangs(partial(_forget_uncordoned, snapshot)))
+    gangs, notices = list(workload.active_gangs), list(workload.notices)
+    busy = next(filter(_is_moving, gangs), None)
+    for gang in gangs:
         if not (gang.ready and (nodes := _in_the_way(snapshot, gang))):
             continue
         if nodes <= set(gang.spec.vacated or ()):
@@ -80,20 +29,37 @@ def make_way(snapshot: Snapshot, workload: Workload, now: datetime) -> None:
         elif busy:
             cause = f"moves once the pods that are being replaced in {busy.name} are ready"
         else:
-            if all(each.is_steady for _, each in gangs):
-                _move(snapshot, replica, gang, now)
-            return
+            if all(each.is_steady for each in gangs):
+                workload = workload.map_replicas(partial(_move, snapshot, gang, now))
+            break
         message = f"PodGang {gang.name} is on the cordoned node {min(nodes)}. It {cause}."
-        workload.notices.append(Wait(Reason.DRAIN_DEFERRED, message))
+        notices.append(Wait(Reason.DRAIN_DEFERRED, message))
+    return replace(workload, notices=notices)
 
 
-def _move(snapshot: Snapshot, replica: Replica, gang: Gang, now: datetime) -> None:
+def _forget_uncordoned(snapshot: Snapshot, gang: Gang) -> Gang:
+    if not gang.spec.vacated:
+        return gang
+    return gang.amended(vacated=list(filter(snapshot.is_cordoned, gang.spec.vacated)) or None)
+
+
+def _move(snapshot: Snapshot, gang: Gang, now: datetime, replica: Replica) -> Replica:
+    if gang not in replica.gangs:
+        return replica
     whole = _is_tied(snapshot, replica, gang)
-    pods = (pod for each in (replica.gangs if whole else [gang]) for pod in each.pods)
-    cordoned = {pod.node for pod in pods if pod.node and snapshot.is_cordoned(pod.node)}
-    for each in replica.gangs if whole else [gang]:
-        each.amend(vacated=sorted(cordoned.union(each.spec.vacated or ())))
-    handovers.restart(replica.gangs[0] if whole else gang, Cause.RESTART, now, whole, cordoned)
+    moving = replica.gangs if whole else [gang]
+    nodes = (pod.node for each in moving for pod in each.pods)
+    cordoned = {node for node in nodes if node and snapshot.is_cordoned(node)}
+
+    def moved(each: Gang) -> Gang:
+        if each not in moving:
+            return each
+        vacated = each.amended(vacated=sorted(cordoned.union(each.spec.vacated or ())))
+        if each is not moving[0]:  # It follows once the base gang's new epoch is stored.
+            return vacated
+        return handovers.restart(vacated, Cause.RESTART, now, whole, cordoned)
+
+    return replica.map_gangs(moved)
 
 
 def _is_moving(gang: Gang) -> bool:

@@ -1,76 +1,136 @@
-"""What a failure costs a gang: a restart from its budget, and a backoff."""
+"""The one place that decides what a failure costs: a new pod, a restart, or the end of the gang.
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+`detection.py` finds the failures, and `restarts.py` writes the answer into the gang's spec.
+"""
 
-from gangop.api.podgang import Cause, Failure, Halt
-from gangop.backoff import Backoff
+from collections.abc import Sequence, Set
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gangop.api.status import Reason
 from gangop.planning.model import handovers
-from gangop.planning.model.actions import Wait
+from gangop.planning.model.records import Pod
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Gang, Replica
 
-BACKOFF = Backoff(5, 300)
-# A gang that has run for this long starts again from the first backoff.
-CALM = timedelta(minutes=10)
-MOST_AVOIDED = 200
+
+class FailureCause(Enum):
+    EXITED = auto()
+    """The pod has ended."""
+    CONTAINER_RESTARTED = auto()
+    LOST = auto()
+    """The pod was deleted or evicted, or went with its node."""
+    LOST_AT_BARRIER = auto()
+    """The pod went while its peers still waited to be tested together with it."""
+    PREFLIGHT_FAILED = auto()
+    DEVICE_FAILED = auto()
+    """A driver reported a failure, or left a binding condition unmet for too long."""
+    NO_DEVICE = auto()
+    """No device was allocated in time, as when a pool has run out."""
+    START_TIMED_OUT = auto()
+    """A wave has never been ready, and its startupTimeout has run out."""
+    POD_TIMED_OUT = auto()
+    """The same, for single pods in a clique that has been ready."""
+    BELOW_MINIMUM = auto()
+    """A clique that was once healthy has had too few ready pods for too long."""
 
 
-def has_budget(gang: Gang) -> bool:
+class PodFailure(NamedTuple):
+    cause: FailureCause
+    gang: Gang
+    cliques: Sequence[Clique]
+    """The wave or the group replica in which it happened."""
+    wait: Wait
+    """The reason and the message to record."""
+    pod: Pod | None = None
+    """The pod at fault, where there is one and it still exists."""
+    slots: Sequence[int] = ()
+    """For POD_TIMED_OUT, the late pods of the one clique."""
+    bad_nodes: Set[str] = frozenset()
+    has_enough_peers: bool = False
+    """For BELOW_MINIMUM, whether its group has minAvailable other replicas."""
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.pod.exit_code if self.pod else None
+
+
+class Action(Enum):
+    REPLACE = auto()
+    """Nothing is recorded. An empty slot gets a new pod, and the other pods stay."""
+    RESTART = auto()
+    FAIL = auto()
+
+
+class Scope(Enum):
+    """What a restart takes."""
+
+    PODS = auto()
+    CLIQUES = auto()
+    GANG = auto()
+    SET_REPLICA = auto()
+
+
+class Response(NamedTuple):
+    action: Action
+    gang: Gang
+    """The gang that records it. That is the base gang for a whole set replica."""
+    scope: Scope = Scope.GANG
+    charged: bool = False
+    """Whether the restart counts towards maxRestarts."""
+
+
+def decide(failure: PodFailure, replica: Replica) -> Response:
+    """`replica` is the set replica of the failure's gang."""
+    gang = failure.gang
+    match failure.cause:
+        case FailureCause.EXITED | FailureCause.CONTAINER_RESTARTED | FailureCause.LOST:
+            if not gang.set_spec.restarts_whole:
+                return Response(Action.REPLACE, gang)
+            if _is_on_trial(replica, failure.cliques):
+                return _restart(gang, Scope.CLIQUES, charged=False)
+            return _restart(gang, Scope.GANG)
+        case FailureCause.POD_TIMED_OUT:
+            return _restart(gang, Scope.PODS, charged=False)
+        case FailureCause.NO_DEVICE:  # That is no fault of the gang's.
+            return _restart(gang, Scope.CLIQUES, charged=False)
+        case FailureCause.BELOW_MINIMUM if not failure.has_enough_peers:
+            return _restart(replica.gangs[0], Scope.SET_REPLICA)
+        case FailureCause.BELOW_MINIMUM:
+            # With no pod on a node, a restart would free nothing.
+            bound = any(clique.scheduled for clique in failure.cliques)
+            return _restart(gang, Scope.CLIQUES) if bound else Response(Action.REPLACE, gang)
+        case _:  # It failed before it had started, so its wave starts again.
+            return _restart(gang, Scope.CLIQUES, charged=not _is_on_trial(replica, failure.cliques))
+
+
+def may_resume(gang: Gang) -> bool:
+    """Whether a gang that has failed may try again, as it may once maxRestarts is raised."""
+    return _has_restarts_left(gang)
+
+
+def why_failed(gang: Gang) -> Wait:
+    remedy = "Correct the template, or raise spec.template.recovery.maxRestarts."
+    if gang.owner.parsed and gang.owner.parsed.spec.completion:
+        remedy = "Create the set again to run it anew."
+    last, spent = gang.spec.last_failure, f"It has used up its {gang.spec.restarts or 0} restarts."
+    return Wait(Reason.RESTARTS_EXHAUSTED, f"{last and last.message} {spent} {remedy}")
+
+
+def _restart(gang: Gang, scope: Scope, charged: bool = True) -> Response:
+    action = Action.FAIL if charged and not _has_restarts_left(gang) else Action.RESTART
+    return Response(action, gang, scope, charged)
+
+
+def _has_restarts_left(gang: Gang) -> bool:
     most = gang.set_spec.recovery.max_restarts
     return most is None or (gang.spec.restarts or 0) < most
 
 
-def fail(
-    gang: Gang,
-    why: Wait,
-    now: datetime,
-    *,
-    part: Mapping[Clique, Iterable[int] | None] | None = None,
-    whole_replica: bool = False,
-    bad_nodes: Collection[str] = (),
-    charged: bool = True,
-) -> None:
-    """Restarts the gang, or a part of it, or halts it if its budget is spent."""
-    before, running = gang.spec.last_failure, gang.milestones.running
-    if before and running and now - max(running, before.at) >= CALM:
-        before = None
-    streak = before.streak + 1 if before else 1
-    avoid = dict.fromkeys([*((before.avoid if before else None) or ()), *sorted(bad_nodes)])
-    gang.amend(
-        setback=None,
-        last_failure=Failure(
-            reason=why.reason.value,
-            message=why.message,
-            attempt=gang.spec.attempt,
-            at=now,
-            streak=streak,
-            not_before=now + BACKOFF.after(streak),
-            avoid=list(avoid)[-MOST_AVOIDED:] or None,
-        ),
-    )
-    if charged and not has_budget(gang):
-        gang.amend(halt=Halt.FAILED)
-        return
-    if charged:
-        gang.amend(restarts=(gang.spec.restarts or 0) + 1)
-    if part is None:
-        handovers.restart(gang, Cause.RESTART, now, whole_replica, avoid.keys())
-    else:
-        handovers.renew(gang, part, Cause.RESTART, now, avoid.keys())
+def _is_on_trial(replica: Replica, cliques: Sequence[Clique]) -> bool:
+    """Whether these are a rollout's new pods, beside old ones that still run.
 
-
-def avoided(gang: Gang) -> set[str]:
-    """Nodes, and domains as label=value, that its pods should take last."""
-    spec = gang.spec
-    found = set((spec.setback.avoid if spec.setback else None) or ())
-    found.update(spec.vacated or ())
-    if not gang.milestones.running or any(clique.handovers for clique in spec.cliques):
-        for failure in (spec.last_failure, gang.base.spec.last_failure if gang.base else None):
-            found.update((failure.avoid if failure else None) or ())
-    return found
-
-
-def is_on_trial(replica: Replica, wave: Sequence[Clique]) -> bool:
-    """A bad revision must neither restart the pods beside it, nor use up their budget."""
-    others = (c for gang in replica.gangs for c in gang.cliques if c not in wave)
-    return any(map(handovers.rolling, wave)) and any(clique.released for clique in others)
+    A bad revision must neither restart those, nor use up their restarts.
+    """
+    others = (c for gang in replica.gangs for c in gang.cliques if c not in cliques)
+    return any(map(handovers.rolling, cliques)) and any(clique.released for clique in others)

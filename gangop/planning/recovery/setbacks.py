@@ -1,107 +1,126 @@
 """Takes back a gang's pods when they do not bind in time, or when they are preempted.
 
-Each is only a change to the gang's spec. The next pass finds the pods left out, and deletes them.
+A setback is no fault of the workload's, so it costs a backoff but no restart.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 
 from gangop.api.podgang import Cause, Setback
 from gangop.api.status import Reason
 from gangop.api.units import parse_duration
-from gangop.planning.devices import binding
+from gangop.planning.devices.binding import Binding
+from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model import compute_domains, handovers
-from gangop.planning.model.actions import Plan
 from gangop.planning.model.admission_groups import is_queued
 from gangop.planning.model.records import Pod
+from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Gang, Replica, Workload
-from gangop.planning.recovery import failure_policy
-from gangop.planning.scheduling.topology import Topology
+from gangop.planning.model.workload import Gang, GangKey, Replica, Workload
+from gangop.planning.recovery import detection, failure_policy, restarts
+from gangop.planning.scheduling.topology import Topologies
 
 
 class Setbacks:
     def __init__(
-        self, snapshot: Snapshot, topologies: Mapping[str, Topology], plan: Plan, now: datetime
+        self, snapshot: Snapshot, topologies: Topologies, devices: DeviceWaits, clock: Clock
     ) -> None:
-        self._snapshot, self._topologies, self._plan, self._now = snapshot, topologies, plan, now
-        self._short = {
-            name for name in snapshot.domains if compute_domains.is_short(snapshot, name)
-        }
+        self.timed: set[GangKey] = set()
+        """The gangs for which the schedulingTimeout runs."""
+        self._snapshot, self._topologies, self._clock = snapshot, topologies, clock
+        self._bindings = devices.bindings
+        self._short = {n for n in snapshot.domains if compute_domains.is_short(snapshot, n)}
         self._half_queued = {name for name in snapshot.domains if _is_half_queued(snapshot, name)}
-        self._restarted: set[Gang] = set()
         self._attaching: set[str] = set()
-        self._replicas: dict[Gang, Replica] = {}
+        self._restarted: set[GangKey] = set()
+        self._given_up: dict[str, str] = {}
+        """The quorums that have timed out, each with the message for its other gangs."""
 
-    def run(self, workloads: Sequence[Workload]) -> None:
-        replicas = (each for workload in workloads for each in workload.replicas if not each.frozen)
-        self._replicas = {gang: replica for replica in replicas for gang in replica.gangs}
-        gangs = [gang for gang in self._replicas if gang.is_steady]
-        given_up: dict[str, str] = {}
-        self._attaching = {name for g in gangs if g.devices_wait for name in g.claim_templates}
-        for gang in gangs:
-            _forget_if_over(gang)
-            if self._follow_base(gang) or gang.spec.halt:
-                continue
-            taken_back = (self._preempt, self._leave_finished_group, self._fail_binding)
-            if not any(step(gang) for step in taken_back):
-                given_up |= self._time_out(gang)
-        for gang in gangs:
-            for template in self._short_quorums(gang):
-                if template in given_up:
-                    self._restart(gang, Reason.SCHEDULING_TIMEOUT, given_up[template])
+    def apply(self, workloads: Sequence[Workload]) -> list[Workload]:
+        steady = {g.key: g for each in workloads for g in each.active_gangs if g.is_steady}
+        waiting = (gang for key, gang in steady.items() if self._bindings[key].wait)
+        self._attaching = {name for gang in waiting for name in gang.claim_templates}
 
-    def _follow_base(self, gang: Gang) -> bool:
-        """Goes by what is stored, so a crash between the two writes leaves no gang behind."""
+        def after(step: Callable[[Gang, Replica], Gang], workload: Workload) -> Workload:
+            return workload.map_replicas(
+                lambda r: r.map_gangs(lambda gang: step(gang, r) if gang.key in steady else gang)
+            )
+
+        result = [after(self._review, each) for each in workloads]
+        return [after(self._follow_quorum, each) for each in result] if self._given_up else result
+
+    def _review(self, gang: Gang, replica: Replica) -> Gang:
+        """The first rule that applies is the only one."""
+        gang = _without_old_setback(gang)
+        if followed := self._follow_base(gang):
+            return followed
+        if gang.spec.halt:
+            return gang
+        return (
+            self._preempt(gang)
+            or self._leave_finished_group(gang)
+            or self._fail_binding(gang, replica)
+            or self._time_out(gang)
+        )
+
+    def _follow_quorum(self, gang: Gang, _: Replica) -> Gang:
+        """A quorum is of no use without one of its gangs, so all are taken back together."""
+        for template in self._short_quorums(gang):
+            if template in self._given_up:
+                return self._restart(gang, Reason.SCHEDULING_TIMEOUT, self._given_up[template])
+        return gang
+
+    def _follow_base(self, gang: Gang) -> Gang | None:
+        """A scaled gang restarts when its base gang's stored epoch has risen above its own.
+
+        It goes by what is stored, so a crash between the two writes leaves no gang behind.
+        """
         base = gang.base.stored.spec if gang.base and gang.base.stored else None
         if base is None or base.epoch == gang.spec.epoch:
-            return False
+            return None
         behind = (base.epoch or 0) > (gang.spec.epoch or 0)
-        gang.amend(epoch=base.epoch)
+        gang = gang.amended(epoch=base.epoch)
         # One that has lost all its pods still has clocks, which would restart the base again.
         was_bound = gang.started or gang.milestones.scheduled is not None
-        if behind and was_bound and not (gang.spec.halt or gang.is_done):
-            if base.setback:
-                message = f"It went with its base gang {gang.spec.base_gang}."
-                self._restart(gang, Reason(base.setback.reason), message)
-            else:
-                self._restarted.add(gang)
-                handovers.restart(gang, Cause.RESTART, self._now)
-        return True
+        if not (behind and was_bound) or gang.spec.halt or gang.is_done:
+            return gang
+        if base.setback:
+            message = f"It went with its base gang {gang.spec.base_gang}."
+            return self._restart(gang, Reason(base.setback.reason), message)
+        self._restarted.add(gang.key)
+        return handovers.restart(gang, Cause.RESTART, self._clock.now)
 
-    def _preempt(self, gang: Gang) -> bool:
+    def _preempt(self, gang: Gang) -> Gang | None:
         preempted = self._snapshot.preempted
         taken = [pod for pod in gang.pods if pod.uid in preempted] if preempted else []
         if not taken:
-            return False
+            return None
         for clique in gang.cliques:
             placed = [pod for pod in clique.pods.values() if gang.home(pod) or not pod.gated]
             left = sum(pod.uid not in preempted for pod in placed)
             if left < min(len(placed), clique.needed):
-                self._restart(gang, Reason.PREEMPTED, "A gang of higher priority took its nodes.")
-                return True
+                return self._restart(
+                    gang, Reason.PREEMPTED, "A gang of higher priority took its nodes."
+                )
         message = f"A gang of higher priority took the nodes of {len(taken)} surplus pods."
-        self._record(gang, Reason.PREEMPTED, message, taken)
-        return True
+        return self._record(gang, Reason.PREEMPTED, message, taken)
 
-    def _leave_finished_group(self, gang: Gang) -> bool:
+    def _leave_finished_group(self, gang: Gang) -> Gang | None:
         """Kueue never admits a pod group again once all its pods have ended."""
         queued = any(backend.gates for backend in gang.backends)
         if queued and gang.milestones.pods_created and not (any(gang.pods) or gang.is_done):
-            self._restart(gang, Reason.REPLACING_FAILED_POD, "All its pods have ended.")
-            return True
-        return False
+            return self._restart(gang, Reason.REPLACING_FAILED_POD, "All its pods have ended.")
+        return None
 
-    def _fail_binding(self, gang: Gang) -> bool:
-        if not (found := binding.setback(gang, self._plan, self._now)):
-            return False
-        message, pods = found
-        if binding.give_up(self._replicas[gang], gang, message, pods, self._now):
-            self._restarted.add(gang)
-        else:
-            self._record(gang, Reason.DEVICE_BINDING_FAILED, message, pods, pods)
-        return True
+    def _fail_binding(self, gang: Gang, replica: Replica) -> Gang | None:
+        if not (found := detection.of_binding(gang, self._bindings[gang.key], self._clock)):
+            return None
+        failure, pods = found
+        if not failure.cliques:  # Their peers are bound already, so only these pods go.
+            return self._record(gang, failure.wait.reason, failure.wait.message, pods, pods)
+        self._restarted.add(gang.key)
+        return restarts.apply(failure, failure_policy.decide(failure, replica), self._clock.now)
 
     def _short_quorums(self, gang: Gang) -> list[str]:
         """Those for which the gang holds nodes or quota in vain."""
@@ -118,21 +137,21 @@ class Setbacks:
             )
         ]
 
-    def _time_out(self, gang: Gang) -> dict[str, str]:
-        """Returns the quorums that go with it, each with the message for their other gangs."""
-        quorums, overdue = self._short_quorums(gang), _overdue(gang)
-        if gang.devices_wait or self._attaching.intersection(quorums):
-            return {}  # That wait has a deadline of its own.
-        gang.is_waiting = bool(quorums or overdue)
-        if overdue and not quorums:
-            self._unpin_from_closed_nodes(gang)
-        since = gang.stored_placement.waiting_since
-        if not (gang.is_waiting and since and gang.owner.parsed):
-            return {}
-        limit = gang.owner.parsed.spec.template.scheduling_timeout
-        if (deadline := since + parse_duration(limit)) > self._now:
-            self._plan.wake_at(deadline)
-            return {}
+    def _time_out(self, gang: Gang) -> Gang:
+        binding = self._bindings[gang.key]
+        quorums, overdue = self._short_quorums(gang), _overdue(gang, binding)
+        # A wait for devices has a deadline of its own.
+        if not (quorums or overdue) or binding.wait or self._attaching.intersection(quorums):
+            return gang
+        self.timed.add(gang.key)
+        if not quorums:
+            gang = self._unpin_from_closed_nodes(gang)
+        since, limit = (
+            gang.stored_placement.waiting_since,
+            gang.set_spec.template.scheduling_timeout,
+        )
+        if not (since and self._clock.has_passed(since + parse_duration(limit))):
+            return gang
         unbound = [pod for pod in gang.pods if not pod.gated and not pod.node]
         words = next((f" ({pod.trouble.rstrip('. ')})" for pod in unbound if pod.trouble), "")
         within = f"within the schedulingTimeout of {limit}"
@@ -144,35 +163,34 @@ class Setbacks:
         message = f"{len(unbound) or missing} of its pods were not scheduled {within}{words}."
         message += " Remove the cause, or raise spec.template.schedulingTimeout."
         message = peers[quorums[0]] if quorums and not unbound else message
+        self._given_up |= peers
         if quorums or not gang.assembled_waves:
-            self._restart(gang, Reason.SCHEDULING_TIMEOUT, message, unbound)
-        else:
-            self._record(gang, Reason.SCHEDULING_TIMEOUT, message, overdue, unbound)
-        return peers
+            return self._restart(gang, Reason.SCHEDULING_TIMEOUT, message, unbound)
+        return self._record(gang, Reason.SCHEDULING_TIMEOUT, message, overdue, unbound)
 
-    def _unpin_from_closed_nodes(self, gang: Gang) -> None:
+    def _unpin_from_closed_nodes(self, gang: Gang) -> Gang:
         """A replacement is often promised its old node just before that is drained or removed."""
         stuck = [
             pod
             for clique in gang.cliques
-            if clique.wave in gang.assembled_waves and not gang.loose
+            if clique.wave in gang.assembled_waves and not gang.stored_placement.loose
             for pod in clique.pods.values()
-            if (node := gang.promises.get(pod.uid)) and not self._snapshot.is_schedulable(node)
+            if (node := gang.open_promises.get(pod.uid)) and not self._snapshot.is_schedulable(node)
             if pod.trouble or self._snapshot.node_labels(node) is None
         ]
-        if stuck:
-            message = f"The nodes of {len(stuck)} pods were closed before these could bind."
-            self._record(gang, Reason.SCHEDULING_TIMEOUT, message, stuck)
+        message = f"The nodes of {len(stuck)} pods were closed before these could bind."
+        return self._record(gang, Reason.SCHEDULING_TIMEOUT, message, stuck) if stuck else gang
 
     def _restart(
         self, gang: Gang, reason: Reason, message: str, refused: Sequence[Pod] = ()
-    ) -> None:
-        if gang not in self._restarted:
-            self._restarted.add(gang)
-            self._record(gang, reason, message, (), refused)
-            # A unit that a rollout has taken must stay on its budget.
-            cause = Cause.RESTART if any(map(handovers.rolling, gang.cliques)) else None
-            handovers.restart(gang, cause, self._now, whole_replica=not (gang.base or cause))
+    ) -> Gang:
+        if gang.key in self._restarted:
+            return gang
+        self._restarted.add(gang.key)
+        gang = self._record(gang, reason, message, (), refused)
+        # Handovers keep what a rollout has taken on that rollout's budget.
+        cause = Cause.RESTART if any(map(handovers.rolling, gang.cliques)) else None
+        return handovers.restart(gang, cause, self._clock.now, not (gang.base or cause))
 
     def _record(
         self,
@@ -181,12 +199,13 @@ class Setbacks:
         message: str,
         pods: Sequence[Pod],
         refused: Sequence[Pod] = (),
-    ) -> None:
+    ) -> Gang:
         before = gang.spec.setback
         count = before.count + 1 if before and before.reason == reason else 1
         avoid = [*((before.avoid if before else None) or ()), *self._to_avoid(gang, refused)]
         # Pods that were given up before stay so until they have gone.
         given_up = [pod.uid for pod in (*pods, *gang.to_delete)] if pods else None
+        delay = timedelta() if reason == Reason.PREEMPTED else restarts.BACKOFF.after(count)
         setback = Setback(
             reason=reason.value,
             message=message,
@@ -194,13 +213,11 @@ class Setbacks:
                 (pod.trouble for pod in refused if pod.trouble and not pod.node), None
             ),
             count=count,
-            not_before=self._now
-            if reason == Reason.PREEMPTED
-            else self._now + failure_policy.BACKOFF.after(count),
+            not_before=self._clock.now + delay,
             pods=given_up,
-            avoid=list(dict.fromkeys(avoid))[-failure_policy.MOST_AVOIDED :] or None,
+            avoid=list(dict.fromkeys(avoid))[-restarts.MOST_AVOIDED :] or None,
         )
-        gang.amend(setback=setback)
+        return gang.amended(setback=setback)
 
     def _to_avoid(self, gang: Gang, refused: Sequence[Pod]) -> Iterable[str]:
         """A pinned pod was refused by its node, and a loose one by all of its domain."""
@@ -225,11 +242,12 @@ def _is_half_queued(snapshot: Snapshot, template: str) -> bool:
     return all(pod.gated for pod in pods) and len(set(map(is_queued, pods))) == 2
 
 
-def _forget_if_over(gang: Gang) -> None:
-    if setback := gang.spec.setback:
-        full = all(c.scheduled + len(c.finished) == c.spec.replicas for c in gang.cliques)
-        if full if setback.pods else gang.scheduled:
-            gang.amend(setback=None)
+def _without_old_setback(gang: Gang) -> Gang:
+    """A setback is over once the successors of the pods that it took are bound."""
+    if (setback := gang.spec.setback) is None:
+        return gang
+    full = all(c.scheduled + len(c.finished) == c.spec.replicas for c in gang.cliques)
+    return gang.amended(setback=None) if (full if setback.pods else gang.scheduled) else gang
 
 
 def _is_half_bound(gang: Gang, released: Sequence[Pod]) -> bool:
@@ -238,7 +256,7 @@ def _is_half_bound(gang: Gang, released: Sequence[Pod]) -> bool:
     return bool(bound) and (len(bound) < len(released) or not gang.was_rebuilt)
 
 
-def _overdue(gang: Gang) -> list[Pod]:
+def _overdue(gang: Gang, binding: Binding) -> list[Pod]:
     """The pods that a timeout would take back."""
     pods: list[Pod] = []
     for wave in {clique.wave for clique in gang.cliques}:
@@ -247,6 +265,6 @@ def _overdue(gang: Gang) -> list[Pod]:
         pinned = [p for p in out if not p.node and p.uid in gang.stored_promises]
         if wave in gang.assembled_waves:
             pods += pinned
-        elif pinned or gang.devices_since or gang.held or _is_half_bound(gang, out):
+        elif pinned or binding.since or binding.held or _is_half_bound(gang, out):
             pods += out
     return pods

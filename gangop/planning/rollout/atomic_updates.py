@@ -3,10 +3,10 @@
 from gangop.api.podgang import Halt
 from gangop.planning.model import compute_domains
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Clique, Gang, Replica
+from gangop.planning.model.workload import Clique, Gang, Parts, Replica
 from gangop.planning.rollout import rollout_units
 from gangop.planning.rollout.history import History
-from gangop.planning.rollout.rollout_units import Parts, RolloutUnit
+from gangop.planning.rollout.rollout_units import RolloutUnit
 from gangop.planning.spec import domain_scopes
 
 

@@ -12,6 +12,7 @@ from gangop.planning.model import owned
 from gangop.planning.model.actions import Create, Delete, Update, Write
 from gangop.planning.model.records import Revision
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Workload
 from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec, assemble, read_clique
 from gangop.planning.spec.problems import Problem, at
@@ -83,11 +84,11 @@ class History:
     def is_one_revision(self, revisions: set[tuple[str, str | None]]) -> bool:
         return any(revisions <= _hashes(each.cliques) for each in self._stored)
 
-    def writes(self, snapshot: Snapshot, workload: Workload) -> Iterator[Write]:
+    def writes(self, snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
         owner, existing = workload.record, self._observed.revisions.get(self.name)
         number = self._stored[0].number + 1 if self._stored else 1
         if existing is None and (holder := snapshot.get_object(KIND, self.name)):
-            workload.notices.append(owned.in_the_way(KIND, holder))
+            yield owned.in_the_way(KIND, holder)
         elif existing is None:
             body = {"apiVersion": "apps/v1", "kind": KIND, "revision": number}
             meta = owned.metadata(owner, None, self.name)

@@ -5,8 +5,9 @@ from datetime import datetime
 from gangop.api.podcliqueset import RolloutProgress
 from gangop.api.status import Reason
 from gangop.api.units import parse_duration
-from gangop.planning.model.actions import Plan, Wait
 from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.results import Clock
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Workload
 
 
@@ -24,10 +25,10 @@ def is_stalled(owner: CliqueSet, revision: str, now: datetime) -> bool:
 
 
 def observe(
-    workload: Workload, blocker: Wait | None, plan: Plan, now: datetime
+    workload: Workload, blocker: Wait | None, clock: Clock
 ) -> tuple[RolloutProgress | None, Wait | None]:
     """`blocker` is what the set's gangs wait for."""
-    owner, progress = workload.record, workload.progress
+    owner, progress, now = workload.record, workload.progress, clock.now
     if workload.frozen or owner.parsed is None:
         return owner.status.rollout, None
     strategy = owner.parsed.spec.update_strategy
@@ -66,7 +67,7 @@ def observe(
     if progress.impasse:
         return state, Wait(Reason.ROLLOUT_STALLED, f"{left}, but {progress.impasse}")
     cause = f" {blocker.message}" if blocker else ""
-    if plan.has_passed(since + parse_duration(_limit(owner)), now):
+    if clock.has_passed(since + parse_duration(_limit(owner))):
         return state, Wait(
             Reason.ROLLOUT_STALLED,
             f"{left}, and none has become so for {_limit(owner)}.{cause} Remove the cause, correct "

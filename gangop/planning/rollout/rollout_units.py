@@ -1,12 +1,12 @@
 """What a rollout or a scale-in counts in: pods of a clique, replicas of a group, set replicas."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from gangop.api.crds import CLIQUE
 from gangop.api.podgang import Cause, Handover
 from gangop.api.status import Reason
-from gangop.planning.model.workload import Clique, Gang, Replica
+from gangop.planning.model.workload import Clique, Gang, Parts, Replica
 
 _LACKS_CAPACITY = {
     Reason.INSUFFICIENT_CAPACITY,
@@ -15,7 +15,6 @@ _LACKS_CAPACITY = {
     Reason.POD_CREATION_FAILED,
     Reason.WAITING_FOR_SCHEDULING_GATE,
 }
-Parts = Sequence[tuple[Gang, Clique]]
 
 
 @dataclass(eq=False)

@@ -57,6 +57,7 @@ class Rollout:
         self._active = self._replaces and history.is_stored and not self._strategy.paused
         self._groups = {group.name: group.clique_names for group in self._spec.template.groups}
         self._decision = Decision(self._spec.replicas)
+        self._amended: dict[Gang, Gang] = {}
         self._taken: dict[tuple[Cause, Gang], dict[Clique, list[int] | None]] = {}
 
     def decide(self, replicas: Sequence[Replica]) -> Decision:
@@ -104,7 +105,7 @@ class Rollout:
             for component in own[r]
             if component.grouped
         }
-        self._decision.specs = {gang.name: gang.spec for r in replicas for gang in r.gangs}
+        self._decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
         return self._decision
 
     def _check_quorums(self, whole_set: Component, rolling: Sequence[Component]) -> None:
@@ -251,7 +252,9 @@ class Rollout:
             due = [unit for unit in empty if unit.moving or unit in component.extras]
             if growing or len(due) < len(empty) or not (due or surging):
                 revision = max(old, key=old.__getitem__, default=recorded)
-        handovers.amend(gang, clique, replicas=len(kept), slots=kept, revision=revision)
+        self._amended[gang] = handovers.amend_clique(
+            self._amended.get(gang, gang), clique, replicas=len(kept), slots=kept, revision=revision
+        )
 
     def _take(self, units: Iterable[RolloutUnit], cause: Cause) -> None:
         for unit in units:
@@ -265,20 +268,20 @@ class Rollout:
                     slots += [unit.slot] if pod and not pod.gated else []
 
     def _carry_out(self) -> None:
-        restarted = set()
-        for (cause, gang), taken in self._taken.items():
-            if gang not in restarted:
-                attempt = gang.spec.attempt
-                handovers.renew(gang, taken, cause, self._now)
-                restarted |= {gang} if gang.spec.attempt != attempt else set()
+        for (cause, recorded), taken in self._taken.items():
+            gang = self._amended.get(recorded, recorded)
+            if gang.spec.attempt == recorded.spec.attempt:  # A restart has given up all its pods.
+                gang = handovers.renew(gang, taken, cause, self._now)
             for clique in taken:
-                handovers.amend(gang, clique, revision=clique.target)
+                gang = handovers.amend_clique(gang, clique, revision=clique.target)
             # A changed template gets a fresh start.
             failure = gang.spec.last_failure
             calm = failure and failure.model_copy(update={"not_before": failure.at, "streak": 0})
             # Pods that were given up must stay so.
             setback = gang.spec.setback if gang.spec.setback and gang.spec.setback.pods else None
-            gang.amend(restarts=None, last_failure=calm, setback=setback)
+            self._amended[recorded] = gang.amended(
+                restarts=None, last_failure=calm, setback=setback
+            )
 
 
 def _waits_for_base(replica: Replica, unit: RolloutUnit) -> bool:

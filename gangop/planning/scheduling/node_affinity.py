@@ -11,7 +11,7 @@ from gangop.placement.selectors import NODE_NAME
 from gangop.planning.model.records import Pod
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang
-from gangop.planning.recovery import failure_policy
+from gangop.planning.spec import barriers
 
 MOST_BARRED = 500
 
@@ -20,7 +20,7 @@ def _in(key: str, value: str, operator: str = "In") -> Json:
     return {"key": key, "operator": operator, "values": [value]}
 
 
-def node_affinity(
+def at_release(
     snapshot: Snapshot,
     gang: Gang,
     pod: Pod,
@@ -53,10 +53,19 @@ def node_affinity(
             required.append({"key": HOSTNAME, "operator": "NotIn", "values": barred})
     elif home:
         preferred.append({"matchFields": [_in(NODE_NAME, home)]})
-    avoid = sorted(failure_policy.avoided(gang))
+    avoid = sorted(gang.avoided)
     if shunned := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
         preferred.append({"matchFields": shunned})
     return narrowed(own, "matchExpressions", required, preferred) if required or preferred else None
+
+
+def pinned(spec: Json, node: str) -> Json:
+    """A new pod's spec, with an affinity that only this node meets."""
+    affinity = barriers.part(spec, "affinity")
+    own = narrowed(
+        barriers.part(affinity, "nodeAffinity"), "matchFields", [_in(NODE_NAME, node)], []
+    )
+    return spec | {"affinity": affinity | {"nodeAffinity": own}}
 
 
 def narrowed(own: Json, kind: str, required: list[Json], preferred: list[Json]) -> Json:

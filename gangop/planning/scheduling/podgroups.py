@@ -1,6 +1,7 @@
 """Describes a gang to other schedulers, and keeps the group objects that they read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from gangop import backends
 from gangop.api import names
@@ -8,10 +9,11 @@ from gangop.api.features import TopologyConstraint
 from gangop.api.schema import Json
 from gangop.backends import kai
 from gangop.backends.base import Backend, Group, Member, Packing
+from gangop.planning.model.actions import Create
 from gangop.planning.model.owned import digest
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Gang, Workload
+from gangop.planning.model.workload import Gang, GangKey, Workload
 from gangop.planning.scheduling.topology import levels_of
 from gangop.planning.spec import topology_constraints
 from gangop.planning.spec.problems import Problem, at
@@ -52,11 +54,17 @@ def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
                 )
 
 
-def attach(snapshot: Snapshot, workload: Workload) -> Iterator[tuple[str, Json]]:
-    """Gives each gang its groups. Yields the kind and body of each shared object that they need."""
+class PodGroups(NamedTuple):
+    by_gang: Mapping[GangKey, Mapping[int, Group]] = {}
+    """The group of each wave."""
+    writes: Sequence[Create] = ()
+    """For KAI's Topology, which all sets with the same levels share."""
+
+
+def describe(snapshot: Snapshot, workload: Workload) -> PodGroups:
     owner = workload.record
     if not (owner.parsed and (chosen := backends_of(snapshot, owner))):
-        return
+        return PodGroups()
     settings = _settings(owner)
     template, levels = owner.parsed.spec.template, levels_of(snapshot, workload)
     named = {
@@ -67,24 +75,24 @@ def attach(snapshot: Snapshot, workload: Workload) -> Iterator[tuple[str, Json]]
     labels = [label for level, label in levels.items() if level in named]
     binding = snapshot.topologies.get(topology_constraints.topology_name(template) or "")
     topology = binding.references.get("kai-scheduler") if binding else None
+    writes = []
     if labels and not topology and backends.KAI in chosen:
         # KAI's levels are immutable, so the object is named after them.
         topology = f"gangop-{digest(labels)}"
         meta = {"name": topology, "labels": {names.MANAGED_BY: names.MANAGER}}
         head = {"apiVersion": kai.TOPOLOGY.api_version, "kind": kai.TOPOLOGY.kind}
-        yield kai.TOPOLOGY.name, head | {"metadata": meta, "spec": kai.topology_spec(labels)}
-    for replica in workload.replicas:
-        for gang in () if replica.frozen else replica.gangs:
-            waves = {clique.wave for clique in gang.cliques if clique.spec.wave}
-            gang.groups = {
-                wave: _group(gang, wave, levels, topology, settings)
-                for wave in sorted(waves)
-                if not gang.spec.halt
-            }
-
-
-def member_name(clique: str, group: str | None, group_replica: int | None) -> str:
-    return names.join(group, group_replica, clique)
+        body = head | {"metadata": meta, "spec": kai.topology_spec(labels)}
+        if not snapshot.get_object(kai.TOPOLOGY.name, topology):
+            writes.append(Create(owner, kai.TOPOLOGY.name, body))
+    by_gang = {
+        gang.key: {
+            wave: _group(gang, wave, levels, topology, settings)
+            for wave in sorted({clique.wave for clique in gang.cliques if clique.spec.wave})
+        }
+        for gang in workload.active_gangs
+        if not gang.spec.halt
+    }
+    return PodGroups(by_gang, writes)
 
 
 def _group(
@@ -113,7 +121,7 @@ def _group(
             initial_members = spec.wave.total
             members.append(
                 Member(
-                    member_name(spec.name, spec.group, spec.group_replica),
+                    spec.key,
                     min(spec.wave.pods, spec.minimum),
                     labels,
                     packing(clique.parsed.template.topology_constraint),
@@ -134,9 +142,9 @@ def _group(
     )
 
 
-def objects(gang: Gang) -> Iterator[tuple[Backend, str, Json]]:
+def objects(gang: Gang, groups: Mapping[int, Group]) -> Iterator[tuple[Backend, str, Json]]:
     """The backend, the name and the spec of each group object."""
     for backend in gang.backends:
-        for group in gang.groups.values():
+        for group in groups.values():
             if spec := backend.group_spec(group):
                 yield backend, group.name, spec

@@ -16,8 +16,8 @@ from gangop.api.status import Details, Reason
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.placement.query import DomainConstraint
 from gangop.planning.model import compute_domains, pod_slots, ranks
-from gangop.planning.model.actions import Wait
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Gang, Workload
 from gangop.planning.spec import sharing, topology_constraints
 
@@ -218,6 +218,10 @@ class Topology:
         for spread, value in self._sharing:
             taken.setdefault(spread, set()).update([value] if value else ())
         return {spread: frozenset(values) for spread, values in taken.items()}
+
+
+Topologies = Mapping[str, Topology]
+"""By the UID of the set."""
 
 
 def _commonest(values: Counter[str | None] | None) -> str | None:

@@ -10,7 +10,7 @@ from gangop.api.podgang import GangClique
 from gangop.planning.spec.problems import Problem, at
 
 
-class Share(NamedTuple):
+class ClaimUse(NamedTuple):
     claim: str
     entry: SharedClaim
     replica: int | None
@@ -30,7 +30,7 @@ def written(template: SetTemplate) -> Iterator[tuple[str, list[SharedClaim]]]:
 
 def of_pod(
     set_name: str, template: SetTemplate, replica: int, clique: GangClique, index: int
-) -> Iterator[Share]:
+) -> Iterator[ClaimUse]:
     own = next(each for each in template.cliques if each.name == clique.name)
     group = next((each for each in template.groups if each.name == clique.group), None)
     whole = names.join(set_name, replica, clique.group)
@@ -43,7 +43,7 @@ def of_pod(
             if _reaches(entry, clique):
                 part = "all" if entry.scope == "AllReplicas" else number
                 everyone = owner == set_name and part == "all"
-                yield Share(
+                yield ClaimUse(
                     names.join(owner, part, entry.name), entry, None if everyone else replica
                 )
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gangop.api.status import Condition, Reason
-from gangop.planning.model.actions import ReplicaCounts, Wait
+from gangop.planning.model.results import ReplicaCounts
+from gangop.planning.model.waits import Wait, most_telling
 from gangop.planning.model.workload import Workload
 from gangop.planning.recovery.completion import Run
 from gangop.planning.status.gang_status import clipped
-from gangop.planning.status.waits import most_telling
 
 COMPLETED = Wait(Reason.COMPLETED, "The set's work is done.")
 

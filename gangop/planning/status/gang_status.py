@@ -8,13 +8,13 @@ from gangop.api.podgang import Halt, Health, Milestones, Phase, Placement, PodGa
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.devices import alignment
 from gangop.planning.model import trace_context
-from gangop.planning.model.actions import Wait, WriteStatus
+from gangop.planning.model.actions import WriteStatus
 from gangop.planning.model.admission_groups import PodBatch
 from gangop.planning.model.records import NO_PLACEMENT
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
-from gangop.planning.scheduling import gates
-from gangop.planning.scheduling.topology import Topology
 from gangop.planning.status import write_delay
+from gangop.planning.status.findings import Findings
 from gangop.planning.status.milestones import observe as observe_milestones
 from gangop.planning.status.waits import Explainer
 
@@ -37,14 +37,14 @@ def clipped(message: str) -> str:
 
 
 def observe(
-    gang: Gang, batches: Sequence[PodBatch], explainer: Explainer, topology: Topology, now: datetime
+    gang: Gang, batches: Sequence[PodBatch], explainer: Explainer, now: datetime
 ) -> PodGangStatus:
-    wait = explainer.explain(gang, batches)
+    findings, wait = explainer.findings, explainer.explain(gang, batches)
     previous = gang.stored.status if gang.stored else None
     # After a restart, the last answer stands until there is a new one.
     if wait and previous and previous.reason in _ANSWERS.get(wait.reason, ()):
         wait = Wait(Reason(previous.reason or ""), previous.message or "", previous.details)
-    admitted = gang.started or any(gates.may_release(batch) for batch in batches)
+    admitted = gang.started or any(map(findings.admitted.may_release, batches))
     milestones = observe_milestones(gang, admitted, explainer, now)
     domain_counts = [
         explainer.domain_counts[n] for n in gang.claim_templates if n in explainer.domain_counts
@@ -60,9 +60,9 @@ def observe(
         if gang.stored
         else None,
         milestones=milestones,
-        placement=_placement(gang, topology, now),
+        placement=_placement(gang, findings, now),
         alignment=alignment.achieved(explainer.snapshot, gang),
-        health=_health(gang, milestones, previous),
+        health=_health(findings.recovered.health.get(gang.key), milestones, previous),
         minimum_pods=gang.minimum,
         pods=0 if gang.spec.halt else sum(c.spec.replicas - len(c.finished) for c in gang.cliques),
         gated_pods=sum(len(clique.pods) - clique.released for clique in gang.cliques),
@@ -89,24 +89,25 @@ def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
 
 
 def _health(
-    gang: Gang, milestones: Milestones, previous: PodGangStatus | None
+    health: dict[str, Health] | None, milestones: Milestones, previous: PodGangStatus | None
 ) -> dict[str, Health] | None:
     """Present once the gang has run, which tells it from the status of a release that kept none."""
-    if gang.health is None:
+    if health is None:
         return previous.health if previous else None
-    return gang.health if gang.health or milestones.running else None
+    return health if health or milestones.running else None
 
 
-def _placement(gang: Gang, topology: Topology, now: datetime) -> Placement | None:
-    nodes = {pod.node for pod in gang.pods if pod.node} | set(gang.promises.values())
+def _placement(gang: Gang, findings: Findings, now: datetime) -> Placement | None:
+    promises, timed = findings.admitted.promises[gang.key], gang.key in findings.recovered.timed
+    nodes = {pod.node for pod in gang.pods if pod.node} | set(promises.nodes.values())
     placement = Placement(
         nodes=sorted(nodes) or None,
-        domains=list(topology.report(gang)) or None,
-        promises=gang.promises or None,
-        loose=gang.loose or None,
-        victims=sorted(gang.victims) or None,
-        waiting_since=(gang.stored_placement.waiting_since or now) if gang.is_waiting else None,
-        devices_since=gang.devices_since,
+        domains=list(findings.topologies[gang.owner.uid].report(gang)) or None,
+        promises=promises.nodes or None,
+        loose=promises.loose or None,
+        victims=sorted(promises.victims) or None,
+        waiting_since=(gang.stored_placement.waiting_since or now) if timed else None,
+        devices_since=findings.devices.bindings[gang.key].since,
         assembled_waves=sorted(gang.assembled_waves) or None,
     )
     return None if placement == NO_PLACEMENT else placement

@@ -22,13 +22,15 @@ def observe(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> 
     blocked = not gang.ready and compute_domains.blocker(
         explainer.snapshot, gang, explainer.domain_counts
     )
+    devices = explainer.findings.devices
+    unbound, test = devices.bindings[gang.key].pods, devices.preflights[gang.key]
     template = gang.owner.parsed.spec.template if gang.owner.parsed else None
     readiness = template and template.device_readiness
     tested = bool(template and (template.preflight or (readiness and readiness.wait_for)))
     prepared = bool(gang.stored_placement.devices_since) and all(
-        each.is_prepared for each in gang.pod_devices
+        each.is_prepared for each in unbound
     )
-    passed = gang.scheduled and not (gang.start_wait or gang.untested_waves)
+    passed = gang.scheduled and not (test.wait or test.untested_waves)
     ordered = template and any(template.starts_after(c.spec.name) for c in gang.cliques)
     waits_for_order = any(c in explainer.start_order and not c.minimum_ready for c in gang.cliques)
     reached = {
@@ -37,7 +39,7 @@ def observe(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> 
         "admitted": admitted,
         "scheduled": gang.scheduled,
         "compute_domain_ready": gang.scheduled and in_domain and not blocked,
-        "devices_ready": passed if tested else prepared and (gang.pod_devices or gang.scheduled),
+        "devices_ready": passed if tested else prepared and (unbound or gang.scheduled),
         "start_order_met": ordered and passed and not blocked and not waits_for_order,
         "running": gang.ready,
     }

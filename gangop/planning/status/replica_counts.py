@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from gangop.api.podgang import Halt, PodGangStatus
 from gangop.api.status import Details, Reason
-from gangop.planning.model.actions import ReplicaCounts, Wait
 from gangop.planning.model.records import Pod
+from gangop.planning.model.results import ReplicaCounts
+from gangop.planning.model.waits import Wait, most_telling
 from gangop.planning.model.workload import Gang, Replica, Workload
-from gangop.planning.status.waits import most_telling
 
 _COUNTS = ReplicaCounts._fields.index("wait")
 

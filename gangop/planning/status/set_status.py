@@ -1,12 +1,13 @@
 """A PodCliqueSet's status: the sum of its gangs, and the wait that explains the most."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
 
 from gangop.api.crds import SET
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.status import FLEETING
-from gangop.planning.model.actions import Plan, ReplicaCounts, Wait, WriteStatus
+from gangop.planning.model.actions import WriteStatus
+from gangop.planning.model.results import Clock, ReplicaCounts
+from gangop.planning.model.waits import Wait, most_telling
 from gangop.planning.model.workload import Gang, Workload
 from gangop.planning.recovery import completion
 from gangop.planning.rollout import rollout_status
@@ -14,7 +15,7 @@ from gangop.planning.status import write_delay
 from gangop.planning.status.conditions import COMPLETED, Conditions
 from gangop.planning.status.gang_status import clipped
 from gangop.planning.status.scale_status import set_selector
-from gangop.planning.status.waits import Explainer, most_telling
+from gangop.planning.status.waits import Explainer
 
 
 def write(
@@ -23,13 +24,12 @@ def write(
     waits: Mapping[Gang, Wait],
     of_gangs: Sequence[WriteStatus],
     explainer: Explainer,
-    plan: Plan,
-    now: datetime,
+    clock: Clock,
 ) -> Iterator[WriteStatus]:
-    owner = workload.record
+    owner, now = workload.record, clock.now
     blocker = most_telling([explainer.obstacle, counts.wait and counts.wait[1]])
-    rollout, rolling = rollout_status.observe(workload, blocker, plan, now)
-    run = completion.observe(workload, waits, plan, now)
+    rollout, rolling = rollout_status.observe(workload, blocker, clock)
+    run = completion.observe(workload, waits, clock)
     verdict = COMPLETED if run.complete else run.failure if run.finished_at else None
     wait = verdict or most_telling([blocker, rolling, *workload.notices])
     conditions = Conditions(workload, counts, explainer.obstacle, verdict, now)

@@ -1,36 +1,37 @@
 """Says what a gang waits for, with the numbers and the remedy."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 from gangop.api import names
-from gangop.api.status import FLEETING, ComputeDomainCounts, Reason
-from gangop.planning.model import compute_domains, handovers, pod_slots
-from gangop.planning.model.actions import Wait
+from gangop.api.status import FLEETING, Reason
+from gangop.planning.model import compute_domains, handovers
 from gangop.planning.model.admission_groups import PodBatch
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Clique, Gang
+from gangop.planning.model.waits import Wait, most_telling, quoted
+from gangop.planning.model.workload import Clique, Gang, Workload
+from gangop.planning.pods import start_order
 from gangop.planning.recovery import halts
 from gangop.planning.scheduling import gates
-
-_PRECEDENCE = {reason: position for position, reason in enumerate(Reason)}
-
-
-def most_telling(waits: Iterable[Wait | None]) -> Wait | None:
-    return min(filter(None, waits), key=lambda wait: _PRECEDENCE[wait.reason], default=None)
+from gangop.planning.status.findings import Findings
 
 
-@dataclass(frozen=True)
 class Explainer:
     """Explains the gangs of one set."""
 
-    snapshot: Snapshot
-    domain_counts: dict[str, ComputeDomainCounts]
-    unsatisfiable: Mapping[str, Wait]
-    obstacle: Wait | None
-    """What stops the whole set: a spec that is not accepted, or a write that fails."""
-    start_order: Mapping[Clique, str] = field(default_factory=dict)
-    """For each clique at its start barrier, a clique that it waits for."""
+    def __init__(self, snapshot: Snapshot, workload: Workload, findings: Findings) -> None:
+        self.snapshot, self.findings = snapshot, findings
+        in_use = (name for gang in workload.gangs for name in gang.claim_templates)
+        self.domain_counts = compute_domains.counts(snapshot, workload.record, in_use)
+        failure = workload.observed.write_failure
+        self.obstacle = workload.problem or (
+            Wait(Reason.WRITE_FAILED, failure) if failure else None
+        )
+        """What stops the whole set: a spec that is not accepted, or a write that fails."""
+        self.start_order: dict[Clique, str] = {}
+        """For each clique at its start barrier, a clique that it waits for."""
+        for replica in workload.replicas:
+            for gang in () if replica.frozen else replica.gangs:
+                self.start_order |= start_order.awaited(replica, gang)
 
     def explain(self, gang: Gang, batches: Sequence[PodBatch]) -> Wait | None:
         if gang.spec.halt:
@@ -38,7 +39,7 @@ class Explainer:
         unreleased = any(c.released + len(c.finished) < c.spec.replicas for c in gang.cliques)
         wait = self._explain(gang, batches)
         masks = (
-            not gang.settled
+            not self.findings.children.prerequisites[gang.key].are_met
             or wait is None
             or wait.reason in (*FLEETING, Reason.WAITING_FOR_SCHEDULER)
         )
@@ -53,9 +54,9 @@ class Explainer:
         return wait and wait._replace(message=f"The minimum is running. {wait.message}")
 
     def _gated(self, batch: PodBatch) -> Wait | None:
-        gang = batch.gang
-        group = batch.group
-        if wait := group.refusal or batch.hold or group.blocker:
+        gang, group = batch.gang, batch.group
+        admission = self.findings.admitted.by_group[group]
+        if wait := group.refusal or batch.hold or admission.blocker:
             return wait
         for clique, index in batch.slots:
             if cooling := clique.cooling.get(index):
@@ -68,10 +69,10 @@ class Explainer:
                     f"Pod {pod.name} {fate}. Its slot has "
                     f"lost pods before, so the next is due at {moment:%H:%M:%S} UTC.",
                 )
-        if group.share_wait:
-            return group.share_wait
-        if group.denial and (group.quorum or not gates.waits_for_base(gang)):
-            return group.denial
+        if admission.share_wait:
+            return admission.share_wait
+        if admission.denial and (group.quorum or not gates.waits_for_base(gang)):
+            return admission.denial
         if gates.waits_for_base(gang):
             assert gang.base
             return Wait(
@@ -84,25 +85,23 @@ class Explainer:
             return refused._replace(message=f"Other pods must exist first. {refused.message}")
         if absent:
             clique, index = absent[0]
-            first = names.join(
-                pod_slots.clique_name(gang.owner, gang.spec.set_replica, clique.spec), index
-            )
+            first = gang.hostname(clique, index)
             return Wait(Reason.CREATING_PODS, f"Creating {len(absent)} pods, from {first}.")
-        if batch.group.quorum and not batch.group.complete:
+        if group.quorum and not group.complete:
             counts = next(t for name in gang.claim_templates if (t := self.domain_counts.get(name)))
             return compute_domains.waiting(counts, "Not all of the pods that it needs exist yet. ")
-        if batch.group.all_or_nothing and batch.group.unclaimed:
+        if group.all_or_nothing and group.awaits_claims:
             return Wait(
                 Reason.WAITING_FOR_CLAIMS,
                 "Kubernetes has yet to generate the ResourceClaims of some pods. If this lasts, "
                 "see their events: a ResourceQuota may be refusing the claims.",
             )
-        if group.awaited:
+        if admission.victims:
             return Wait(
                 Reason.WAITING_FOR_PREEMPTION,
-                f"Its nodes are kept for it, and {group.awaited} pods have yet to leave them.",
+                f"Its nodes are kept for it, and {admission.victims} pods have yet to leave them.",
             )
-        if not group.cleared and gates.is_due(batch):
+        if not admission.cleared and gates.is_due(batch):
             return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for room.")
         return None
 
@@ -120,8 +119,8 @@ class Explainer:
 
     def _obstacles(self, gang: Gang, short: Sequence[Clique]) -> Iterator[Wait]:
         for template in gang.claim_templates:
-            if template in self.unsatisfiable:
-                yield self.unsatisfiable[template]
+            if wait := self.findings.grouping.unsatisfiable.get(template):
+                yield wait
         behind = [c for c in short if gang.ready or not c.minimum_scheduled]
         unbound = [pod for clique in behind for pod in clique.pods.values() if not pod.node]
         for pod in unbound:
@@ -131,8 +130,8 @@ class Explainer:
                     f"Pod {pod.name} has the scheduling gate {', '.join(foreign)}, which is not "
                     "gangop's to remove. Ask the controller that owns it.",
                 )
-        if unbound and gang.devices_wait:
-            yield gang.devices_wait
+        if unbound and (wait := self.findings.devices.bindings[gang.key].wait):
+            yield wait
         if unbound:
             troubled = next((pod for pod in unbound if pod.trouble), None)
             yield Wait(
@@ -145,8 +144,8 @@ class Explainer:
             )
         if blocker := compute_domains.blocker(self.snapshot, gang, self.domain_counts):
             yield compute_domains.waiting(self.domain_counts[blocker])
-        if gang.start_wait:
-            yield gang.start_wait
+        if wait := self.findings.devices.preflights[gang.key].wait:
+            yield wait
         unready = (pod for clique in short for pod in clique.pods.values() if not pod.ready)
         troubled = next((pod for pod in unready if pod.trouble), None)
         if clique := next((each for each in short if each in self.start_order), None):
@@ -168,7 +167,3 @@ class Explainer:
 
 def _scheduler(gang: Gang) -> str:
     return gang.owner.parsed.scheduler if gang.owner.parsed else "that its pods name"
-
-
-def quoted(words: str) -> str:
-    return f" ({words.rstrip('. ')})" if words else ""

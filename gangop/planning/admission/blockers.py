@@ -1,0 +1,86 @@
+"""What keeps a group from asking for capacity."""
+
+from datetime import timedelta
+
+from gangop.api.status import Details, Reason
+from gangop.planning.model import handovers
+from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
+from gangop.planning.model.results import Clock
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Gang
+from gangop.planning.scheduling.topology import Topologies
+
+FOREIGN_POD_WAIT = timedelta(seconds=10)
+
+
+def find(
+    snapshot: Snapshot, topologies: Topologies, group: AdmissionGroup, clock: Clock
+) -> Wait | None:
+    for batch in group.batches:
+        obstacle = batch.prerequisites.obstacle or topologies[batch.gang.owner.uid].obstacle(
+            batch.gang
+        )
+        if wait := obstacle or _backoff(batch, clock) or _predecessors(batch, clock):
+            return wait
+    if group.queued:
+        message = "Kueue has yet to grant quota. `kubectl get workloads` says why."
+        return Wait(Reason.WAITING_FOR_SCHEDULING_GATE, message)
+    return _foreign_pod(snapshot, group, clock) if group.quorum else None
+
+
+def is_assembled(group: AdmissionGroup) -> bool:
+    """Whether all that must start together exists, so that it needs only nodes."""
+    if group.crowded or any(b.hold or not b.prerequisites.are_met for b in group.batches):
+        return False
+    if any(batch.refill and _is_cut_short(batch.gang) for batch in group.batches):
+        return False
+    return not group.all_or_nothing or (group.complete and not group.awaits_claims)
+
+
+def _is_cut_short(gang: Gang) -> bool:
+    """After an interrupted direct launch, no clique may go on while another's pods are missing."""
+    return gang.is_launching_directly and any(len(c.pods) < c.needed for c in gang.cliques)
+
+
+def _backoff(batch: PodBatch, clock: Clock) -> Wait | None:
+    """A backoff holds only the pods that it is about, and never the mending of their peers."""
+    setback, failure = batch.gang.spec.setback, batch.gang.spec.last_failure
+    for cause in (
+        setback if setback and (not batch.refill or setback.pods) else None,
+        failure if not (batch.refill or batch.surplus) else None,
+    ):
+        if cause and not clock.has_passed(cause.not_before):
+            message = f"{cause.message} It tries again at {cause.not_before:%H:%M:%S} UTC."
+            said = setback.scheduler_message if setback and cause is setback else None
+            details = Details(component_message=said) if said else None
+            return Wait(Reason(cause.reason), message, details)
+    return None
+
+
+def _predecessors(batch: PodBatch, clock: Clock) -> Wait | None:
+    if not (awaited := list(handovers.awaited(batch, clock.now))):
+        return None
+    clock.requeue(min(moment for _, moment in awaited))
+    return Wait(
+        Reason.WAITING_FOR_TERMINATION,
+        "Its earlier pods have yet to end. gangop waits for their grace period, and then for "
+        "spec.template.recovery.terminationWait at most.",
+    )
+
+
+def _foreign_pod(snapshot: Snapshot, group: AdmissionGroup, clock: Clock) -> Wait | None:
+    """Another workload's pod in the quorum could bind to the very node that would be promised.
+
+    The wait is bounded, as that pod may itself be waiting for ours.
+    """
+    templates = sorted({name for batch in group.batches for name in batch.claim_templates})
+    for pod in (p for name in templates for p in snapshot.claimants.get(name, ())):
+        on_its_way = not (pod.slot or pod.node or pod.gates)
+        if on_its_way and not clock.has_passed(pod.created + FOREIGN_POD_WAIT):
+            return Wait(
+                Reason.WAITING_FOR_SCHEDULER,
+                f"The pod {pod.name}, of another workload, is in its ComputeDomain and is "
+                "about to take a node.",
+            )
+    return None

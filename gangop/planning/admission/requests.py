@@ -1,0 +1,92 @@
+"""Builds the admission request for some pods of a group, for a direct and a gated launch alike."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gangop.api.status import Reason
+from gangop.placement.admission import AdmissionRequest, PodSet, RequestKey
+from gangop.placement.keys import PodKey
+from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot, PodBatch
+from gangop.planning.model.records import Pod
+from gangop.planning.model.workload import Clique
+from gangop.planning.scheduling.topology import Topologies
+
+# After this many timeouts in a row, something that the fit cannot see is in the way.
+TIMEOUTS_BEFORE_LOOSE = 2
+
+
+class Candidate(NamedTuple):
+    batch: PodBatch
+    slot: PendingSlot
+    pod: Pod
+    """The gated pod. For a direct launch it is the answer to a dry run, as no pod exists yet."""
+    key: PodKey
+
+
+def gated_candidates(slots: Iterable[tuple[PodBatch, PendingSlot]]) -> list[Candidate]:
+    return [Candidate(batch, slot, pod, pod.uid) for batch, slot in slots if (pod := slot.pod)]
+
+
+def build(
+    topologies: Topologies,
+    group: AdmissionGroup,
+    candidates: Sequence[Candidate],
+    after: tuple[RequestKey, ...] = (),
+) -> AdmissionRequest:
+    cliques: dict[Clique, list[Candidate]] = {}
+    for candidate in candidates:
+        cliques.setdefault(candidate.slot.clique, []).append(candidate)
+    pods, gang = [candidate.pod for candidate in candidates], candidates[0].batch.gang
+    index = (gang.cliques[0].spec.group_replica or 0) if gang.base else 0
+    return AdmissionRequest(
+        key=frozenset(candidate.key for candidate in candidates),
+        pod_sets=tuple(_pod_set(topologies, own) for own in cliques.values()),
+        owners=tuple(sorted({batch.gang.owner.uid for batch in group.batches})),
+        priority=min(pod.occupant.priority for pod in pods),
+        # Older sets first. Within a set, all base gangs, and then the scaled gangs by their index.
+        seniority=(
+            gang.owner.seniority,
+            bool(gang.base),
+            index,
+            gang.spec.set_replica,
+            pods[0].name,
+        ),
+        since=max(pod.created for pod in pods),
+        replica=gang.spec.set_replica,
+        # No victim may fall for a gang that has another gate, or that has often failed to bind.
+        preempts=all(pod.preempts and len(pod.gates) == 1 for pod in pods)
+        and not has_often_timed_out(group),
+        surplus=not group.all_or_nothing,
+        refill=all(map(mends, group.batches)),
+        after=after,
+        avoid=frozenset().union(*(batch.gang.avoided for batch in group.batches)),
+    )
+
+
+def has_homes(batch: PodBatch) -> bool:
+    return any(slot.home for slot in batch.slots)
+
+
+def mends(batch: PodBatch) -> bool:
+    """Whether it replaces pods of a minimum that was bound, or pods that were handed over."""
+    known = batch.gang.milestones.scheduled is not None and not batch.gang.started
+    return has_homes(batch) or (not batch.surplus and (batch.refill or known))
+
+
+def has_often_timed_out(group: AdmissionGroup) -> bool:
+    return any(
+        setback.reason == Reason.SCHEDULING_TIMEOUT and setback.count >= TIMEOUTS_BEFORE_LOOSE
+        for setback in filter(None, (batch.gang.spec.setback for batch in group.batches))
+    )
+
+
+def _pod_set(topologies: Topologies, candidates: Sequence[Candidate]) -> PodSet:
+    batch, clique = candidates[0].batch, candidates[0].slot.clique
+    topology = topologies[batch.gang.owner.uid]
+    constraints = topology.constraints(batch.gang, clique)
+    if batch.refill and candidates[0].pod.occupant.requests.is_accelerated:
+        constraints += topology.near_peers(batch.gang, clique, constraints)
+    homes = tuple(
+        (candidate.key, home) for candidate in candidates if (home := candidate.slot.home)
+    )
+    return PodSet(topology.role(clique), tuple(m.key for m in candidates), constraints, homes)

@@ -1,0 +1,48 @@
+"""For how long the place of a lost pod is kept: only while its replacement can use it soon."""
+
+from collections.abc import Iterator, Set
+
+from gangop.api.status import Reason
+from gangop.placement.keys import Vacancy
+from gangop.planning.admission.requests import has_homes, mends
+from gangop.planning.admission.results import Admission
+from gangop.planning.model.admission_groups import AdmissionGroup
+from gangop.planning.model.records import Slot
+from gangop.planning.model.workload import GangKey
+from gangop.planning.scheduling import gates
+
+# That is up to a backoff of 20 s. For a longer one, the nodes are better given to another gang.
+LONGEST_STREAK = 3
+_FAILURES = (
+    Reason.MIN_AVAILABLE_BREACHED,
+    Reason.STARTUP_TIMEOUT,
+    Reason.MEMBER_LOST,
+    Reason.DEVICE_BINDING_FAILED,
+    Reason.PREFLIGHT_FAILED,
+)
+
+
+def keeps_capacity(group: AdmissionGroup, admission: Admission) -> bool:
+    bases = (batch.gang.base for batch in group.batches if gates.waits_for_base(batch.gang))
+    if group.refusal or any(base and base.was_denied for base in bases):
+        return False
+    if not any(map(has_homes, group.batches)):
+        return not admission.blocker
+    if blocker := admission.blocker:
+        last = filter(None, (batch.gang.spec.last_failure for batch in group.batches))
+        brief = blocker.reason in _FAILURES and all(each.streak <= LONGEST_STREAK for each in last)
+        return brief or blocker.reason == Reason.WAITING_FOR_TERMINATION
+    return not admission.denial or all(batch.refill for batch in group.batches)
+
+
+def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:
+    """Those of its slots that have no promised node of their own yet."""
+    for batch in group.batches:
+        gang = batch.gang
+        # Until its spec is stored, it is not known whether a lost pod's gang will restart.
+        undecided = not gang.is_steady or gang.key in amended
+        for clique, index in batch.slots if (mends(batch) or undecided) and not batch.hold else ():
+            pod, spec = clique.pods.get(index), clique.spec
+            if pod is None or pod.uid not in gang.stored_promises:
+                slot = Slot(gang.spec.set_replica, spec.group_replica, spec.name, index)
+                yield Vacancy(gang.owner.uid, slot)

@@ -1,0 +1,199 @@
+"""Decides whether a set is accepted, and builds its replicas. One that is not is frozen."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain, count, takewhile
+
+from gangop.api import names
+from gangop.api.crds import CLIQUE, GANG
+from gangop.api.status import Details, Reason
+from gangop.planning.desired import gangs, scale, shapes, template_checks
+from gangop.planning.desired.divisibility import NeedsWholeSetError
+from gangop.planning.devices import device_objects, shared_claims
+from gangop.planning.gpu_sharing import fractions
+from gangop.planning.model import members
+from gangop.planning.model.actions import Write
+from gangop.planning.model.records import CliqueSet, StoredGang
+from gangop.planning.model.results import Clock
+from gangop.planning.model.snapshot import SetSnapshot, Snapshot
+from gangop.planning.model.waits import Wait
+from gangop.planning.model.workload import Gang, Progress, Replica, ScaleTarget, Workload
+from gangop.planning.rollout import history
+from gangop.planning.rollout.history import History
+from gangop.planning.rollout.rollouts import Decision, Rollout
+from gangop.planning.scheduling import podgroups
+from gangop.planning.spec.problems import Problem
+
+MOST_PROBLEMS_SHOWN = 8
+
+# The scale targets of each set replica in view, by its index.
+Scales = dict[int, list[ScaleTarget]]
+
+
+class _NotAcceptedError(Exception):
+    """Its argument is the Wait that says why."""
+
+
+def _require(problems: Iterable[Problem]) -> None:
+    if found := list(problems):
+        path = next((each.field for each in found if each.field), None)
+        details = Details(field=path) if path else None
+        raise _NotAcceptedError(Wait(Reason.INVALID_SPEC, _summary(found), details))
+
+
+class WorkloadBuilder:
+    def __init__(self, snapshot: Snapshot, observed: SetSnapshot, clock: Clock) -> None:
+        self.writes: list[Write] = []
+        self.keys: set[Hashable] = set()
+        self._snapshot, self._observed, self._clock = snapshot, observed, clock
+        self._pods = members.by_clique(observed.pods)
+        self._extents = scale.extents(self._pods)
+        self._recorded: dict[int, list[StoredGang]] = {}
+        for gang in sorted(observed.gangs.values(), key=lambda g: (bool(g.spec.base_gang), g.name)):
+            self._recorded.setdefault(gang.spec.set_replica, []).append(gang)
+
+    def build(self) -> Workload | None:
+        """None for the moment in which a dry run is under way."""
+        written = self._observed
+        try:
+            self._accept()
+            return self._part(written.window.replicas) if written.window else self._whole()
+        except _NotAcceptedError as error:
+            replicas = [self._frozen(written.record, index) for index in sorted(self._recorded)]
+            return Workload(written, replicas, error.args[0], frozen=True)
+
+    def _accept(self) -> None:
+        """From here on, the set is as it would be with the target revision for its template."""
+        snapshot, owner = self._snapshot, self._observed.record
+        _require(owner.problems)
+        assert owner.parsed
+        _require(history.problems(self._observed, owner.parsed))
+        self._history = History(self._observed, owner.parsed)
+        self._parsed = self._history.target
+        if self._parsed is not owner.parsed:
+            owner = replace(owner, parsed=self._parsed)
+            self._observed = replace(self._observed, record=owner)
+        self._owner, self._backends = owner, podgroups.backends_of(snapshot, owner)
+        _require(scale.template_size_problems(self._parsed))
+        _require(podgroups.problems(snapshot, owner))
+        _require(device_objects.problems(snapshot, owner))
+        _require(fractions.problems(snapshot, owner, self._backends))
+
+    def _whole(self) -> Workload | None:
+        wanted = self._parsed.spec.replicas
+        scales = self._scales(range(wanted))
+        _require(scale.scale_problems(self._parsed, scales.values()))
+        # Replicas beyond the scale are a surge, or a scale-in that may have to wait.
+        extra = self._scales(takewhile(self._recorded.__contains__, count(wanted)))
+        if not any(scale.scale_problems(self._parsed, extra.values())):
+            scales |= extra
+        decision = self._roll(scales)
+        core = [scales[index] for index in range(wanted)]
+        for index in range(len(scales), decision.replicas):
+            scales[index] = self._scale_targets(index)
+        for index in scales.keys() - self._recorded.keys() - set(range(wanted)):
+            scales[index] = scale.of_surge(scales[index], core)
+        workload = self._workload({k: scales[k] for k in range(decision.replicas)}, decision)
+        _require(shared_claims.problems(workload))
+        _require(scale.gang_size_problems(workload.gangs))
+        if not (self._history.is_stored or self._passes_dry_run(workload)):
+            return None
+        steps = list(self._history.writes(self._snapshot, workload))
+        self.writes += (step for step in steps if not isinstance(step, Wait))
+        return replace(workload, notices=[step for step in steps if isinstance(step, Wait)])
+
+    def _part(self, indices: Sequence[int]) -> Workload:
+        """The last pass over the whole set has checked the spec, and stored its revision."""
+        scales = self._scales(indices)
+        rescaled = any(t.stored and t.stored.spec != t.spec for t in chain(*scales.values()))
+        if rescaled or not self._history.is_stored or any(self._differences(scales)):
+            raise NeedsWholeSetError
+        progress = Progress(self._history.name, is_at_rest=True)
+        return self._workload(scales, Decision(self._parsed.spec.replicas, progress=progress))
+
+    def _passes_dry_run(self, workload: Workload) -> bool:
+        check = template_checks.check(self._snapshot, workload, self._clock)
+        self.writes += check.writes
+        self.keys |= check.keys
+        if check.pending and (failure := self._observed.write_failure):
+            raise _NotAcceptedError(Wait(Reason.WRITE_FAILED, failure))
+        _require(() if check.pending else check.problems)
+        return not check.pending
+
+    def _scale_targets(self, index: int) -> list[ScaleTarget]:
+        recorded = self._recorded.get(index, ())
+        return scale.scale_targets(self._observed, self._parsed, index, recorded, self._extents)
+
+    def _scales(self, indices: Iterable[int]) -> Scales:
+        return {index: self._scale_targets(index) for index in indices}
+
+    def _roll(self, scales: Scales) -> Decision:
+        history, decision = self._history, Decision(self._parsed.spec.replicas)
+        differs = len(scales) > decision.replicas or any(self._differences(scales))
+        if differs:
+            view = partial(gangs.as_recorded, self._owner, pods=self._pods, backends=self._backends)
+            replicas = [
+                Replica(index, "", own, list(map(view, self._recorded.get(index, ()))))
+                for index, own in scales.items()
+            ]
+            rollout = Rollout(self._snapshot, self._owner, history, self._clock.now)
+            decision = rollout.decide(replicas)
+        progress = decision.progress
+        progress.revision, progress.has_edits_waiting = history.name, history.has_edits_waiting
+        progress.is_at_rest = history.is_stored and not (history.has_edits_waiting or differs)
+        return decision
+
+    def _differences(self, scales: Scales) -> Iterator[object]:
+        """Any that is true means that there may be something to replace, or to shed."""
+        revisions = {name: each.revision for name, each in self._parsed.cliques.items()}
+        for index, own in scales.items():
+            sizes = {each.member: each.spec.replicas for each in own if each.kind != CLIQUE.name}
+            for clique in (c for gang in self._recorded.get(index, ()) for c in gang.spec.cliques):
+                yield clique.handovers or clique.revision != revisions.get(clique.name)
+                yield clique.group and (clique.group_replica or 0) >= sizes.get(clique.group, 0)
+        for (_, _, name), pods in self._pods.items():
+            yield any(pod.revision != revisions.get(name) and pod.live for _, pod in pods)
+
+    def _workload(self, scales: Scales, decision: Decision) -> Workload:
+        state = self._snapshot, self._observed, self._history, self._pods, self._backends
+        builder = gangs.GangBuilder(*state, decision, self._clock.now)
+        replicas, conflicts = list[Replica](), list[Wait]()
+        for index, own in scales.items():
+            name = names.join(self._owner.name, index)
+            wanted = dict(shapes.shapes(self._parsed, name, own, partial(decision.size, index)))
+            needed = [("Service", name), *((target.kind, target.name) for target in own)]
+            if taken := self._taken([*needed, *((GANG.name, each) for each in wanted)]):
+                conflicts += taken
+                replicas.append(self._frozen(self._owner, index))
+                continue
+            built: list[Gang] = []
+            for gang_name, shape in wanted.items():
+                built.append(builder.build(index, gang_name, shape, built[0] if built else None))
+            replicas.append(Replica(index, name, own, built))
+        problem = conflicts[0]._replace(message=_summary(conflicts)) if conflicts else None
+        return Workload(self._observed, replicas, problem, progress=decision.progress)
+
+    def _frozen(self, owner: CliqueSet, index: int) -> Replica:
+        parsed, stored = owner.parsed, self._recorded.get(index, ())
+        targets = scale.scale_targets(self._observed, parsed, index, stored, {}) if parsed else []
+        built = [gangs.as_recorded(owner, gang, self._pods) for gang in stored]
+        return Replica(index, names.join(owner.name, index), targets, built, frozen=True)
+
+    def _taken(self, needed: Iterable[tuple[str, str]]) -> list[Wait]:
+        return [
+            Wait(
+                Reason.NAME_CONFLICT,
+                f"The set needs the {kind} {name}, but one exists that is not its own, and gangop "
+                "never adopts: delete it, or give the set another metadata.name.",
+                Details(kind=kind, name=name, field="metadata.name"),
+            )
+            for kind, name in needed
+            if (other := self._snapshot.get_object(kind, name)) and other.owner != self._owner.uid
+        ]
+
+
+def _summary(problems: Sequence[Problem | Wait]) -> str:
+    shown = " ".join(each.message for each in problems[:MOST_PROBLEMS_SHOWN])
+    hidden = len(problems) - MOST_PROBLEMS_SHOWN
+    return shown + (f" And {hidden} more." if hidden > 0 else "")

@@ -1,0 +1,33 @@
+"""Stage 2, Observe devices: finds what pods wait for, before and after they are bound."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gangop.planning.devices import binding, preflight
+from gangop.planning.devices.binding import Binding
+from gangop.planning.devices.preflight import Preflight
+from gangop.planning.model.actions import Write
+from gangop.planning.model.results import StageResult
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import GangKey, Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceWaits(StageResult):
+    bindings: Mapping[GangKey, Binding]
+    preflights: Mapping[GangKey, Preflight]
+
+
+def observe_devices(
+    snapshot: Snapshot, workloads: Sequence[Workload], now: datetime
+) -> DeviceWaits:
+    bindings, preflights = dict[GangKey, Binding](), dict[GangKey, Preflight]()
+    for workload in workloads:
+        bindings |= {gang.key: binding.observe(snapshot, gang, now) for gang in workload.gangs}
+        # A frozen gang's barriers stay as they are, as its spec may not say what they wait for.
+        preflights |= {gang.key: Preflight() for gang in workload.gangs}
+        preflights |= {g.key: preflight.observe(snapshot, g) for g in workload.active_gangs}
+    writes: list[Write] = [w for each in bindings.values() for w in each.writes]
+    writes += (write for each in preflights.values() for write in each.writes)
+    return DeviceWaits(bindings=bindings, preflights=preflights, writes=writes)

@@ -1,0 +1,102 @@
+"""Stage 7, Launch: creates pods, pinned or gated, and lifts the gates of admitted pods."""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+
+from gangop.api.crds import GANG
+from gangop.planning.admission.results import Admitted
+from gangop.planning.devices.stage import DeviceWaits
+from gangop.planning.launch import creation
+from gangop.planning.model import handovers
+from gangop.planning.model.actions import CreatePods, Release, Update, Write
+from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
+from gangop.planning.model.records import Pod
+from gangop.planning.model.results import Clock, StageResult
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Gang, GangKey
+from gangop.planning.scheduling import node_affinity
+from gangop.planning.scheduling.topology import Topologies, Topology
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launched(StageResult):
+    creations: Sequence[CreatePods]
+    has_deferred: bool
+    """Whether pods were left until the base gangs of other replicas have theirs."""
+    amended: Set[GangKey]
+    """The gangs whose spec one of its writes changes."""
+
+
+def launch(
+    snapshot: Snapshot,
+    topologies: Topologies,
+    devices: DeviceWaits,
+    groups: Sequence[AdmissionGroup],
+    admitted: Admitted,
+    now: datetime,
+) -> Launched:
+    clock = Clock(now)
+    direct = [group for group in groups if admitted.by_group[group].direct is not None]
+    gated = [
+        g for g in groups if admitted.by_group[g].direct is None and not (g.complete or g.hopeless)
+    ]
+    # A group that was refused tries again only after its backoff.
+    refusals = ((group, snapshot.refusals.get(group.key)) for group in gated)
+    due = [
+        group for group, refusal in refusals if not refusal or clock.has_passed(refusal.retry_at)
+    ]
+    chosen, has_deferred = creation.next_tier(snapshot, due, bool(direct), now)
+    ready = [
+        g for g in direct if admitted.by_group[g].direct and g.batches[0].prerequisites.are_met
+    ]
+    writes: list[Write] = list(creation.undo(groups, set(due)))
+    stuck = {b.gang: None for group in groups for b in group.batches if _is_stuck(b, admitted)}
+    for gang in stuck:
+        assert gang.stored
+        values = {"/spec": handovers.restart(gang, None, now).spec.to_json()}
+        writes.append(Update(gang.owner, GANG.name, gang.stored, values))
+    for batch in (batch for group in groups for batch in group.batches):
+        held = devices.bindings[batch.gang.key].held
+        writes += _releases(snapshot, topologies[batch.gang.owner.uid], batch, held, admitted)
+    return Launched(
+        creations=[
+            c for each in (ready, chosen) for c in creation.create(snapshot, each, admitted)
+        ],
+        has_deferred=has_deferred,
+        amended={gang.key for gang in stuck},
+        writes=writes,
+        keys={group.key for group in (*ready, *gated)},
+        requeue_at=clock.requeue_at,
+    )
+
+
+def _releases(
+    snapshot: Snapshot, topology: Topology, batch: PodBatch, held: Set[str], admitted: Admitted
+) -> Iterator[Release]:
+    gang, admission = batch.gang, admitted.by_group[batch.group]
+    # The decision is on the PodGang before any pod learns of it.
+    stored = gang.milestones.admitted and (admission.stored or not batch.group.all_or_nothing)
+    for slot in batch.slots if stored and admitted.may_release(batch) else ():
+        pod = slot.pod
+        if pod and pod.uid not in held and slot not in admission.unshared and _has_node(gang, pod):
+            constraints = topology.constraints(gang, slot.clique)
+            affinity = node_affinity.at_release(snapshot, gang, pod, constraints, slot.home)
+            yield Release(gang.owner, pod, affinity)
+
+
+def _has_node(gang: Gang, pod: Pod) -> bool:
+    """Whether its promise is stored, or it needs none, as another scheduler places it."""
+    return pod.uid in gang.stored_promises or not gang.is_fitted
+
+
+def _is_stuck(batch: PodBatch, admitted: Admitted) -> bool:
+    """Whether a direct launch was cut short and cannot be completed. Its next attempt is gated."""
+    gang = batch.gang
+    if not (batch.refill and gang.is_steady and gang.is_launching_directly):
+        return False
+    # An edit has put a part of the gang in a wave of its own, which would be released alone.
+    split = len({clique.wave for clique in gang.cliques}) > 1
+    missing = any(not (slot.pod or slot.handover) for slot in batch.slots)
+    refused = batch.group.refusal or admitted.by_group[batch.group].denial
+    return bool(refused or (split and missing)) and gang.key not in admitted.amended

@@ -1,0 +1,25 @@
+"""What a gang or a set waits for."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gangop.api.status import Details, Reason
+
+_PRECEDENCE = {reason: position for position, reason in enumerate(Reason)}
+
+
+class Wait(NamedTuple):
+    reason: Reason
+    message: str
+    details: Details | None = None
+    """What `explain` and `check` go by, as they never read the message."""
+
+
+def most_telling(waits: Iterable[Wait | None]) -> Wait | None:
+    """Reasons are declared with causes before their effects, so the first explains the most."""
+    return min(filter(None, waits), key=lambda wait: _PRECEDENCE[wait.reason], default=None)
+
+
+def quoted(words: str) -> str:
+    """Another component's message, in brackets, to follow a clause of ours."""
+    return f" ({words.rstrip('. ')})" if words else ""

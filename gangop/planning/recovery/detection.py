@@ -1,0 +1,231 @@
+"""Finds the failures in a set replica. What each costs is for `failure_policy.py` to say."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+
+from gangop.api.podgang import Health
+from gangop.api.status import Reason
+from gangop.api.units import parse_duration
+from gangop.planning.devices import initial_members, preflight
+from gangop.planning.devices.binding import Binding, PodDevices
+from gangop.planning.devices.stage import DeviceWaits
+from gangop.planning.model import compute_domains, handovers, members
+from gangop.planning.model.records import Pod
+from gangop.planning.model.results import Clock
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait, quoted
+from gangop.planning.model.workload import Clique, Gang, GangKey, Parts, Replica
+from gangop.planning.recovery import health
+from gangop.planning.recovery.failure_policy import FailureCause, PodFailure
+
+
+@dataclass(frozen=True)
+class FailureDetector:
+    snapshot: Snapshot
+    devices: DeviceWaits
+    assessed: Mapping[GangKey, Mapping[str, Health]]
+    clock: Clock
+
+    def lost_members(self, replica: Replica) -> Iterator[PodFailure]:
+        for gang in filter(_can_fail, replica.gangs):
+            yield from _at_barriers(gang)
+            # Only RestartGang keeps a record of members. Otherwise an ended pod is the only sign.
+            if gang.set_spec.restarts_whole or any(clique.former for clique in gang.cliques):
+                yield from _losses(gang, self.assessed[gang.key])
+
+    def breaches(self, replica: Replica) -> Iterator[PodFailure]:
+        """Group replicas, and the standalone cliques, that have been below their minimum too long.
+
+        Those that their group can do without come first, as the others take all with them.
+        """
+        states = (each for gang in replica.gangs for each in self.assessed[gang.key].values())
+        running = any(each.starting_since or each.breached_since for each in states)
+        if not (running and _can_fail(replica.gangs[0])):
+            return
+        expired = {w: why for w, parts in replica.worlds.items() if (why := self._breach(parts))}
+        sound = Counter(
+            w[0] for w, p in replica.worlds.items() if w not in expired and self._holds_up(p)
+        )
+        groups = replica.gangs[0].set_spec.template.groups
+        enough = {group.name for group in groups if sound[group.name] >= group.min_available}
+        for world in sorted(expired, key=lambda world: world[0] not in enough):
+            gang, cliques = replica.worlds[world][0][0], [c for _, c in replica.worlds[world]]
+            late = expired[world].reason == Reason.STARTUP_TIMEOUT
+            yield PodFailure(
+                FailureCause.BELOW_MINIMUM,
+                gang,
+                cliques,
+                expired[world],
+                bad_nodes=self._bad_nodes(gang, cliques) if late else set(),
+                has_enough_peers=world[0] in enough,
+            )
+
+    def late_starts(self, replica: Replica) -> Iterator[PodFailure]:
+        for gang, clique in ((g, c) for g in filter(_can_fail, replica.gangs) for c in g.cliques):
+            state = self.assessed[gang.key].get(clique.key)
+            if state and (since := state.lagging_since):
+                laggards = health.laggards(clique).items()
+                late = [
+                    k for k, p in laggards if self._is_late(gang, max(since, p.bound_at or since))
+                ]
+                if late:
+                    nodes, why = {clique.pods[k].node or "" for k in late}, _late(gang, clique)
+                    yield PodFailure(
+                        FailureCause.POD_TIMED_OUT, gang, [clique], why, None, late, nodes
+                    )
+            elif state and not state.proven_pods and self._is_late(gang, state.starting_since):
+                wave = _wave_of(gang, clique)
+                short = [each for each in wave if not each.minimum_ready]
+                # A clique that only waits at its start barrier is not the one to blame.
+                first = min(short, key=lambda c: all(pod.barred for pod in c.pods.values()))
+                why, bad = _late(gang, first), self._bad_nodes(gang, short)
+                yield PodFailure(FailureCause.START_TIMED_OUT, gang, wave, why, bad_nodes=bad)
+
+    def _breach(self, parts: Parts) -> Wait | None:
+        """A clock that has run out, on something that was once healthy."""
+        for gang, clique in parts:
+            state = self.assessed[gang.key].get(clique.key)
+            delay = gang.set_spec.template.termination_delay
+            if state and state.breached_since:
+                if self.clock.has_passed(state.breached_since + parse_duration(delay)):
+                    message = _shortfall(clique, f"for the terminationDelay of {delay}")
+                    return Wait(Reason.MIN_AVAILABLE_BREACHED, message)
+            elif state and state.proven_pods and state.starting_since:
+                # A replacement that is loading gets the longer of the two limits.
+                limit = max(map(parse_duration, (delay, gang.set_spec.startup_timeout)))
+                if self.clock.has_passed(state.starting_since + limit):
+                    return _late(gang, clique)
+        return None
+
+    def _holds_up(self, parts: Parts) -> bool:
+        """Whether a group replica serves, is expected to, or still has time to."""
+        return all(
+            not gang.spec.halt
+            and (not c.needed or c.key in self.assessed[gang.key] or handovers.rolling(c))
+            for gang, c in parts
+        )
+
+    def _is_late(self, gang: Gang, since: datetime | None) -> bool:
+        limit = gang.set_spec.startup_timeout
+        return since is not None and self.clock.has_passed(since + parse_duration(limit))
+
+    def _bad_nodes(self, gang: Gang, cliques: Sequence[Clique]) -> Set[str]:
+        """The nodes with the best evidence against them, as a stuck pod's peers are unready too."""
+        unready = [p for c in cliques for p in c.pods.values() if p.node and not p.ready]
+        counts = compute_domains.counts(self.snapshot, gang.owner, gang.claim_templates)
+        if template := compute_domains.blocker(self.snapshot, gang, counts):
+            domain = self.snapshot.domains[template]
+            return {pod.node for pod in unready if pod.node} - (domain.ready or domain.joined)
+        if tested := self.devices.preflights[gang.key].suspects:
+            return tested
+        own_fault = [pod for pod in unready if not pod.barred or pod.trouble]
+        suspects = [pod for pod in own_fault if pod.phase == "Pending"]
+        suspects = suspects or [pod for pod in own_fault if pod.trouble] or own_fault
+        return {pod.node for pod in suspects if pod.node}
+
+
+def of_binding(gang: Gang, binding: Binding, clock: Clock) -> tuple[PodFailure, list[Pod]] | None:
+    """A failure to get devices, with the pods at fault. Its cliques are those yet to be bound."""
+    at_fault, since = (
+        [each for each in binding.pods if each.failure],
+        gang.stored_placement.devices_since,
+    )
+    if at_fault:
+        message = f"The driver set {at_fault[0].failure}."
+    elif binding.wait and since and (at_fault := _late_devices(gang, binding, since, clock)):
+        what = at_fault[0].pending or f"the devices of the pod {at_fault[0].pod.name}"
+        limit = gang.set_spec.binding_timeout
+        message = f"It waited for {what} until the deviceReadiness.timeout of {limit}."
+    else:
+        return None
+    pods, uids = [each.pod for each in at_fault], {each.pod.uid for each in at_fault}
+    waves = {c.wave for c in gang.cliques if any(pod.uid in uids for pod in c.pods.values())}
+    cliques = [c for c in gang.cliques if c.spec.wave and c.wave in waves - gang.assembled_waves]
+    nodes = (
+        gang.home(e.pod) or claim.node for e in at_fault for claim in e.claims if claim.results
+    )
+    by_driver = any(each.failure or each.pending for each in binding.pods)
+    cause = FailureCause.DEVICE_FAILED if by_driver else FailureCause.NO_DEVICE
+    why = Wait(Reason.DEVICE_BINDING_FAILED, message)
+    return PodFailure(cause, gang, cliques, why, pods[0], bad_nodes=set(filter(None, nodes))), pods
+
+
+def _late_devices(gang: Gang, binding: Binding, since: datetime, clock: Clock) -> list[PodDevices]:
+    """A pod that joins a bound wave has a timeout of its own, from when it got its devices."""
+    bound_waves = (clique for clique in gang.cliques if clique.wave in gang.assembled_waves)
+    latecomers = {pod.uid for clique in bound_waves for pod in clique.pods.values()}
+
+    def is_late(each: PodDevices) -> bool:
+        own = (claim.allocated_at for claim in each.claims if each.pod.uid in latecomers)
+        start = max(since, each.pod.created, *filter(None, own))
+        return clock.has_passed(start + parse_duration(gang.set_spec.binding_timeout))
+
+    return list(filter(is_late, [e for e in binding.pods if not e.is_prepared] or binding.pods))
+
+
+def _can_fail(gang: Gang) -> bool:
+    return gang.is_steady and not gang.spec.halt
+
+
+def _wave_of(gang: Gang, clique: Clique) -> list[Clique]:
+    return [each for each in gang.cliques if each.spec.wave and each.wave == clique.wave]
+
+
+def _at_barriers(gang: Gang) -> Iterator[PodFailure]:
+    for clique in gang.cliques:
+        former = members.eligible(gang.spec, clique.spec, clique.former)
+        ended = [pod for _, pod in former if pod.finished and not (pod.deleting or pod.disrupted)]
+        if found := preflight.failure(gang, clique, ended):
+            (pod, why, nodes), wave = found, _wave_of(gang, clique)
+            yield PodFailure(FailureCause.PREFLIGHT_FAILED, gang, wave, why, pod, bad_nodes=nodes)
+    if lost := initial_members.lost_member(gang):
+        clique, index = lost
+        message = f"The pod in slot {index} of {clique.key} was lost before its gang had started."
+        why = Wait(Reason.MEMBER_LOST, message)
+        yield PodFailure(FailureCause.LOST_AT_BARRIER, gang, _wave_of(gang, clique), why)
+
+
+def _losses(gang: Gang, assessed: Mapping[str, Health]) -> Iterator[PodFailure]:
+    """Members are compared with the record, so a loss that no event showed is seen too."""
+    slots = [(c, k, pod) for c in gang.cliques for k, pod in health.ranked(c).items()]
+    # Ranks may time out and exit while a peer is still pulling its image, which is no failure.
+    # Only a slot's first pod is such an excuse, or replacements would excuse each other for ever.
+    patient = any(
+        pod and health.is_slow(pod) and str(index) not in (clique.spec.replacements or ())
+        for clique, index, pod in slots
+    )
+    for clique, index, pod in slots:
+        state = assessed.get(clique.key)
+        known = (state.members or {}).get(str(index)) if state else None
+        if pod and known in (None, health.fingerprint(pod)):
+            continue
+        own = [each for each in clique.former if each[0] == index]
+        former = (each for _, each in members.eligible(gang.spec, clique.spec, own))
+        ended = next((each for each in former if each.finished and not each.deleting), None)
+        if pod and known and known.startswith(pod.uid):
+            cause = FailureCause.CONTAINER_RESTARTED
+            what = f"A container of the pod {pod.name} restarted{quoted(pod.trouble)}"
+        elif ended and (known or not patient):
+            cause, pod = FailureCause.LOST if ended.disrupted else FailureCause.EXITED, ended
+            what = f"The pod {ended.name} has {ended.phase.lower()}{quoted(ended.trouble)}"
+        elif known:
+            cause, pod = FailureCause.LOST, None
+            what = f"The pod in slot {index} of {clique.key} was lost"
+        else:
+            continue
+        why = Wait(Reason.MEMBER_LOST, f"{what}, and the gang's ranks cannot rejoin.")
+        yield PodFailure(cause, gang, _wave_of(gang, clique), why, pod)
+
+
+def _late(gang: Gang, clique: Clique) -> Wait:
+    message = _shortfall(clique, f"at the startupTimeout of {gang.set_spec.startup_timeout}")
+    remedy = "If it only needs longer, raise spec.template.startupTimeout."
+    return Wait(Reason.STARTUP_TIMEOUT, f"{message} {remedy}")
+
+
+def _shortfall(clique: Clique, when: str) -> str:
+    troubled = next((pod for pod in clique.pods.values() if pod.trouble), None)
+    cause = f" Pod {troubled.name} was not ready{quoted(troubled.trouble)}." if troubled else ""
+    return f"{clique.key} had {clique.ready} of {clique.needed} pods ready {when}.{cause}"

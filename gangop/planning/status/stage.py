@@ -1,0 +1,57 @@
+"""Stage 8, Report: works every status out afresh, and writes those that differ from the stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+
+from gangop.planning.desired import divisibility
+from gangop.planning.model.actions import WRITES_PER_PASS, Write
+from gangop.planning.model.admission_groups import PodBatch
+from gangop.planning.model.results import Clock, ReplicaCounts, StageResult
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Gang
+from gangop.planning.status import gang_status, replica_counts, scale_status, set_status
+from gangop.planning.status.findings import Findings
+from gangop.planning.status.waits import Explainer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reported(StageResult):
+    counts_by_replica: Mapping[int | None, ReplicaCounts]
+    """Empty unless the pass was for one set that can be planned a few replicas at a time."""
+    selector: str
+
+
+def report(snapshot: Snapshot, findings: Findings, now: datetime) -> Reported:
+    clock, writes, divisible, selector = Clock(now), list[Write](), {}, ""
+    workloads = findings.recovered.workloads
+    batches: dict[Gang, list[PodBatch]] = {}
+    for batch in findings.grouping.batches:
+        batches.setdefault(batch.gang, []).append(batch)
+    # A status describes the stored spec, so none is written in a pass that changes that.
+    amended = findings.admitted.amended | findings.launched.amended
+    for workload in workloads:
+        if notices := findings.children.notices[workload.record.uid]:
+            workload = replace(workload, notices=[*workload.notices, *notices])
+        explainer = Explainer(snapshot, workload, findings)
+        statuses = {
+            g: gang_status.observe(g, batches.get(g, ()), explainer, now) for g in workload.gangs
+        }
+        due = (
+            w for g in statuses if g.key not in amended for w in gang_status.write(g, statuses[g])
+        )
+        of_gangs = list(islice(due, WRITES_PER_PASS))
+        writes += [*of_gangs, *islice(scale_status.writes(workload, of_gangs), WRITES_PER_PASS)]
+        waits = replica_counts.waits_of(statuses)
+        counts = replica_counts.by_replica(workload, statuses, waits)
+        if len(workloads) == 1 and None not in counts and divisibility.holds(snapshot, workload):
+            divisible, selector = counts, scale_status.set_selector(workload)
+        window = workload.observed.window
+        total = replica_counts.total([*counts.values(), *([window.rest] if window else [])])
+        writes += set_status.write(workload, total, waits, of_gangs, explainer, clock)
+    if snapshot.sets[0].window and not selector:
+        raise divisibility.NeedsWholeSetError
+    return Reported(
+        counts_by_replica=divisible, selector=selector, writes=writes, requeue_at=clock.requeue_at
+    )
