@@ -39,8 +39,8 @@ simulate: .venv/.dev  ## A crash at every write, then seeded schedules of faults
 	$(BIN)/python -m tests.simulator --crashes
 	$(BIN)/python -m tests.simulator --seeds $(SEEDS) --jobs $(JOBS)
 
-teeth: .venv/.dev  ## Break each invariant in a copy of the code, and see the simulator catch it
-	$(BIN)/python -m tests.simulator.teeth
+teeth: .venv/.dev  ## Break each invariant by patching a function, and see the simulator catch it
+	$(BIN)/python -m tests.simulator.mutations
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -18,7 +18,7 @@ from tests.builders import (
 CRD = "CustomResourceDefinition"
 # The operator, with the rule that deadlocks in place of its own.
 WAITS_FOR_READINESS = """
-from gangop.planning import gates
+from gangop.planning.scheduling import gates
 gates.waits_for_base = lambda gang: gang.base is not None and not gang.base.ready
 from gangop.cli.main import main
 main()

@@ -12,7 +12,7 @@ from gangop.check.world import LOAD, World
 from gangop.kube import client
 from gangop.manifests import rules, validation
 from gangop.manifests.documents import walk
-from gangop.planning.model.actions import Wait
+from gangop.planning.model.waits import Wait
 from gangop.planning.spec.problems import Problem
 from gangop.sandbox.nodes import RACK, rack
 from tests.builders import (

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections import Counter
 
-from tests.simulator import crashes, schedule
+from tests.simulator import crashes, mutations, schedule
 
 
 def _attempt(seed, verbose=False):
@@ -49,7 +49,10 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run")
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
+    parser.add_argument("--mutation", type=int, help="break gangop first, by its place in the list")
     options = parser.parse_args()
+    if options.mutation is not None:
+        mutations.MUTATIONS[options.mutation].applied().start()
     if options.seed is not None:
         seed, digest, failure, *_ = _attempt(options.seed, verbose=True)
         print(f"Seed {seed} passes: {digest}" if digest else f"Seed {seed} fails: {failure}")

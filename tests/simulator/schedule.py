@@ -24,6 +24,10 @@ def run(seed, verbose=False):
     return clock.run(_schedule(seed, verbose))
 
 
+def theme_of(seed):
+    return random.Random(f"schedule {seed}").choice(sets.THEMES)
+
+
 async def _schedule(seed, verbose):
     rng = random.Random(f"schedule {seed}")
     theme = rng.choice(sets.THEMES)

@@ -1,17 +1,18 @@
 """A quick share of the simulator's runs. `make simulate` has the rest."""
 
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.simulator import crashes, teeth
+from tests.simulator import crashes, mutations
 
 
 def simulate(*arguments):
     """In a process of its own, which has the hash seed that a replay will have."""
     command = [sys.executable, "-m", "tests.simulator", *arguments]
-    done = subprocess.run(command, cwd=teeth.ROOT, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=mutations.ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout.splitlines()
 
@@ -29,6 +30,9 @@ def test_a_crash_changes_neither_the_end_nor_the_tally_of_pods(name):
     assert crashes.sweep(name, stride=17)
 
 
-@pytest.mark.parametrize("sabotage", teeth.SABOTAGES, ids=lambda each: each.what)
-def test_each_sabotage_still_applies(sabotage):
-    assert (teeth.ROOT / "gangop" / sabotage.module).read_text().count(sabotage.sound) == 1
+@pytest.mark.parametrize("mutation", mutations.MUTATIONS, ids=lambda each: each.what)
+def test_each_mutation_patches_a_function_that_exists(mutation):
+    real = pkgutil.resolve_name(mutation.target)
+    assert callable(real)
+    with mutation.applied():
+        assert pkgutil.resolve_name(mutation.target) is not real

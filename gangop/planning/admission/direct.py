@@ -32,7 +32,7 @@ def is_eligible(snapshot: Snapshot, topologies: Topologies, group: AdmissionGrou
         return False
     if group.quorum or batch.surplus or batch.hold or batch.prerequisites.obstacle:
         return False
-    spec = gang.set_spec
+    spec = gang.owner.spec
     # Claims are generated only for pods that exist, and so could fail after others have bound.
     claims = spec.binds_together or gang.claim_templates or any(sharing.written(spec.template))
     return (

@@ -118,7 +118,7 @@ class ShareAdmission:
             whole = requests.build(self._topologies, group, candidates)
             where = {uid: each.constraints for each in whole.pod_sets for uid in each.pods}
             pods = tuple(_fraction(m, where[m.key]) for m in requests.gated_candidates(together))
-            timeout = parse_duration(gang.set_spec.template.scheduling_timeout)
+            timeout = parse_duration(gang.owner.spec.template.scheduling_timeout)
             request = ShareRequest(key, pods, whole, gang.is_fitted, timeout)
         self._result.interests[gang.owner.uid].requests[key] = request
         if not (request and (answer := self._snapshot.share_waits.get(key))):

@@ -17,8 +17,7 @@ _HEAD = {"apiVersion": "autoscaling/v2", "kind": KIND}
 
 def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
     owner = workload.record
-    assert owner.parsed
-    template = owner.parsed.spec.template
+    template = owner.spec.template
     configs = {(CLIQUE.name, c.name): c.spec.auto_scaling_config for c in template.cliques}
     configs |= {(SCALING_GROUP.name, group.name): group.scale_config for group in template.groups}
     wanted = {}

@@ -18,8 +18,7 @@ _HEAD = {"apiVersion": "policy/v1", "kind": KIND}
 def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
     """One for each clique, as one for a gang would let a worker stand in for its leader."""
     owner, wanted = workload.record, {}
-    assert owner.parsed
-    for gang in workload.gangs if owner.parsed.spec.disruption_budget else ():
+    for gang in workload.gangs if owner.spec.disruption_budget else ():
         for clique in gang.cliques:
             if not clique.needed or gang.spec.halt:
                 continue

@@ -53,8 +53,7 @@ def _body(kind: str, meta: Json, spec: Json) -> Json:
 
 def _service(workload: Workload, replica: Replica) -> Iterator[Write]:
     owner, stored = workload.record, workload.observed.services.get(replica.name)
-    assert owner.parsed
-    publish = owner.parsed.spec.template.headless_service_config.publish_not_ready_addresses
+    publish = owner.spec.template.headless_service_config.publish_not_ready_addresses
     # Every label is tested on every pod of the namespace, each time that the endpoints change.
     selector = {names.SET: owner.name, names.SET_REPLICA: str(replica.index)}
     spec = {"selector": selector, "publishNotReadyAddresses": publish}

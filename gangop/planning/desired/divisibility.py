@@ -13,8 +13,7 @@ def holds(snapshot: Snapshot, workload: Workload) -> bool:
     progress, observed = workload.progress, workload.observed
     if workload.problem or workload.notices or observed.write_failure or not progress.is_at_rest:
         return False
-    assert workload.record.parsed
-    spec = workload.record.parsed.spec
+    spec = workload.record.spec
     template, budget = spec.template, spec.disruption_budget
     return not (
         snapshot.has_quota

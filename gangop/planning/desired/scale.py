@@ -163,14 +163,14 @@ def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[Problem]:
                 "Optimistic.",
                 "spec.admission",
             )
-        elif minimum > MOST_PEERS and gang.set_spec.template.preflight:
+        elif minimum > MOST_PEERS and gang.owner.spec.template.preflight:
             yield Problem(
                 f"The gang {gang.name} has a minimum of {minimum:,} pods, but "
                 f"spec.template.preflight takes at most {MOST_PEERS:,}: lower minAvailable, "
                 "or remove it.",
                 "spec.template.preflight",
             )
-        elif minimum > names.MAX_FITTED_PODS and gang.set_spec.restarts_whole:
+        elif minimum > names.MAX_FITTED_PODS and gang.owner.spec.restarts_whole:
             yield Problem(
                 f"The gang {gang.name} has a minimum of {minimum:,} pods, but RestartGang keeps "
                 f"track of at most {names.MAX_FITTED_PODS:,}: lower minAvailable, or set "

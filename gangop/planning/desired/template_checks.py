@@ -25,8 +25,7 @@ class TemplateCheck(NamedTuple):
 def check(snapshot: Snapshot, workload: Workload, clock: Clock) -> TemplateCheck:
     """Tries one pod of each clique that has pods of another revision."""
     owner = workload.record
-    assert owner.parsed
-    parsed_cliques = owner.parsed.cliques
+    parsed_cliques = owner.parsed_cliques
     outdated = {
         pod.slot.clique
         for pod in workload.observed.pods

@@ -25,8 +25,7 @@ _CREATING = Wait(Reason.CREATING_PODS, "Creating what its pods' claims need.")
 
 def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
     """What this cluster lacks."""
-    assert owner.parsed
-    spec, cliques = owner.parsed.spec, owner.parsed.cliques.values()
+    spec, cliques = owner.spec, owner.parsed_cliques.values()
     in_domains = [clique.path for clique in cliques if domain_scopes.scope_of(clique.template)]
     shared = [path for path, _ in sharing.written(spec.template)]
     fields = [f"{clique.path}.devices" for clique in cliques if clique.template.devices]
@@ -51,8 +50,7 @@ def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
 
 def missing_templates(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Create]:
     """Of the target revision. Storing them is how the server checks their selectors."""
-    assert owner.parsed
-    wanted = (clique.template.devices for clique in owner.parsed.cliques.values())
+    wanted = (clique.template.devices for clique in owner.parsed_cliques.values())
     bodies = (device_templates.for_devices(owner, devices) for devices in wanted if devices)
     for name, body in {body["metadata"]["name"]: body for body in bodies}.items():
         if snapshot.get_object(KIND, name) is None:
@@ -61,14 +59,13 @@ def missing_templates(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Create]:
 
 def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimable]:
     owner, wanted = workload.record, dict[str, Json]()
-    assert owner.parsed
-    for parsed in owner.parsed.cliques.values():
+    for parsed in owner.parsed_cliques.values():
         if devices := parsed.template.devices:
             wanted[device_templates.name_of(owner, devices)] = device_templates.for_devices(
                 owner, devices
             )
     barrier, trouble = [], None
-    if owner.parsed.spec.binds_together:
+    if owner.spec.binds_together:
         barrier = [device_templates.barrier_name(owner)]
         wanted[barrier[0]] = device_templates.for_barrier(owner)
         yield from _virtual_devices(snapshot, workload)

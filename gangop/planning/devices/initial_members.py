@@ -17,7 +17,7 @@ def is_initial_member(gang: Gang, clique: Clique, index: int) -> bool:
 
 def mark(gang: Gang, wave: int) -> str:
     """What a founder is built with. Empty if there is nothing for it to pass."""
-    spec = gang.set_spec
+    spec = gang.owner.spec
     test = spec.template.preflight and [spec.template.preflight, preflight.peers(gang, wave)]
     parts = [spec.binds_together, bool(spec.device_readiness.wait_for), test]
     return owned.digest(parts) if any(parts) else ""

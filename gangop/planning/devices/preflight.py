@@ -71,7 +71,7 @@ def observe(snapshot: Snapshot, gang: Gang) -> Preflight:
 
 def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
     """A GPU never gets a NIC's conditions, so only some drivers' devices are asked."""
-    wanted = gang.set_spec.device_readiness.wait_for or []
+    wanted = gang.owner.spec.device_readiness.wait_for or []
     devices: list[tuple[Pod, Allocated]] = []
     for pod in pods if wanted else ():
         for claim in (snapshot.claim(pod.namespace, name) for name in pod.claims):

@@ -24,8 +24,7 @@ MOST_USERS = 256
 
 def _shares(workload: Workload) -> Iterator[tuple[Clique, ClaimUse]]:
     owner = workload.record
-    assert owner.parsed
-    template = owner.parsed.spec.template
+    template = owner.spec.template
     for gang in workload.gangs if any(sharing.written(template)) else ():
         for clique in () if gang.spec.halt else gang.cliques:
             for index in clique.spec.indices:
@@ -66,8 +65,7 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimab
 
 
 def _source(snapshot: Snapshot, owner: CliqueSet, share: ClaimUse) -> Json | None:
-    assert owner.parsed
-    for inline in owner.parsed.spec.template.resource_claim_templates or ():
+    for inline in owner.spec.template.resource_claim_templates or ():
         if inline.name == share.entry.name:
             return inline.template_spec
     namespace = share.entry.namespace or owner.namespace
@@ -95,10 +93,9 @@ def _missing(owner: CliqueSet, share: ClaimUse) -> Wait:
     """It does not say whether a template of another namespace exists."""
     name, namespace = share.entry.name, share.entry.namespace or owner.namespace
     cause = "does not exist. Create it"
-    assert owner.parsed
     field = next(
         f"{path}[{entries.index(share.entry)}].name"
-        for path, entries in sharing.written(owner.parsed.spec.template)
+        for path, entries in sharing.written(owner.spec.template)
         if share.entry in entries
     )
     details = Details(kind="ResourceClaimTemplate", name=name, field=field)

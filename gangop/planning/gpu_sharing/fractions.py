@@ -23,8 +23,7 @@ def problems(
     snapshot: Snapshot, owner: CliqueSet, backends: Sequence[Backend]
 ) -> Iterator[Problem]:
     """Those that depend on the cluster."""
-    assert owner.parsed
-    for clique in owner.parsed.cliques.values():
+    for clique in owner.parsed_cliques.values():
         if not (share := clique.template.gpu_share):
             continue
         path, templates = f"{clique.path}.gpuShare", snapshot.claim_templates

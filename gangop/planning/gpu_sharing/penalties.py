@@ -1,9 +1,12 @@
 """The backoff of a request whose holders came to nothing."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from gangop.backoff import Backoff
 from gangop.planning.gpu_sharing.passes import Penalty, ReservationPlan, ReservationSnapshot
-from gangop.planning.recovery import restarts
+
+BACKOFF = Backoff(5, 300)
+FORGET_AFTER = timedelta(minutes=10)
 
 
 def add(
@@ -20,7 +23,7 @@ def add(
         plan.penalties[key] = before._replace(nodes=nodes)
     else:
         streak = before.streak + 1 if before else 1
-        end = now + restarts.BACKOFF.after(streak)
+        end = now + BACKOFF.after(streak)
         plan.penalties[key] = Penalty(message, streak, end, nodes, gave_back)
     plan.has_passed(plan.penalties[key].not_before, now)
 
@@ -30,5 +33,5 @@ def remembered(snapshot: ReservationSnapshot, now: datetime) -> dict[str, Penalt
     return {
         key: penalty
         for key, penalty in snapshot.penalties.items()
-        if key in waiting or penalty.not_before + restarts.CALM > now
+        if key in waiting or penalty.not_before + FORGET_AFTER > now
     }

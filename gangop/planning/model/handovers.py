@@ -112,8 +112,7 @@ def rolling(clique: Clique) -> int:
 
 
 def _patience(owner: CliqueSet) -> timedelta:
-    assert owner.parsed
-    return parse_duration(owner.parsed.spec.recovery.termination_wait or DEFAULT_TERMINATION_WAIT)
+    return parse_duration(owner.spec.recovery.termination_wait or DEFAULT_TERMINATION_WAIT)
 
 
 def given_up_at(owner: CliqueSet, pod: Pod) -> datetime | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar, dataclass_transform
 
 from gangop.api import names
 from gangop.api.handles import HandleSpec
-from gangop.api.podcliqueset import PodCliqueSetStatus
+from gangop.api.podcliqueset import PodCliqueSetSpec, PodCliqueSetStatus
 from gangop.api.podgang import Health, Milestones, Placement, PodGangSpec, PodGangStatus
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.schema import Json
@@ -63,6 +63,16 @@ class CliqueSet(Versioned):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     status: PodCliqueSetStatus
+
+    @property
+    def spec(self) -> PodCliqueSetSpec:
+        """Only for a set whose spec can be read, as that of an accepted set can."""
+        assert self.parsed
+        return self.parsed.spec
+
+    @property
+    def parsed_cliques(self) -> Mapping[str, ParsedClique]:
+        return self.parsed.cliques if self.parsed else {}
 
     @property
     def seniority(self) -> tuple[datetime, str, str]:

@@ -10,7 +10,6 @@ from typing import TypeVar, dataclass_transform
 from gangop.api import names
 from gangop.api.devices import Devices
 from gangop.api.handles import HandleSpec
-from gangop.api.podcliqueset import PodCliqueSetSpec
 from gangop.api.podgang import (
     Cause,
     GangClique,
@@ -191,12 +190,6 @@ class Gang:
             for failure in (spec.last_failure, self.base.spec.last_failure if self.base else None):
                 found.update((failure.avoid if failure else None) or ())
         return found
-
-    @property
-    def set_spec(self) -> PodCliqueSetSpec:
-        """Only for a set that is accepted."""
-        assert self.owner.parsed
-        return self.owner.parsed.spec
 
     @property
     def minimum(self) -> int:

@@ -77,7 +77,7 @@ def _body(
     is_initial = initial_members.is_initial_member(gang, clique, index)
     if is_initial and (mark := initial_members.mark(gang, clique.wave)):
         meta["annotations"][names.FOUNDING] = mark
-    check = gang.set_spec.template.preflight if is_initial else None
+    check = gang.owner.spec.template.preflight if is_initial else None
     image = snapshot.config.barrier_image
     # The order in the pod is devices, preflight, its own init containers, and the start order.
     if check:
@@ -85,7 +85,7 @@ def _body(
         environment["GANGOP_PEERS"] = ",".join(f"{peer}.{service}" for peer in peers)
         environment["GANGOP_PEER_INDEX"] = peers.index(hostname)
         spec = pod_devices.with_preflight(spec, _with_environment(check, environment))
-    if check or (is_initial and gang.set_spec.device_readiness.wait_for):
+    if check or (is_initial and gang.owner.spec.device_readiness.wait_for):
         spec = barriers.with_barrier(
             spec, image, names.DEVICE_BARRIER, names.DEVICES_READY, first=True
         )

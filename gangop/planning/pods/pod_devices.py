@@ -31,12 +31,12 @@ def with_claims(spec: Json, meta: Json, gang: Gang, clique: Clique, index: int) 
         )
         meta["labels"][names.COMPUTE_DOMAIN] = mark = owned.digest(clique.domain)
         spec = spec if gang.is_fitted else _beside(spec, mark)
-    template, replica = gang.set_spec.template, gang.spec.set_replica
+    template, replica = gang.owner.spec.template, gang.spec.set_replica
     for share in sharing.of_pod(owner.name, template, replica, clique.spec, index):
         plain = len(share.claim) <= 63 and re.fullmatch(DNS_LABEL, share.claim)
         name = share.claim if plain else f"shared-{owned.digest(share.claim)}"
         spec = claiming(spec, name, {"resourceClaimName": share.claim}, lambda c: True)
-    if gang.set_spec.binds_together and initial_members.is_initial_member(gang, clique, index):
+    if gang.owner.spec.binds_together and initial_members.is_initial_member(gang, clique, index):
         source = {"resourceClaimTemplateName": device_templates.barrier_name(owner)}
         spec = claiming(spec, names.VIRTUAL_CLAIM, source, lambda c: False)
     return spec

@@ -10,7 +10,7 @@ from gangop.planning.model.workload import Clique, Gang, Replica
 
 def predecessors(gang: Gang, name: str) -> list[str]:
     """Those in this gang. One that is idle, or in another gang, stands for its own."""
-    template = gang.set_spec.template
+    template = gang.owner.spec.template
     unexplored = list(template.starts_after(name))
     present = {c.name for c in gang.spec.cliques if c.replicas} if unexplored else set()
     seen = set(unexplored)

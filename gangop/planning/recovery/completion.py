@@ -31,7 +31,7 @@ def outcome(owner: CliqueSet) -> Condition | None:
 
 
 def is_done(replica: Replica) -> bool:
-    chosen = replica.gangs[0].set_spec.deciding_cliques if replica.gangs else ()
+    chosen = replica.gangs[0].owner.spec.deciding_cliques if replica.gangs else ()
     cliques = [c for gang in replica.gangs if chosen for c in gang.cliques if c.spec.name in chosen]
     # A rank counts once its end is stored.
     stored = all(gang.is_steady for gang in replica.gangs) if cliques else False

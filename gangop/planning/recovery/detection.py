@@ -32,7 +32,7 @@ class FailureDetector:
         for gang in filter(_can_fail, replica.gangs):
             yield from _at_barriers(gang)
             # Only RestartGang keeps a record of members. Otherwise an ended pod is the only sign.
-            if gang.set_spec.restarts_whole or any(clique.former for clique in gang.cliques):
+            if gang.owner.spec.restarts_whole or any(clique.former for clique in gang.cliques):
                 yield from _losses(gang, self.assessed[gang.key])
 
     def breaches(self, replica: Replica) -> Iterator[PodFailure]:
@@ -48,7 +48,7 @@ class FailureDetector:
         sound = Counter(
             w[0] for w, p in replica.worlds.items() if w not in expired and self._holds_up(p)
         )
-        groups = replica.gangs[0].set_spec.template.groups
+        groups = replica.gangs[0].owner.spec.template.groups
         enough = {group.name for group in groups if sound[group.name] >= group.min_available}
         for world in sorted(expired, key=lambda world: world[0] not in enough):
             gang, cliques = replica.worlds[world][0][0], [c for _, c in replica.worlds[world]]
@@ -87,14 +87,14 @@ class FailureDetector:
         """A clock that has run out, on something that was once healthy."""
         for gang, clique in parts:
             state = self.assessed[gang.key].get(clique.key)
-            delay = gang.set_spec.template.termination_delay
+            delay = gang.owner.spec.template.termination_delay
             if state and state.breached_since:
                 if self.clock.has_passed(state.breached_since + parse_duration(delay)):
                     message = _shortfall(clique, f"for the terminationDelay of {delay}")
                     return Wait(Reason.MIN_AVAILABLE_BREACHED, message)
             elif state and state.proven_pods and state.starting_since:
                 # A replacement that is loading gets the longer of the two limits.
-                limit = max(map(parse_duration, (delay, gang.set_spec.startup_timeout)))
+                limit = max(map(parse_duration, (delay, gang.owner.spec.startup_timeout)))
                 if self.clock.has_passed(state.starting_since + limit):
                     return _late(gang, clique)
         return None
@@ -108,7 +108,7 @@ class FailureDetector:
         )
 
     def _is_late(self, gang: Gang, since: datetime | None) -> bool:
-        limit = gang.set_spec.startup_timeout
+        limit = gang.owner.spec.startup_timeout
         return since is not None and self.clock.has_passed(since + parse_duration(limit))
 
     def _bad_nodes(self, gang: Gang, cliques: Sequence[Clique]) -> Set[str]:
@@ -136,7 +136,7 @@ def of_binding(gang: Gang, binding: Binding, clock: Clock) -> tuple[PodFailure, 
         message = f"The driver set {at_fault[0].failure}."
     elif binding.wait and since and (at_fault := _late_devices(gang, binding, since, clock)):
         what = at_fault[0].pending or f"the devices of the pod {at_fault[0].pod.name}"
-        limit = gang.set_spec.binding_timeout
+        limit = gang.owner.spec.binding_timeout
         message = f"It waited for {what} until the deviceReadiness.timeout of {limit}."
     else:
         return None
@@ -160,7 +160,7 @@ def _late_devices(gang: Gang, binding: Binding, since: datetime, clock: Clock) -
     def is_late(each: PodDevices) -> bool:
         own = (claim.allocated_at for claim in each.claims if each.pod.uid in latecomers)
         start = max(since, each.pod.created, *filter(None, own))
-        return clock.has_passed(start + parse_duration(gang.set_spec.binding_timeout))
+        return clock.has_passed(start + parse_duration(gang.owner.spec.binding_timeout))
 
     return list(filter(is_late, [e for e in binding.pods if not e.is_prepared] or binding.pods))
 
@@ -220,7 +220,7 @@ def _losses(gang: Gang, assessed: Mapping[str, Health]) -> Iterator[PodFailure]:
 
 
 def _late(gang: Gang, clique: Clique) -> Wait:
-    message = _shortfall(clique, f"at the startupTimeout of {gang.set_spec.startup_timeout}")
+    message = _shortfall(clique, f"at the startupTimeout of {gang.owner.spec.startup_timeout}")
     remedy = "If it only needs longer, raise spec.template.startupTimeout."
     return Wait(Reason.STARTUP_TIMEOUT, f"{message} {remedy}")
 

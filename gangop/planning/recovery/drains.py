@@ -14,8 +14,7 @@ from gangop.planning.model.workload import Gang, Replica, Workload
 
 def make_way(snapshot: Snapshot, workload: Workload, now: datetime) -> Workload:
     """Moves one gang at a time, and only while nothing else of the set is being replaced."""
-    assert workload.record.parsed
-    budget = workload.record.parsed.spec.disruption_budget
+    budget = workload.record.spec.disruption_budget
     if not budget or budget.on_drain != "MoveGang":
         return workload
     workload = workload.map_replicas(lambda r: r.map_gangs(partial(_forget_uncordoned, snapshot)))
@@ -82,7 +81,7 @@ def _in_the_way(snapshot: Snapshot, gang: Gang) -> set[str]:
 
 def _is_tied(snapshot: Snapshot, replica: Replica, gang: Gang) -> bool:
     """Whether the other gangs of its set replica would hold it to the domain that is drained."""
-    constraint = gang.set_spec.template.topology_constraint
+    constraint = gang.owner.spec.template.topology_constraint
     required = constraint and (
         constraint.packing.required or (constraint.spread and constraint.spread.required)
     )

@@ -85,7 +85,7 @@ def decide(failure: PodFailure, replica: Replica) -> Response:
     gang = failure.gang
     match failure.cause:
         case FailureCause.EXITED | FailureCause.CONTAINER_RESTARTED | FailureCause.LOST:
-            if not gang.set_spec.restarts_whole:
+            if not gang.owner.spec.restarts_whole:
                 return Response(Action.REPLACE, gang)
             if _is_on_trial(replica, failure.cliques):
                 return _restart(gang, Scope.CLIQUES, charged=False)
@@ -123,7 +123,7 @@ def _restart(gang: Gang, scope: Scope, charged: bool = True) -> Response:
 
 
 def _has_restarts_left(gang: Gang) -> bool:
-    most = gang.set_spec.recovery.max_restarts
+    most = gang.owner.spec.recovery.max_restarts
     return most is None or (gang.spec.restarts or 0) < most
 
 

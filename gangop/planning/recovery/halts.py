@@ -36,11 +36,11 @@ def _wanted(gang: Gang, replica_done: bool) -> Halt | None:
         return Halt.SUCCEEDED if gang.base else None
     if outcome or base in (Halt.FAILED, Halt.STOPPED):
         return Halt.STOPPED
-    return Halt.SUSPENDED if gang.set_spec.suspend else None
+    return Halt.SUSPENDED if gang.owner.spec.suspend else None
 
 
 def _is_outdated(gang: Gang) -> bool:
-    paused = gang.set_spec.update_strategy.paused
+    paused = gang.owner.spec.update_strategy.paused
     return not paused and any(clique.spec.revision != clique.target for clique in gang.cliques)
 
 

@@ -17,7 +17,7 @@ def assess(gang: Gang, now: datetime) -> dict[str, Health]:
     active = [] if gang.spec.halt else [c for c in gang.cliques if c.spec.wave]
     unready = {clique.wave for clique in active if not clique.minimum_ready}
     unbound = {clique.wave for clique in active if not clique.minimum_scheduled}
-    watched = gang.set_spec.restarts_whole
+    watched = gang.owner.spec.restarts_whole
     assembling = {c.wave for c in active if watched and any(map(is_slow, ranked(c).values()))}
     result = {}
     for clique in active:

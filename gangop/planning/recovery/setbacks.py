@@ -148,7 +148,7 @@ class Setbacks:
             gang = self._unpin_from_closed_nodes(gang)
         since, limit = (
             gang.stored_placement.waiting_since,
-            gang.set_spec.template.scheduling_timeout,
+            gang.owner.spec.template.scheduling_timeout,
         )
         if not (since and self._clock.has_passed(since + parse_duration(limit))):
             return gang

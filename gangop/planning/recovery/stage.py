@@ -75,8 +75,7 @@ def _respond(replica: Replica, failures: Iterable[PodFailure], now: datetime) ->
 
 
 def _force_deletions(workload: Workload, clock: Clock) -> Iterator[Delete]:
-    assert workload.record.parsed
-    if after := workload.record.parsed.spec.recovery.force_delete_after:
+    if after := workload.record.spec.recovery.force_delete_after:
         for pod in workload.observed.pods:
             if (
                 pod.gone_by

@@ -12,8 +12,7 @@ from gangop.planning.model.workload import Workload
 
 
 def _limit(owner: CliqueSet) -> str:
-    assert owner.parsed
-    spec = owner.parsed.spec
+    spec = owner.spec
     return spec.update_strategy.progress_deadline or spec.startup_timeout
 
 

@@ -20,9 +20,8 @@ from gangop.planning.spec.problems import Problem, at
 
 
 def _settings(owner: CliqueSet) -> dict[str, str]:
-    assert owner.parsed
     settings = {**owner.annotations, **owner.labels}
-    for clique in owner.parsed.spec.template.cliques:
+    for clique in owner.spec.template.cliques:
         settings |= (clique.annotations or {}) | (clique.labels or {})
     return settings
 
@@ -34,8 +33,7 @@ def backends_of(snapshot: Snapshot, owner: CliqueSet) -> tuple[Backend, ...]:
 
 
 def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
-    assert owner.parsed
-    written = list(topology_constraints.written(owner.parsed.spec.template))
+    written = list(topology_constraints.written(owner.spec.template))
     for backend in backends_of(snapshot, owner):
         field = "podSpec.schedulerName" if backend.places else f"The label {backends.QUEUE_LABEL}"
         for api in [backend.api, *([kai.TOPOLOGY] if backend.packs and written else ())]:
@@ -104,8 +102,7 @@ def _group(
 ) -> Group:
     """Cliques that wake get a group of their own, as a scheduler may lag behind a changed one."""
     owner = gang.owner
-    assert owner.parsed
-    template = owner.parsed.spec.template
+    template = owner.spec.template
     of_groups = {group.name: group.topology_constraint for group in template.groups}
 
     def packing(constraint: TopologyConstraint | None) -> Packing:

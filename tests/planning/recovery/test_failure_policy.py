@@ -1,0 +1,74 @@
+"""Every failure reaches the one policy with its cause and exit code, and its answer is obeyed."""
+
+import pytest
+
+from gangop.planning.recovery import failure_policy
+from gangop.planning.recovery.failure_policy import Action, FailureCause, Response
+from tests.builders import clique, clique_set
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The cause, the exit code and the action of each failure that was decided on."""
+    found, decide = set(), failure_policy.decide
+
+    def spy(failure, replica):
+        response = decide(failure, replica)
+        found.add((failure.cause, failure.exit_code, response.action))
+        return response
+
+    monkeypatch.setattr(failure_policy, "decide", spy)
+    return found
+
+
+def start(rig, **recovery):
+    rig.put(clique_set("s", clique("a", 2), recovery=recovery))
+    rig.run()
+
+
+def end(rig, code, *, state="state", phase="Failed", restarts=0, conditions=()):
+    def change(body):
+        container = {"name": "main", "restartCount": restarts}
+        container[state] = {"terminated": {"exitCode": code}}
+        body["status"] |= {"phase": phase, "containerStatuses": [container]}
+        body["status"]["conditions"] += conditions
+
+    rig.edit("Pod", rig.pod("s-0-a-1")["metadata"]["name"], change)
+    rig.settle()
+
+
+EVICTED = {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}
+RESTARTED = {"state": "lastState", "phase": "Running", "restarts": 1}
+RIGID = {"onMemberLoss": "RestartGang"}
+
+
+@pytest.mark.parametrize(
+    ("recovery", "how", "cause", "action"),
+    [
+        ({}, {}, FailureCause.EXITED, Action.REPLACE),
+        (RIGID, {}, FailureCause.EXITED, Action.RESTART),
+        (RIGID | {"maxRestarts": 0}, {}, FailureCause.EXITED, Action.FAIL),
+        (RIGID, EVICTED, FailureCause.LOST, Action.RESTART),
+        (RIGID, RESTARTED, FailureCause.CONTAINER_RESTARTED, Action.RESTART),
+    ],
+)
+def test_a_failure_is_typed(rig, seen, recovery, how, cause, action):
+    start(rig, **recovery)
+    end(rig, 42, **how)
+    assert seen == {(cause, 42, action)}
+
+
+@pytest.mark.parametrize(("code", "phase"), [(42, "Failed"), (1, "Running")])
+def test_a_rule_on_an_exit_code_needs_no_other_module(rig, monkeypatch, code, phase):
+    decide = failure_policy.decide
+
+    def with_rule(failure, replica):
+        fatal = failure.exit_code == 42
+        return Response(Action.FAIL, failure.gang) if fatal else decide(failure, replica)
+
+    monkeypatch.setattr(failure_policy, "decide", with_rule)
+    monkeypatch.setattr(failure_policy, "may_resume", lambda gang: False)
+    start(rig)
+    end(rig, code)
+    rig.converge()
+    assert rig.gang("s-0")["status"]["phase"] == phase

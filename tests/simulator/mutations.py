@@ -1,0 +1,162 @@
+"""Breaks each invariant by patching one function, and requires the schedules to name it.
+
+Arguments choose mutations, by their invariant's number or by some of their words.
+"""
+
+import copy
+import pkgutil
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
+
+from gangop.kube.client import ApiError
+from gangop.planning.model.actions import Delete, WriteStatus
+
+ROOT = Path(__file__).parents[2]
+SEEDS = "0:500"
+
+
+class Mutation(NamedTuple):
+    invariant: int
+    what: str
+    target: str
+    broken: Any
+    """It is called in place of the target, with the real function before the arguments."""
+
+    def applied(self):
+        real = pkgutil.resolve_name(self.target)
+        return mock.patch(self.target, lambda *args, **named: self.broken(real, *args, **named))
+
+
+MUTATIONS = []
+
+
+def mutation(invariant, what, target):
+    return lambda broken: MUTATIONS.append(Mutation(invariant, what, f"gangop.{target}", broken))
+
+
+@mutation(
+    1, "Scaled gangs wait for their base gang to be ready", "planning.scheduling.gates.holds_back"
+)
+def _(real, base):
+    return real(base) or not all(c.minimum_ready or c.is_handed_over for c in base.cliques)
+
+
+@mutation(
+    2, "A minimum is released before all of it exists", "planning.admission.blockers.is_assembled"
+)
+def _(real, group):
+    pretended = copy.copy(group)
+    pretended.complete = True
+    return real(pretended)
+
+
+@mutation(2, "The schedulingTimeout never ends", "planning.recovery.setbacks.parse_duration")
+def _(real, text):
+    return 1000 * real(text)
+
+
+@mutation(
+    2, "Pods are created ungated under a ResourceQuota", "planning.admission.direct.is_eligible"
+)
+def _(real, snapshot, *rest):
+    return real(replace(snapshot, has_quota=False), *rest)
+
+
+@mutation(2, "A direct launch that is refused halfway stays", "planning.launch.stage._is_stuck")
+def _(real, *args):
+    return False
+
+
+@mutation(3, "A write that is sent again gives its pod another name", "kube.client.Client._write")
+async def _(real, client, method, path, body, *rest):
+    try:
+        return await real(client, method, path, body, *rest)
+    except ApiError as error:
+        if error.transient and path.endswith("/pods"):
+            body["metadata"]["name"] += "x"
+        raise
+
+
+@mutation(4, "A delete has no UID precondition", "kube.client.Client._write")
+async def _(real, client, method, path, body, *rest):
+    if method == "DELETE":
+        body.pop("preconditions", None)
+    return await real(client, method, path, body, *rest)
+
+
+@mutation(4, "A spec that is not accepted loses its pods", "planning.plan.sync_children")
+def _(real, snapshot, workloads, *rest):
+    frozen = (each for each in workloads if each.frozen)
+    deletes = [Delete(w.record, "Pod", pod) for w in frozen for pod in w.observed.pods if pod.live]
+    children = real(snapshot, workloads, *rest)
+    return replace(children, writes=[*children.writes, *deletes])
+
+
+@mutation(5, "Gates lift before the promise is stored", "planning.launch.stage._releases")
+def _(real, snapshot, topology, batch, held, admitted):
+    hasty = copy.copy(batch)
+    hasty.gang = copy.copy(batch.gang)
+    hasty.gang.stored_promises = admitted.promises[batch.gang.key].nodes
+    return real(snapshot, topology, hasty, held, admitted)
+
+
+@mutation(
+    5,
+    "A status that is added up from parts differs from the whole's",
+    "operator.reconcile.incremental.IncrementalState._remember",
+)
+def _(real, state, indices, plan):
+    wrong = {k: each._replace(updated=0) for k, each in plan.counts_by_replica.items()}
+    return real(state, indices, replace(plan, counts_by_replica=wrong))
+
+
+@mutation(6, "A set's status is written again each minute", "planning.status.set_status.write")
+def _(real, workload, *rest):
+    owner, clock = workload.record, rest[-1]
+    clock.requeue(clock.now + timedelta(minutes=1))
+    write = next(
+        real(workload, *rest), WriteStatus(owner, "PodCliqueSet", owner, owner.status.to_json())
+    )
+    status = write.status | {"hpaPodSelector": f"minute={clock.now.minute}"}
+    return [] if status == owner.status.to_json() else [replace(write, status=status)]
+
+
+@mutation(7, "A gang with no capacity gives no reason", "planning.status.waits.Explainer._gated")
+def _(real, explainer, batch):
+    wait = real(explainer, batch)
+    return None if wait is explainer.findings.admitted.by_group[batch.group].denial else wait
+
+
+@mutation(8, "One worker serves all sets", "operator.reconcile.reconciler.Reconciler.run")
+async def _(real, reconciler):
+    with mock.patch("gangop.operator.reconcile.reconciler.WORKERS", 1):
+        await real(reconciler)
+
+
+def first_complaint(each):
+    options = ["--seeds", SEEDS, "--first", "--mutation", str(MUTATIONS.index(each))]
+    command = [sys.executable, "-m", "tests.simulator", *options]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    return (done.stdout or done.stderr).splitlines()[0 if done.stdout else -1]
+
+
+def main():
+    missed = 0
+    words = sys.argv[1:] or [""]
+    for each in (m for m in MUTATIONS if any(w in f"{m.invariant}. {m.what}" for w in words)):
+        complaint = first_complaint(each)
+        caught = re.search(rf"Invariant {each.invariant}:", complaint)
+        missed += not caught
+        print(f"{each.invariant}. {each.what}: {'caught' if caught else 'MISSED'}")
+        print(f"   {complaint[:150]}", flush=True)
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
