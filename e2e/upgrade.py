@@ -115,7 +115,9 @@ def assert_every_object_reads(cluster):
 
 def test_an_upgrade_restarts_no_pod(earlier, kubeconfig, cluster, idle_operator, tmp_path):
     def has(module):
-        return (earlier / "gangop" / "planning" / module).exists()
+        """The first releases lacked some features. All those with a `model` folder have them."""
+        planning = earlier / "gangop" / "planning"
+        return (planning / "model").is_dir() or (planning / module).exists()
 
     install_classes(cluster)
     cluster.add_rack(4)
