@@ -122,11 +122,8 @@ def definition(kind: Kind) -> Json:
         }
     schema = kind.model.model_json_schema()
     root = _structural(schema, schema.get("$defs", {}))
-    root["properties"] = {
-        "apiVersion": {"type": "string"},
-        "kind": {"type": "string"},
-        "metadata": {"type": "object"},
-    } | root["properties"]
+    head = {"apiVersion": "string", "kind": "string", "metadata": "object"}
+    root["properties"] = {key: {"type": each} for key, each in head.items()} | root["properties"]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -159,11 +156,11 @@ def definition(kind: Kind) -> Json:
 def files() -> dict[str, str]:
     """The contents of `crds/`, by file name."""
     header = "# Generated from gangop/api by `make crds`. Do not edit.\n---\n"
-    return {
-        f"{kind.plural}.yaml": header
-        + yaml.dump(definition(kind), Dumper=_NoAliases, sort_keys=False, width=100)
-        for kind in KINDS
-    }
+    texts = {}
+    for kind in KINDS:
+        text = yaml.dump(definition(kind), Dumper=_NoAliases, sort_keys=False, width=100)
+        texts[f"{kind.plural}.yaml"] = header + text
+    return texts
 
 
 class _NoAliases(yaml.SafeDumper):
@@ -195,7 +192,6 @@ def _structural(schema: Json, definitions: Json) -> Json:
     if node.get("properties") == {}:
         del node["properties"]
     if "properties" in node:
-        node["properties"] = {
-            name: _structural(child, definitions) for name, child in node["properties"].items()
-        }
+        children = node["properties"].items()
+        node["properties"] = {name: _structural(child, definitions) for name, child in children}
     return dict(sorted(node.items(), key=lambda item: (item[0] != "description", item[0])))

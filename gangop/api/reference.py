@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gangop.api import crds, names
 from gangop.api.schema import Json
 
+_CONTAINERS = {"[]": "list of ", ".*": "map of "}
 _BOUNDS = {"minimum": "from", "maximum": "to", "maxItems": "at most"}
 
 
@@ -17,12 +18,8 @@ def text() -> str:
     ]
     for kind in crds.KINDS:
         schema = crds.definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-        lines += [
-            "",
-            f"## {kind.name}",
-            "",
-            f"{schema['description']} Short name: `{kind.short_name}`.",
-        ]
+        summary = f"{schema['description']} Short name: `{kind.short_name}`."
+        lines += ["", f"## {kind.name}", "", summary]
         seen: dict[str, str] = {}
         for part in ("spec", "status"):
             if part in schema["properties"]:
@@ -33,42 +30,29 @@ def text() -> str:
 def _inner(schema: Json) -> tuple[Json, str]:
     if "items" in schema:
         return schema["items"], "[]"
-    return (
-        (schema["additionalProperties"], ".*") if "additionalProperties" in schema else (schema, "")
-    )
+    if "additionalProperties" in schema:
+        return schema["additionalProperties"], ".*"
+    return schema, ""
 
 
 def _type(schema: Json) -> str:
     if "enum" in schema:
         return ", ".join(f"`{value}`" for value in schema["enum"])
     inner, mark = _inner(schema)
-    word = (
-        {"[]": "list of ", ".*": "map of "}[mark] + _type(inner)
-        if mark
-        else schema.get("type", "any")
-    )
-    bounds = (
-        f"{said} {schema[key]}" for key, said in _BOUNDS.items() if schema.get(key, 1e9) < 1e9
-    )
-    return " ".join([word, *bounds])
+    word = _CONTAINERS[mark] + _type(inner) if mark else schema.get("type", "any")
+    bounded = (key for key in _BOUNDS if schema.get(key, 1e9) < 1e9)
+    return " ".join([word, *(f"{_BOUNDS[key]} {schema[key]}" for key in bounded)])
 
 
 def _tables(kind: str, path: str, schema: Json, seen: dict[str, str]) -> Iterator[str]:
     """A shape that comes again, such as a topology constraint, is described once."""
-    yield from [
-        "",
-        f"### {kind} `{path}`",
-        "",
-        "| Field | Type | Default | Meaning |",
-        "|---|---|---|---|",
-    ]
+    yield from ["", f"### {kind} `{path}`", ""]
+    yield from ["| Field | Type | Default | Meaning |", "|---|---|---|---|"]
     nested = []
     for name, field in schema["properties"].items():
         inner, mark = _inner(field)
-        meaning, place = (
-            field["description"].replace("|", r"\|").replace("<", "&lt;"),
-            f"{path}.{name}{mark}",
-        )
+        meaning = field["description"].replace("|", r"\|").replace("<", "&lt;")
+        place = f"{path}.{name}{mark}"
         if "properties" in inner:
             if (first := seen.setdefault(repr(inner["properties"]), place)) == place:
                 nested.append((place, inner))

@@ -41,9 +41,8 @@ class UserModel(Model):
 def rule(expression: str, message: str, *, field: str = "", detail: str = "") -> Json:
     """A CEL rule. `detail` is an expression for a message with the offending values in it."""
     extras = {"fieldPath": f".{field}" if field else "", "messageExpression": detail}
-    return {"rule": " ".join(expression.split()), "message": message} | {
-        key: " ".join(value.split()) for key, value in extras.items() if value
-    }
+    given = {key: " ".join(value.split()) for key, value in extras.items() if value}
+    return {"rule": " ".join(expression.split()), "message": message, **given}
 
 
 def immutable(field: str) -> Json:

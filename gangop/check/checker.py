@@ -1,16 +1,15 @@
 """The steps of a check, in order."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
 from gangop.check import named_claims, quotas
 from gangop.check.dry_runs import DryRuns
+from gangop.check.fits import Judge
 from gangop.check.report import Fit, GangReport, Report, SetReport
 from gangop.check.simulation import Simulation
 from gangop.check.survey import survey
-from gangop.check.verdicts import Judge
 from gangop.check.world import LOAD, Key, World
 from gangop.kube.client import Client
 from gangop.manifests import conversion, validation
@@ -21,15 +20,14 @@ from gangop.planning.model.snapshot import Config
 MOST_PODS = 5000
 _DEPENDENCIES = ("resourceClaims", "resourceSharing", "topologyConstraint")
 _CLUSTER_WIDE = ("Node", "DeviceClass", "ResourceSlice", crds.TOPOLOGY.name)
+_PLANNED = (crds.SET.name, *_CLUSTER_WIDE)
 
 
 class Checker:
     """Validates at once. `offline` or `against` then does the rest, and either may follow a
     failure of the other."""
 
-    def __init__(
-        self, documents: Sequence[Document], findings: Sequence[Finding], config: Config
-    ) -> None:
+    def __init__(self, documents: list[Document], findings: list[Finding], config: Config) -> None:
         self._documents, self._config = documents, config
         self._findings, self._valid = list(findings), list[Document]()
         for document in documents:
@@ -38,10 +36,7 @@ class Checker:
                 words = f"This {document.kind} is not gangop's. Run `gangop convert` on it first."
                 found.append(document.finding("error", ("apiVersion",), words))
             self._findings += found
-            known = document.group != names.GROUP or document.kind in (
-                crds.SET.name,
-                *_CLUSTER_WIDE,
-            )
+            known = document.group != names.GROUP or document.kind in _PLANNED
             if known and validation.is_read(document) and not has_errors(found):
                 self._valid.append(document)
         if not has_errors(self._findings) and not any(d.group == names.GROUP for d in documents):
@@ -67,12 +62,10 @@ class Checker:
         keyed = self._keyed(namespace, report)
         found = await survey(client, {key[1] for key in keyed if key[1]})
         _note_blind_spots(found, report)
-        stored = {
-            k: found.objects[k] for k in keyed if k[0] == crds.SET.name and k in found.objects
-        }
-        world = _with_files(
-            found.without_sets({s["metadata"]["uid"] for s in stored.values()}), keyed
-        )
+        sets = (key for key in keyed if key[0] == crds.SET.name)
+        stored = {key: found.objects[key] for key in sets if key in found.objects}
+        uids = {each["metadata"]["uid"] for each in stored.values()}
+        world = _with_files(found.without_sets(uids), keyed)
         simulation, samples = self._outline(world, keyed, report)
         dry_runs, admitted = DryRuns(client, self._documents, report), dict[tuple[str, ...], Json]()
         costs: dict[str, Counter[str]] = {}
@@ -83,14 +76,13 @@ class Checker:
             admitted |= await dry_runs.of_pods(owner, pods, exists=owner.key in stored)
             if owner.key in stored:
                 words = "The set exists. It is judged as if its present pods had gone."
-                report.add(owner.document.finding("note", (), words))
+                report.about(owner, "note", (), words)
                 continue
             specs = {n: admitted.get((*owner.key[1:], n)) or pod["spec"] for n, pod in pods.items()}
             cost = costs.setdefault(owner.namespace, Counter())
             cost += quotas.minimum_cost(owner, specs)
-            quotas.judge(
-                owner, cost, simulation.cache.quotas.find("namespace", owner.namespace), report
-            )
+            limits = simulation.cache.quotas.find("namespace", owner.namespace)
+            quotas.judge(owner, cost, limits, report)
         self._judge(world, admitted, report)
         await named_claims.judge(client, self._documents, namespace, report)
         return report
@@ -117,19 +109,16 @@ class Checker:
                 report.add(document.finding("error", (), words))
             elif key[0] == crds.SET.name:
                 workload, samples[key] = simulation.outline(key)
-                owner = SetReport(
-                    document, key[1], [GangReport(g.name, g.spec) for g in workload.gangs]
-                )
+                gangs = [GangReport(gang.name, gang.spec) for gang in workload.gangs]
+                owner = SetReport(document, key[1], gangs)
                 report.sets.append(owner)
                 if problem := workload.problem:
                     path = path_of((problem.details and problem.details.field) or "")
-                    report.add(
-                        document.finding("error", path, problem.message, problem.reason.value)
-                    )
+                    report.about(owner, "error", path, problem.message, problem.reason.value)
                     owner.limit(Fit.NEVER)
                 if document.body["spec"].get("suspend"):
                     words = "The set is judged as it would be once resumed."
-                    report.add(document.finding("note", ("spec", "suspend"), words))
+                    report.about(owner, "note", ("spec", "suspend"), words)
         return simulation, samples
 
     def _judge(self, world: World, admitted: dict[tuple[str, ...], Json], report: Report) -> None:
@@ -137,7 +126,7 @@ class Checker:
         for owner in report.sets:
             if sum(gang.pods for gang in owner.gangs) > MOST_PODS:
                 words = f"With over {MOST_PODS:,} pods, its quorums and its fit are not checked."
-                report.add(owner.document.finding("warning", (), words))
+                report.about(owner, "warning", (), words)
             elif owner.gangs and (world.has("Node") or _depends_on_others(owner.document)):
                 judged.append(owner)
         if judged:
@@ -167,7 +156,5 @@ def _note_blind_spots(world: World, report: Report) -> None:
     if "Node" not in world.seen:
         report.note("You may not list nodes, so whether the gangs fit the cluster is not known.")
     elif hidden := [f"{kind}s" for kind in LOAD if kind not in world.seen]:
-        report.note(
-            f"You may not list {', '.join(hidden)} in all namespaces, so the room that is free now "
-            "is not known."
-        )
+        denied = f"You may not list {', '.join(hidden)} in all namespaces"
+        report.note(f"{denied}, so the room that is free now is not known.")

@@ -8,7 +8,7 @@ from gangop.api.schema import Json
 from gangop.api.status import Reason
 from gangop.check.report import Fit, Report, SetReport
 from gangop.kube import resources
-from gangop.kube.client import ApiError, Client
+from gangop.kube.client import JSON_PATCH, ApiError, Client
 from gangop.manifests.documents import Document, Path, path_of
 from gangop.manifests.validation import CLIQUES
 from gangop.operator.cache.cache import resource_of
@@ -41,9 +41,7 @@ class DryRuns:
                 # Unlike a PUT, it cannot conflict with the operator's writes to the status.
                 patch = [{"op": "replace", "path": "/spec", "value": body["spec"]}]
                 path = resource.path(owner.namespace, meta["name"])
-                await self._client.request(
-                    "PATCH", path, patch, _DRY, "application/json-patch+json"
-                )
+                await self._client.request("PATCH", path, patch, _DRY, JSON_PATCH)
             else:
                 await self._client.create(resource, body, dry_run=True)
         except ApiError as error:
@@ -51,7 +49,7 @@ class DryRuns:
                 words = f"The API server refuses the set: {error.message}"
                 field = _FIELD.search(error.message)
                 at_fault = path_of(field.group()) if field else ()
-                self._report.add(owner.document.finding("error", at_fault, words))
+                self._report.about(owner, "error", at_fault, words)
                 owner.limit(Fit.NEVER)
 
     async def of_pods(
@@ -63,10 +61,9 @@ class DryRuns:
             if not (pod := samples.get(clique["name"])):
                 continue
             meta = {k: v for k, v in pod["metadata"].items() if k != "ownerReferences"}
+            unowned = pod | {"metadata": meta}
             try:
-                answer = await self._client.create(
-                    resources.PODS, pod | {"metadata": meta}, dry_run=True
-                )
+                answer = await self._client.create(resources.PODS, unowned, dry_run=True)
                 admitted[*owner.key[1:], clique["name"]] = answer["spec"]
             except ApiError as error:
                 if not self._is_excused(error, "pods"):
@@ -77,16 +74,14 @@ class DryRuns:
         words = f"The API server refuses the pod: {error.message}"
         passing = "exceeded quota" in error.message
         if passing and exists:  # Its own pods may be what fills the quota.
-            self._report.add(owner.document.finding("note", path, words))
+            self._report.about(owner, "note", path, words)
             return
         # gangop adds entries to these lists, so the server's positions are not the file's.
         field = re.search(r"is invalid: \[?spec\.([\w.\[\]/-]+):", error.message)
         if field and not field[1].startswith("initContainers"):
             path += path_of(field[1].partition(".env[")[0])
         reason = Reason.POD_CREATION_FAILED.value
-        self._report.add(
-            owner.document.finding("warning" if passing else "error", path, words, reason)
-        )
+        self._report.about(owner, "warning" if passing else "error", path, words, reason)
         owner.limit(Fit.NOT_NOW if passing else Fit.NEVER)
 
     def _is_excused(self, error: ApiError, what: str) -> bool:

@@ -29,8 +29,7 @@ async def judge(
                         "the files. Create it, or correct the name."
                     )
                     field = (*CLIQUES, index, "spec", "podSpec", *path)
-                    reason = Reason.WAITING_FOR_SCHEDULER.value
-                    report.add(owner.document.finding("error", field, words, reason))
+                    report.about(owner, "error", field, words, Reason.WAITING_FOR_SCHEDULER.value)
                     _rule_out(owner, clique["name"])
 
 

@@ -12,10 +12,8 @@ from gangop.placement import needs
 
 def minimum_cost(owner: SetReport, specs: Mapping[str, Json]) -> Counter[str]:
     """In thousandths, by resource."""
-    total, each = (
-        Counter[str](),
-        {name: needs.resource_requests(spec) for name, spec in specs.items()},
-    )
+    each = {name: needs.resource_requests(spec) for name, spec in specs.items()}
+    total = Counter[str]()
     for clique in (clique for gang in owner.gangs for clique in gang.spec.cliques):
         total.update({k: v * clique.minimum for k, v in each.get(clique.name, Counter()).items()})
     return total
@@ -30,6 +28,5 @@ def judge(owner: SetReport, cost: Counter[str], quotas: Iterable[Quota], report:
                     f"The minimums need {needed:.12g} {name}, and the ResourceQuota {quota.name} "
                     f"has {max(float(free), 0):.12g} left. Raise it, or ask for less."
                 )
-                reason = Reason.POD_CREATION_FAILED.value
-                report.add(owner.document.finding("warning", ("spec",), message, reason))
+                report.about(owner, "warning", ("spec",), message, Reason.POD_CREATION_FAILED.value)
                 owner.limit(Fit.NOT_NOW)

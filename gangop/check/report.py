@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from gangop.api.podgang import PodGangSpec
 from gangop.api.schema import Json
-from gangop.manifests.documents import Document, Finding, has_errors
+from gangop.manifests.documents import Document, Finding, Path, Severity, has_errors
 
 
 class Fit(StrEnum):
@@ -35,16 +35,14 @@ class GangReport:
 
     def to_json(self) -> Json:
         shown = {"name", "group", "groupReplica", "replicas", "minAvailable"}
+        cliques = (clique.to_json().items() for clique in self.spec.cliques)
         return {
             "name": self.name,
             "baseGang": self.spec.base_gang,
             "minimumPods": self.minimum,
             "pods": self.pods,
             "fit": self.fit.value,
-            "cliques": [
-                {key: value for key, value in clique.to_json().items() if key in shown}
-                for clique in self.spec.cliques
-            ],
+            "cliques": [{key: value for key, value in each if key in shown} for each in cliques],
         }
 
 
@@ -94,6 +92,11 @@ class Report:
             self._said.add(topic)
             self.findings.append(finding)
 
+    def about(
+        self, owner: SetReport, level: Severity, path: Path, words: str, reason: str | None = None
+    ) -> None:
+        self.add(owner.document.finding(level, path, words, reason))
+
     def note(self, message: str) -> None:
         self.add(Finding("note", message))
 
@@ -104,12 +107,10 @@ class Report:
         return 3 if any(each.fit == Fit.NOT_NOW for each in self.sets) else 0
 
     def to_json(self) -> Json:
+        findings = (asdict(each).items() for each in self.findings)
         return {
             "ok": not self.exit_code,
             "cluster": self.cluster,
             "sets": [each.to_json() for each in self.sets],
-            "findings": [
-                {key: value for key, value in asdict(each).items() if value is not None}
-                for each in self.findings
-            ],
+            "findings": [{k: v for k, v in each if v is not None} for each in findings],
         }

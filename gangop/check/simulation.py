@@ -57,17 +57,15 @@ class Simulation:
         self.victims = Counter[str]()
         """How many pods each set has preempted, by its UID."""
         # A direct launch needs the answer to a dry run, and there may be no server to give one.
-        # Both paths ask the same admission queue, so the gated one gives the same verdict.
+        # Both paths ask the same admission queue, so the gated one gives the same answer.
         self.cache = Cache(cast(Any, None), dataclasses.replace(config, direct_launch=False))
         self._admission = AdmissionLoop(self.cache, lambda: self._now)
         self._snapshots = Snapshots(self.cache, self._admission, Refusals())
         for kind, informer in self.cache.informers.items():
             informer.served = kind not in world.unserved
         with _quiet():
-            if backends.KUEUE.api.name not in world.unserved:
-                self._put(
-                    "CustomResourceDefinition", {"metadata": {"name": backends.KUEUE.api.name}}
-                )
+            if (kueue := backends.KUEUE.api.name) not in world.unserved:
+                self._put("CustomResourceDefinition", {"metadata": {"name": kueue}})
             # A domain comes after the template that its driver may have made for it.
             for key in sorted(world.objects, key=lambda key: key[0] == "ComputeDomain"):
                 self._put(key[0], world.objects[key])
@@ -107,9 +105,8 @@ class Simulation:
         for creation in decided.creations:
             for pod in creation.pods:
                 self._create_pod(pod.build())
-        return any(not isinstance(w, actions.MeetCondition) for w in decided.writes) or bool(
-            decided.creations
-        )
+        wrote = any(not isinstance(write, actions.MeetCondition) for write in decided.writes)
+        return wrote or bool(decided.creations)
 
     def _apply(self, write: actions.Write) -> None:
         match write:
@@ -141,10 +138,8 @@ class Simulation:
 
     def _create_pod(self, body: Json) -> None:
         meta = body["metadata"]
-        labels = meta["labels"]
-        stored = self._admitted.get(
-            (meta["namespace"], labels[names.SET], labels[names.CLIQUE]), {}
-        )
+        clique = meta["namespace"], meta["labels"][names.SET], meta["labels"][names.CLIQUE]
+        stored = self._admitted.get(clique, {})
         spec = body["spec"] | {name: stored[name] for name in _ADMITTED if name in stored}
         claims = [
             {"name": each["name"], "resourceClaimName": f"{meta['name']}-{each['name']}"}
@@ -189,11 +184,8 @@ class Simulation:
     def _play_driver(self, domain: Json) -> None:
         meta, name = domain["metadata"], domain["spec"]["channel"]["resourceClaimTemplate"]["name"]
         if ("ResourceClaimTemplate", meta["namespace"], name) not in self._objects:
-            made = {
-                "namespace": meta["namespace"],
-                "name": name,
-                "labels": {DOMAIN_LABEL: meta["uid"]},
-            }
+            labels = {DOMAIN_LABEL: meta["uid"]}
+            made = {"namespace": meta["namespace"], "name": name, "labels": labels}
             self._put("ResourceClaimTemplate", {"metadata": made, "spec": {"spec": {}}})
 
     def _remove(self, key: Key) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from gangop import backends
 from gangop.api import crds
-from gangop.api.schema import Json
 from gangop.check.world import World, key_of
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
@@ -23,10 +22,8 @@ async def survey(client: Client, namespaces: Collection[str]) -> World:
     objects, seen, nearby, unserved = {}, set[str](), set[str](), set[str]()
 
     async def read(kind: str, resource: Resource, namespace: str = "") -> bool:
-        found: list[Json] = []
         try:
-            async for page in client.pages(resource, namespace):
-                found += page["items"]
+            found = await client.items(resource, namespace)
         except ApiError as error:
             if error.status not in (403, 404):
                 raise

@@ -66,9 +66,8 @@ class World:
         for key, body in self.objects.items():
             if key[0] == "Node":
                 taints = body.get("spec", {}).get("taints", ())
-                body = body | {
-                    "spec": {"taints": [t for t in taints if t["key"] not in _PASSING_TAINTS]}
-                }
+                lasting = [taint for taint in taints if taint["key"] not in _PASSING_TAINTS]
+                body = body | {"spec": {"taints": lasting}}
             if key[0] not in LOAD:
                 objects[key] = body
         return replace(self, objects=objects)

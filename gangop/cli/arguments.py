@@ -1,12 +1,11 @@
 """The names of sets, as kubectl takes them, and their completion."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import click
 
-from gangop.cli.options import Command, live_names
+from gangop.cli.options import Decorator, live_names
 
 _KIND = re.compile(r"(pcs|podcliquesets?)(\.v1alpha1)?(\.gangop\.io)?", re.IGNORECASE)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -32,9 +31,7 @@ def _complete(context: click.Context, _: object, incomplete: str) -> list[str]:
     return [f"{kind}{slash}{name}" for name in found]
 
 
-def _argument(
-    name: str, metavar: str, *, required: bool, single: bool
-) -> Callable[[Command], Command]:
+def _argument(name: str, metavar: str, *, required: bool, single: bool) -> Decorator:
     def parse(context: click.Context, _: object, words: tuple[str, ...]) -> Any:
         if context.resilient_parsing:
             return words

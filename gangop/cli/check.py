@@ -51,9 +51,8 @@ def check(
     from gangop.check.checker import Checker
     from gangop.planning.model.snapshot import Config
 
-    checker = Checker(
-        *files.load(filenames, recursive), Config(compute_domain_mode=compute_domain_mode)
-    )
+    documents, findings = files.load(filenames, recursive)
+    checker = Checker(documents, findings, Config(compute_domain_mode=compute_domain_mode))
     namespace = target.namespace or "default"
     if offline or not checker.has_sets:
         report = checker.offline(namespace, "")
@@ -83,12 +82,10 @@ def _lines(owner: "SetReport") -> Iterator[str]:
     from gangop.cli import drawing
     from gangop.reports.words import counted
 
-    _, verdict, colour = _FITS[owner.fit]
+    _, fit, colour = _FITS[owner.fit]
     gangs, pods = len(owner.gangs), sum(gang.pods for gang in owner.gangs)
-    yield (
-        f"PodCliqueSet {owner.namespace}/{owner.document.name} {styled(verdict, fg=colour)}: "
-        f"{counted(gangs, 'gang')}, {counted(pods, 'pod')}"
-    )
+    title = f"PodCliqueSet {owner.namespace}/{owner.document.name}"
+    yield f"{title} {styled(fit, fg=colour)}: {counted(gangs, 'gang')}, {counted(pods, 'pod')}"
     # Gangs in trouble are never the ones that are left out.
     chosen = sorted(owner.gangs, key=lambda gang: gang.fit != owner.fit)[:MOST_GANGS_SHOWN]
     names = {gang.name for gang in chosen}
@@ -104,9 +101,7 @@ def _row(gang: "GangReport") -> tuple[str, ...]:
     sizes: dict[str, list[int]] = {}
     for clique in gang.spec.cliques:
         sizes.setdefault(clique.name, []).append(clique.replicas)
-    cliques = ", ".join(
-        f"{name} {f'{len(each)}x' if len(each) > 1 else ''}{each[0]}"
-        for name, each in sizes.items()
-    )
+    times = {name: f"{len(each)}x" if len(each) > 1 else "" for name, each in sizes.items()}
+    cliques = ", ".join(f"{name} {times[name]}{each[0]}" for name, each in sizes.items())
     kind = "scaled" if gang.spec.base_gang else "base"
     return gang.name, kind, str(gang.minimum), str(gang.pods), _FITS[gang.fit][0], cliques

@@ -64,9 +64,8 @@ def demo(manifest: Path, timeout: float) -> None:
             _step("kubectl get podcliquesets,podgangs")
             click.echo(kubectl("get", "podcliquesets,podgangs", "--all-namespaces"))
         if not came_up:
-            raise click.ClickException(
-                f"The gangs did not come up. The operator said:\n{tail(log)}"
-            )
+            said = tail(log)
+            raise click.ClickException(f"The gangs did not come up. The operator said:\n{said}")
         if not collector.spans:
             raise click.ClickException("The operator sent no trace.")
         _step("Traces, as received over OTLP")
@@ -98,12 +97,10 @@ def _follow(kubectl: Kubectl, timeout: float, operator_lives: Callable[[], bool]
 def _progress(items: list[dict[str, Any]]) -> Iterator[str]:
     for item in items:
         if status := item.get("status"):
-            line = (
-                f"{item['kind']:<12} {item['metadata']['name']:<18} {status.get('phase', ''):<9} "
-            )
-            line += f"{status['scheduledPods']:>2} scheduled, "
-            line += f"{status['readyPods']:>2} of {status['pods']} ready"
-            yield f"{line}  {status.get('reason', '')}".rstrip()
+            title = f"{item['kind']:<12} {item['metadata']['name']:<18}"
+            counts = "{scheduledPods:>2} scheduled, {readyPods:>2} of {pods} ready".format(**status)
+            phase, reason = status.get("phase", ""), status.get("reason", "")
+            yield f"{title} {phase:<9} {counts}  {reason}".rstrip()
 
 
 def _traces(spans: "list[Span]") -> list[str]:

@@ -1,8 +1,9 @@
 """Tables, trees and bars, which rich draws."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
-from rich.bar import Bar
+from rich.bar import FULL_BLOCK, Bar
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -21,14 +22,13 @@ def text(words: str, style: str = "") -> Text:
 
 
 def lines(drawing: RenderableType) -> list[str]:
-    console = Console(
-        width=_UNLIMITED_WIDTH,
-        force_terminal=False,
-        color_system="standard" if has_colour() else None,
-    )
+    colours: Literal["standard"] | None = "standard" if has_colour() else None
+    console = Console(width=_UNLIMITED_WIDTH, force_terminal=False, color_system=colours)
     with console.capture() as captured:
         console.print(drawing)
-    return [line.rstrip() for line in captured.get().splitlines()]
+    # Where stdout is not UTF-8, rich draws trees and progress bars in ASCII, but not a Bar.
+    drawn = captured.get().replace(FULL_BLOCK, "#" if console.options.ascii_only else FULL_BLOCK)
+    return [line.rstrip() for line in drawn.splitlines()]
 
 
 def table(rows: Iterable[Sequence[RenderableType]]) -> list[str]:

@@ -1,16 +1,18 @@
 """Changes a set's spec, and says so as kubectl would."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from gangop.cli.options import Target, emit
-from gangop.cli.reading import SETS, Reader
-from gangop.kube.client import JSON_PATCH, MERGE_PATCH, ApiError, Client
+from gangop.cli.arguments import some_sets
+from gangop.cli.options import Command, Target, cluster_options, emit, output_option
 from gangop.kube.resources import Json, Resource
-from gangop.reports.scene import Scene
-from gangop.reports.words import clean
+
+if TYPE_CHECKING:
+    from gangop.kube.client import Client
+    from gangop.reports.scene import Scene
 
 
 class Edit(NamedTuple):
@@ -20,14 +22,29 @@ class Edit(NamedTuple):
     note: str | None = None
 
 
+Decide = Callable[["Scene"], Edit]
+
+
+def edits_sets(decide: Decide) -> Command:
+    """Turns a function that decides on one set into a command that edits each set it is given."""
+
+    @some_sets
+    @output_option
+    @cluster_options
+    @functools.wraps(decide)
+    def command(target: Target, names: list[str], output: str | None) -> None:
+        edit(target, names, decide, output)
+
+    return command
+
+
 def edit(
-    target: Target,
-    names: Sequence[str],
-    decide: Callable[[Scene], Edit],
-    output: str | None,
-    *kinds: Resource,
+    target: Target, names: Sequence[str], decide: Decide, output: str | None, *kinds: Resource
 ) -> None:
-    async def job(client: Client, namespace: str) -> list[Json]:
+    from gangop.cli.reading import Reader
+    from gangop.reports.words import clean
+
+    async def job(client: "Client", namespace: str) -> list[Json]:
         scenes = await Reader(client, namespace, target).scenes(names, *kinds)
         results = []
         # All are decided first, so that a refusal of one changes none.
@@ -45,7 +62,10 @@ def edit(
         emit(results[0] if len(results) == 1 else several, output)
 
 
-async def _write(client: Client, scene: Scene, patch: Json | list[Json] | None) -> Json:
+async def _write(client: "Client", scene: "Scene", patch: Json | list[Json] | None) -> Json:
+    from gangop.cli.reading import SETS
+    from gangop.kube.client import JSON_PATCH, MERGE_PATCH, ApiError
+
     path = SETS.path(scene.namespace, scene.name)
     if patch is None:
         return scene.owner
@@ -60,8 +80,7 @@ async def _write(client: Client, scene: Scene, patch: Json | list[Json] | None) 
         raise
 
 
-def refuse_if_ended(scene: Scene) -> None:
+def refuse_if_ended(scene: "Scene") -> None:
     if scene.status.finished_at:
-        raise click.ClickException(
-            f"{scene.name} has ended, which is final. To run it anew, create it again."
-        )
+        words = f"{scene.name} has ended, which is final. To run it anew, create it again."
+        raise click.ClickException(words)

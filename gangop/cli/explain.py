@@ -29,7 +29,6 @@ def explain(target: Target, name: str, output: str | None) -> None:
 
     from gangop.api.status import FLEETING
     from gangop.cli import reading
-    from gangop.kube import resources
     from gangop.reports import explanation, liveness, reasons
 
     async def job(client: "Client", namespace: str) -> "Scene":
@@ -43,22 +42,8 @@ def explain(target: Target, name: str, output: str | None) -> None:
             await asyncio.sleep(reading.LEAST_PAUSE_SECONDS)
         if not scene.status.reason:
             return scene
-        return await reader.around(
-            scene,
-            resources.PODS,
-            resources.NODES,
-            resources.EVENTS,
-            resources.QUOTAS,
-            resources.REVISIONS,
-            resources.CLAIMS,
-            resources.CLAIM_TEMPLATES,
-            resources.VOLUME_CLAIMS,
-            resources.DEVICE_CLASSES,
-            resources.COMPUTE_DOMAINS,
-            reading.RESERVATIONS,
-            reading.BINDINGS,
-            bound_pods=any(gang.status.reason in reasons.ABOUT_CAPACITY for gang in scene.gangs),
-        )
+        crowded = any(gang.status.reason in reasons.ABOUT_CAPACITY for gang in scene.gangs)
+        return await reader.around(scene, *reading.SURROUNDINGS, bound_pods=crowded)
 
     report = explanation.explain(target.run(job))
     if output:

@@ -72,9 +72,8 @@ def _files(given: str, recursive: bool) -> Iterator[str]:
 def show(findings: "Sequence[Finding]") -> None:
     """On stderr. If some have to be left out, errors are the last to go."""
     urgent = sorted(findings, key=lambda each: list(_COLOURS).index(each.severity))
-    for finding in (
-        findings if len(findings) <= MOST_FINDINGS_SHOWN else urgent[:MOST_FINDINGS_SHOWN]
-    ):
+    shown = findings if len(findings) <= MOST_FINDINGS_SHOWN else urgent[:MOST_FINDINGS_SHOWN]
+    for finding in shown:
         click.echo(styled(str(finding), fg=_COLOURS[finding.severity]), err=True)
     if len(findings) > MOST_FINDINGS_SHOWN:
         click.echo(f"And {len(findings) - MOST_FINDINGS_SHOWN} more.", err=True)

@@ -1,4 +1,4 @@
-"""`gangop install` and `gangop uninstall`."""
+"""`gangop install`, `gangop uninstall` and `gangop release-holders`."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -17,18 +17,14 @@ if TYPE_CHECKING:
     from gangop.kube.client import Client
 
 
-def _one_namespace(context: object, option: object, value: str) -> str:
+def _namespace(context: object, option: object, value: str) -> str:
     if namespaces(context, option, (value,)) != (value,):
         raise click.BadParameter(f"{value!r} is not the name of a namespace.")
     return value
 
 
 _namespace_option = click.option(
-    "-n",
-    "--namespace",
-    default=SYSTEM_NAMESPACE,
-    callback=_one_namespace,
-    help="The operator's own.",
+    "-n", "--namespace", default=SYSTEM_NAMESPACE, callback=_namespace, help="The operator's own."
 )
 
 
@@ -60,9 +56,8 @@ def _values(given: dict[str, Any], installed: dict[str, Any]) -> dict[str, Any]:
     if kept := kept + [f"env {name}" for name in inherited]:
         click.echo(f"Kept as installed: {', '.join(kept)}.", err=True)
     if "image" not in chosen and values["image"] == defaults["image"]:
-        click.echo(
-            f"Warning: {values['image']} is not published. Build it, or pass --image.", err=True
-        )
+        warning = f"Warning: {values['image']} is not published. Build it, or pass --image."
+        click.echo(warning, err=True)
     return values
 
 
@@ -72,9 +67,8 @@ def _write_chart(folder: Path) -> None:
     context = click.get_current_context()
     sources = (context.get_parameter_source(name) for name in context.params if name != "chart")
     if ParameterSource.COMMANDLINE in sources:
-        raise click.UsageError(
-            "--chart takes no other option: give Helm the values and the namespace."
-        )
+        words = "--chart takes no other option: give Helm the values and the namespace."
+        raise click.UsageError(words)
     with plain_errors():
         for name, text in manifests.chart().items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -157,15 +151,32 @@ def install(
 @_namespace_option
 @context_option
 @kubeconfig_option
-def uninstall(
-    delete_workloads: bool, yes: bool, namespace: str, kubeconfig: str | None, context: str | None
-) -> None:
+def uninstall(delete_workloads: bool, yes: bool, namespace: str, **access: str | None) -> None:
     """Remove the operator and its roles. Workloads keep running."""
     from gangop.install import cluster
 
     if delete_workloads and not yes:
         click.confirm("Delete every PodCliqueSet of the cluster, with its pods?", abort=True)
-    target = Target(kubeconfig, context)
-    _follow(target, lambda client: cluster.uninstall(client, namespace, delete_workloads))
+    _follow(Target(**access), lambda client: cluster.uninstall(client, namespace, delete_workloads))
     kept = "" if delete_workloads else ", as do the CRDs and all workloads"
     click.echo(f"gangop is not installed. The namespace {namespace} stays{kept}.")
+
+
+@click.command()
+@kubeconfig_option
+@context_option
+@click.option(
+    "-n",
+    "--namespace",
+    multiple=True,
+    callback=namespaces,
+    help="Only in this namespace. It can be repeated. Defaults to all.",
+)
+def release_holders(namespace: tuple[str, ...], **access: str | None) -> None:
+    """Take gangop's finalizer off the holders, once no operator is left."""
+    from gangop.operator.reconcile.finalizers import drop_all
+
+    async def job(client: "Client", _: str) -> int:
+        return sum([await drop_all(client, each) for each in namespace or ("",)])
+
+    click.echo(f"Took the finalizer off {Target(**access).run(job)} holders.")

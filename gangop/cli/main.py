@@ -9,8 +9,7 @@ from gangop.cli.completion import completion
 from gangop.cli.convert import convert
 from gangop.cli.demo import demo
 from gangop.cli.explain import explain
-from gangop.cli.holders import release_holders
-from gangop.cli.install import install, uninstall
+from gangop.cli.install import install, release_holders, uninstall
 from gangop.cli.options import KubectlGroup
 from gangop.cli.rollout import rollout
 from gangop.cli.run import run
@@ -18,6 +17,8 @@ from gangop.cli.sandbox import sandbox
 from gangop.cli.status import status
 from gangop.cli.suspension import resume, suspend
 from gangop.cli.timeline import timeline
+
+_FOLDER = click.Path(exists=True, file_okay=False, writable=True, path_type=Path)
 
 
 @click.group(
@@ -29,11 +30,7 @@ def main() -> None:
 
 
 @main.command()
-@click.option(
-    "--output",
-    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
-    help="Write one file for each into this folder instead.",
-)
+@click.option("--output", type=_FOLDER, help="Write one file for each into this folder instead.")
 def crds(output: Path | None) -> None:
     """Print the CustomResourceDefinitions, for `kubectl apply -f -`."""
     from gangop.api.crds import files
@@ -48,7 +45,7 @@ def crds(output: Path | None) -> None:
 @main.command()
 @click.option(
     "--registry",
-    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    type=_FOLDER,
     default="/var/lib/kubelet/plugins_registry",
     envvar="GANGOP_REGISTRY",
     show_envvar=True,
@@ -69,18 +66,7 @@ def node_plugin(registry: Path) -> None:
         raise click.ClickException(f"Cannot listen in {registry}: {error}") from error
 
 
-main.add_command(status)
-main.add_command(explain)
-main.add_command(timeline)
-main.add_command(rollout)
-main.add_command(suspend)
-main.add_command(resume)
-main.add_command(completion)
-main.add_command(run)
-main.add_command(install)
-main.add_command(uninstall)
-main.add_command(check)
-main.add_command(convert)
-main.add_command(release_holders)
-main.add_command(sandbox)
-main.add_command(demo)
+_FOR_SETS = check, convert, status, explain, timeline, rollout, suspend, resume
+_FOR_THE_OPERATOR = run, install, uninstall, release_holders
+for _command in (*_FOR_SETS, *_FOR_THE_OPERATOR, sandbox, demo, completion):
+    main.add_command(_command)

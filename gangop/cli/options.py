@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
 CONNECT_SECONDS = 10
 COMPLETION_SECONDS = 3
@@ -121,9 +122,8 @@ class KubectlGroup(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = 0
-        while end < len(args) and (
-            args[end] in self._SWITCHES or args[end].startswith(self._JOINED + self._WITH_VALUE)
-        ):
+        known = self._JOINED + self._WITH_VALUE
+        while end < len(args) and (args[end] in self._SWITCHES or args[end].startswith(known)):
             end += 2 if args[end] in self._WITH_VALUE else 1
         if end > len(args) and not ctx.resilient_parsing:
             raise click.UsageError(f"Option {args[-1]!r} requires an argument.", ctx)
@@ -145,10 +145,9 @@ def cluster_options(command: Command) -> Command:
     @context_option
     @kubeconfig_option
     @functools.wraps(command)
-    def wrapped(
-        kubeconfig: str | None, context: str | None, namespace: str | None, **others: Any
-    ) -> None:
-        command(target=Target(kubeconfig, context, namespace), **others)
+    def wrapped(**given: Any) -> None:
+        target = Target(given.pop("kubeconfig"), given.pop("context"), given.pop("namespace"))
+        command(target=target, **given)
 
     return wrapped
 

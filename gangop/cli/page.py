@@ -8,7 +8,7 @@ from gangop.reports.words import clean, lasting
 
 _TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600)
 MOST_TICKS = 8
-# No red and no green, which would read as a verdict on the gang.
+# No red and no green, which would read as the gang's success or failure.
 _HUES = (218, 280, 184, 35, 250, 315)
 
 

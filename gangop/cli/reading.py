@@ -13,6 +13,7 @@ from gangop.cli.options import Target
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Json, Resource
+from gangop.kube.store import key_of
 from gangop.operator.process.lease_namespace import installed_in
 from gangop.reports.objects import label, name_of
 from gangop.reports.scene import BOUND_PODS, LEASE, Scene
@@ -24,19 +25,26 @@ RESERVATIONS = Resource(names.API_VERSION, "GPUReservation", "gpureservations")
 BINDINGS = Resource(
     names.API_VERSION, "ClusterTopologyBinding", "clustertopologybindings", namespaced=False
 )
+# What `gangop explain` reads around a set, as the cause of a wait may be in any of them.
+SURROUNDINGS = (
+    *(resources.PODS, resources.NODES, resources.EVENTS, resources.QUOTAS, resources.REVISIONS),
+    *(resources.CLAIMS, resources.CLAIM_TEMPLATES, resources.VOLUME_CLAIMS),
+    *(resources.DEVICE_CLASSES, resources.COMPUTE_DOMAINS, RESERVATIONS, BINDINGS),
+)
 
 # A Lease that runs out makes no event, so a watching command reads again after this long.
 LONGEST_QUIET_SECONDS = 10
 LEAST_PAUSE_SECONDS = 0.25
 POLL_SECONDS = 2
 _BOUND = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+Selectors = Mapping[str, str]
 
 
 class Reader:
     def __init__(self, client: Client, namespace: str, target: Target) -> None:
         """With no namespace, it reads them all."""
         self._client, self._namespace, self._target = client, namespace, target
-        self._versions: dict[Resource, tuple[str, Mapping[str, str]]] = {}
+        self._versions: dict[Resource, tuple[str, Selectors]] = {}
         self._home = target.operator_namespace
 
     async def scenes(self, wanted: Collection[str] = (), *kinds: Resource) -> list[Scene]:
@@ -53,33 +61,21 @@ class Reader:
                 key = each["metadata"]["namespace"], label(each, names.SET), kind.kind
                 found.setdefault(key, []).append(each)
         allowed = [k.kind for k, items in zip(kinds, lists, strict=True) if items is not None]
-        return [
-            Scene(
-                owner,
-                datetime.now(UTC),
-                {
-                    kind: found.get((owner["metadata"]["namespace"], name_of(owner), kind), [])
-                    for kind in allowed
-                }
-                | ({} if lease is None else {"Lease": lease}),
-                self._home or names.SYSTEM_NAMESPACE,
-                self._target.flags,
-            )
-            for owner in owners
-        ]
+        home, scenes = self._home or names.SYSTEM_NAMESPACE, []
+        for owner in owners:
+            objects = {kind: found.get((*key_of(owner), kind), []) for kind in allowed}
+            if lease is not None:
+                objects["Lease"] = lease
+            scenes.append(Scene(owner, datetime.now(UTC), objects, home, self._target.flags))
+        return scenes
 
     async def scene(self, name: str, *kinds: Resource) -> Scene:
         return (await self.scenes([name], *kinds))[0]
 
     async def around(self, scene: Scene, *kinds: Resource, bound_pods: bool = False) -> Scene:
         """Adds all the objects of these kinds that are in the set's namespace, or in none."""
-        warnings = {"fieldSelector": "type=Warning"}
-        jobs = {
-            kind.kind: self._if_allowed(
-                kind, scene.namespace, warnings if kind == resources.EVENTS else {}
-            )
-            for kind in kinds
-        }
+        only = {resources.EVENTS: {"fieldSelector": "type=Warning"}}
+        jobs = {k.kind: self._if_allowed(k, scene.namespace, only.get(k, {})) for k in kinds}
         if bound_pods:
             jobs[BOUND_PODS] = self._if_allowed(resources.PODS, "", {"fieldSelector": _BOUND})
         lists = zip(jobs, await asyncio.gather(*jobs.values()), strict=True)
@@ -90,11 +86,8 @@ class Reader:
         """Reads again whenever a set or a gang has changed."""
         while True:
             yield await self.scenes(wanted, *kinds)
-            watches = [
-                asyncio.create_task(self._change(kind, *self._versions[kind]))
-                for kind in (SETS, GANGS)
-                if kind in self._versions
-            ]
+            watched = (kind for kind in (SETS, GANGS) if kind in self._versions)
+            watches = [asyncio.create_task(self._change(k, *self._versions[k])) for k in watched]
             try:
                 await asyncio.sleep(LEAST_PAUSE_SECONDS)
                 await asyncio.wait(
@@ -105,7 +98,7 @@ class Reader:
                     watch.cancel()
                 await asyncio.gather(*watches, return_exceptions=True)
 
-    async def _change(self, kind: Resource, version: str, selectors: Mapping[str, str]) -> None:
+    async def _change(self, kind: Resource, version: str, selectors: Selectors) -> None:
         with contextlib.suppress(ApiError):
             async for event in self._client.watch(kind, version, selectors, self._namespace):
                 if event["type"] != "BOOKMARK":
@@ -118,9 +111,8 @@ class Reader:
             owners = await self._list(SETS, self._namespace, selectors)
         except ApiError as error:
             if error.status == 404:
-                raise click.ClickException(
-                    "The cluster has no PodCliqueSet API. Install gangop there first."
-                ) from error
+                words = "The cluster has no PodCliqueSet API. Install gangop there first."
+                raise click.ClickException(words) from error
             raise
         if missing := set(wanted) - set(map(name_of, owners)):
             where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
@@ -144,7 +136,7 @@ class Reader:
         return [lease] if lease else []
 
     async def _if_allowed(
-        self, kind: Resource, namespace: str, selectors: Mapping[str, str]
+        self, kind: Resource, namespace: str, selectors: Selectors
     ) -> list[Json] | None:
         try:
             return await self._list(kind, namespace, selectors)
@@ -153,9 +145,7 @@ class Reader:
                 raise
             return None
 
-    async def _list(
-        self, kind: Resource, namespace: str, selectors: Mapping[str, str]
-    ) -> list[Json]:
+    async def _list(self, kind: Resource, namespace: str, selectors: Selectors) -> list[Json]:
         items = []
         async for page in self._client.pages(kind, namespace, selectors):
             # managedFields are half of a pod. A set keeps them, as `-o json` prints it whole.

@@ -4,17 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gangop.cli.arguments import one_set, some_sets
-from gangop.cli.options import (
-    WAITING,
-    KubectlGroup,
-    Target,
-    cluster_options,
-    duration,
-    emit,
-    operator_options,
-    output_option,
-)
+from gangop.cli import options
+from gangop.cli.arguments import one_set
+from gangop.cli.editing import Edit, edit, edits_sets, refuse_if_ended
+from gangop.cli.options import Target, cluster_options, emit, operator_options, output_option
+from gangop.kube.resources import REVISIONS
 
 if TYPE_CHECKING:
     from gangop.kube.client import Client
@@ -27,10 +21,12 @@ _NO_REVISIONS = "You may not list ControllerRevisions."
 
 
 def _seconds(context: object, option: object, value: str) -> float | None:
-    return None if value in ("0", "0s") else duration(context, option, value).total_seconds()
+    if value in ("0", "0s"):
+        return None
+    return options.duration(context, option, value).total_seconds()
 
 
-@click.group(cls=KubectlGroup)
+@click.group(cls=options.KubectlGroup)
 def rollout() -> None:
     """Follow, pause, undo or begin a set's rollout."""
 
@@ -56,7 +52,7 @@ def status(
     from gangop.reports import liveness, revisions
     from gangop.reports.words import clean
 
-    async def job(client: "Client", namespace: str) -> revisions.Standing:
+    async def job(client: "Client", namespace: str) -> revisions.Progress:
         last, warned = None, False
         try:
             async with asyncio.timeout(timeout):
@@ -64,21 +60,21 @@ def status(
                     if liveness.lapse(scene) and not warned:
                         click.echo(f"Warning: {liveness.warning(scene)}", err=True)
                         warned = True
-                    before, last = last, revisions.standing(scene)
+                    before, last = last, revisions.progress(scene)
                     if last != before and not output:
                         click.echo(clean(last.message))
                     if last.state != "Progressing" or not watch:
                         break
         except TimeoutError:
             click.echo("Timed out.", err=True)
-        return last or revisions.Standing("Progressing", "The set was not read in time.")
+        return last or revisions.Progress("Progressing", "The set was not read in time.")
 
-    standing = target.run(job)
+    progress = target.run(job)
     if output:
-        emit(standing._asdict(), output)
-    if standing.state != "Done":
+        emit(progress._asdict(), output)
+    if progress.state != "Done":
         click.echo(f"It is not rolled out. `gangop explain {name}` says why.", err=True)
-        raise click.exceptions.Exit(WAITING)
+        raise click.exceptions.Exit(options.WAITING)
 
 
 @rollout.command()
@@ -88,7 +84,6 @@ def status(
 def history(target: Target, name: str, output: str | None) -> None:
     """List a set's revisions, with what each changed."""
     from gangop.cli.reading import Reader
-    from gangop.kube.resources import REVISIONS
     from gangop.reports import revisions
     from gangop.reports.words import listed
 
@@ -125,8 +120,6 @@ def undo(
 
     It sets spec.updateStrategy.rollbackTo, and leaves the template as it is.
     """
-    from gangop.cli.editing import Edit, edit, refuse_if_ended
-    from gangop.kube.resources import REVISIONS
     from gangop.reports import revisions
 
     if clear and to_revision:
@@ -146,9 +139,8 @@ def undo(
             chosen = next((r for r in known if to_revision in (r.name, str(r.revision))), None)
             which = f"revision {to_revision!r}"
         if chosen is None:
-            raise click.ClickException(
-                f"{name} has no {which}. `gangop rollout history {name}` lists them."
-            )
+            remedy = f"`gangop rollout history {name}` lists them."
+            raise click.ClickException(f"{name} has no {which}. {remedy}")
         note = f"Edits to its pods wait until `gangop rollout undo --clear {name}`."
         note += f" {_PAUSED}" if scene.strategy.get("paused") else ""
         note += f" {_ON_DELETE}" if scene.strategy.get("type") == "OnDelete" else ""
@@ -159,53 +151,33 @@ def undo(
 
 
 @rollout.command()
-@some_sets
-@output_option
-@cluster_options
-def pause(target: Target, names: list[str], output: str | None) -> None:
+@edits_sets
+def pause(scene: "Scene") -> Edit:
     """Hold a rollout, and later edits. Scaling and recovery go on."""
-    from gangop.cli.editing import Edit, edit
-
-    def decide(scene: "Scene") -> Edit:
-        if scene.strategy.get("paused"):
-            return Edit("is already paused")
-        return Edit("paused", {"updateStrategy": {"paused": True}})
-
-    edit(target, names, decide, output)
+    if scene.strategy.get("paused"):
+        return Edit("is already paused")
+    return Edit("paused", {"updateStrategy": {"paused": True}})
 
 
 @rollout.command()
-@some_sets
-@output_option
-@cluster_options
-def resume(target: Target, names: list[str], output: str | None) -> None:
+@edits_sets
+def resume(scene: "Scene") -> Edit:
     """Let a paused rollout go on."""
-    from gangop.cli.editing import Edit, edit
-
-    def decide(scene: "Scene") -> Edit:
-        note = _PINNED if scene.strategy.get("rollbackTo") else None
-        if not scene.strategy.get("paused"):
-            return Edit("is not paused", note=note)
-        return Edit("resumed", {"updateStrategy": {"paused": None}}, note)
-
-    edit(target, names, decide, output)
+    note = _PINNED if scene.strategy.get("rollbackTo") else None
+    if not scene.strategy.get("paused"):
+        return Edit("is not paused", note=note)
+    return Edit("resumed", {"updateStrategy": {"paused": None}}, note)
 
 
 @rollout.command()
-@some_sets
-@output_option
-@cluster_options
-def restart(target: Target, names: list[str], output: str | None) -> None:
+@edits_sets
+def restart(scene: "Scene") -> Edit:
     """Replace every pod, within the rollout's budgets."""
-    from gangop.cli.editing import Edit, edit, refuse_if_ended
     from gangop.reports import revisions
 
-    def decide(scene: "Scene") -> Edit:
-        refuse_if_ended(scene)
-        for field, words in (("paused", _PAUSED), ("rollbackTo", _PINNED)):
-            if scene.strategy.get(field):
-                raise click.ClickException(f"{scene.name} cannot restart. {words}")
-        note = _ON_DELETE if scene.strategy.get("type") == "OnDelete" else None
-        return Edit("restarted", revisions.restart_patch(scene), note)
-
-    edit(target, names, decide, output)
+    refuse_if_ended(scene)
+    for field, words in (("paused", _PAUSED), ("rollbackTo", _PINNED)):
+        if scene.strategy.get(field):
+            raise click.ClickException(f"{scene.name} cannot restart. {words}")
+    note = _ON_DELETE if scene.strategy.get("type") == "OnDelete" else None
+    return Edit("restarted", revisions.restart_patch(scene), note)

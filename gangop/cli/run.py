@@ -6,16 +6,25 @@ from typing import Any
 
 import click
 
-from gangop.cli.options import Command, duration
+from gangop.cli.options import Decorator, duration
 
+_LEVELS = ["debug", "info", "warning", "error"]
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_LABEL}(\.{_LABEL})*"
 _KEY = rf"({_DNS_NAME}/)?[A-Za-z0-9]([\w.-]{{0,61}}[A-Za-z0-9])?"
 
 
-def _setting(flag: str, **details: Any) -> Callable[[Command], Command]:
+def _setting(flag: str, help: str, **details: Any) -> Decorator:
     variable = "GANGOP_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, envvar=variable, show_envvar=True, **details)
+    return click.option(flag, envvar=variable, show_envvar=True, help=help, **details)
+
+
+def _duration(flag: str, default: str, help: str) -> Decorator:
+    return _setting(flag, help, default=default, metavar="DURATION", callback=duration)
+
+
+def _choice(flag: str, choices: list[str], default: str, help: str) -> Decorator:
+    return _setting(flag, help, default=default, type=click.Choice(choices))
 
 
 def _matching(pattern: str, remedy: str) -> Callable[[object, object, str | None], str | None]:
@@ -93,19 +102,16 @@ def _advice(status: int, message: str) -> str:
     default=15,
     help="How long a standby waits for a silent leader.",
 )
-@_setting(
+@_duration(
     "--watch-timeout",
-    default="3m",
-    metavar="DURATION",
-    callback=duration,
-    help="How long a watch may be silent before /healthz fails. "
-    "A healthy one is renewed every 75s.",
+    "3m",
+    "How long a watch may be silent before /healthz fails. A healthy one is renewed every 75s.",
 )
-@_setting(
+@_choice(
     "--compute-domain-mode",
-    type=click.Choice(["Blocking", "NonBlocking"]),
-    default="Blocking",
-    help="Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. "
+    ["Blocking", "NonBlocking"],
+    "Blocking",
+    "Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. "
     "A set's spec.computeDomainMode overrides it.",
 )
 @_setting(
@@ -155,13 +161,7 @@ def _advice(status: int, message: str) -> str:
     callback=_matching(f"({_KEY})?", "the key of a taint"),
     help="With another scheduler for holders, a taint that they and their fractions tolerate.",
 )
-@_setting(
-    "--holder-timeout",
-    default="5m",
-    metavar="DURATION",
-    callback=duration,
-    help="How long a holder may be Pending before it counts as queued.",
-)
+@_duration("--holder-timeout", "5m", "How long a holder may be Pending before it counts as queued.")
 @_setting(
     "--direct-launch",
     type=bool,
@@ -180,18 +180,8 @@ def _advice(status: int, message: str) -> str:
     help="Where to serve /healthz, /readyz and /metrics. "
     "Defaults to 0.0.0.0:8080 in a cluster, and to none outside.",
 )
-@_setting(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"]),
-    default="info",
-    help="The least severe messages to log.",
-)
-@_setting(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="In JSON, a gang's lines have its trace id.",
-)
+@_choice("--log-level", _LEVELS, "info", "The least severe messages to log.")
+@_choice("--log-format", ["text", "json"], "text", "In JSON, a gang's lines have its trace id.")
 def run(log_level: str, log_format: str, **values: Any) -> None:
     """Run the operator."""
     import asyncio
@@ -204,10 +194,8 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
     from gangop.telemetry.otlp import TracingError
 
     logs.configure(log_level, log_format)
-    if (
-        values["holder_scheduler_name"] == "slurm-bridge-scheduler"
-        and not values["holder_resource"]
-    ):
+    is_slurm = values["holder_scheduler_name"] == "slurm-bridge-scheduler"
+    if is_slurm and not values["holder_resource"]:
         # slurm-bridge refuses a pod that has a claim, so holders ask for an extended resource.
         values["holder_resource"] = "deviceclass.resource.kubernetes.io/"
     if in_cluster():

@@ -51,9 +51,8 @@ def prepare(**choices: Any) -> "Options":
     from gangop.sandbox import binaries, lifecycle
 
     if not (find_spec("rattler") and find_spec("cryptography")):
-        raise click.ClickException(
-            "The sandbox needs an extra. In a clone of gangop, run: pip install '.[sandbox]'"
-        )
+        remedy = "In a clone of gangop, run: pip install '.[sandbox]'"
+        raise click.ClickException(f"The sandbox needs an extra. {remedy}")
     definitions = [crds.definition(kind) for kind in crds.KINDS]
     return lifecycle.Options(binaries=str(binaries.fetch()), definitions=definitions, **choices)
 

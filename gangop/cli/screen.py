@@ -4,6 +4,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich.console import RenderableType
 from rich.progress_bar import ProgressBar
@@ -59,9 +60,8 @@ def explanation(report: Explanation) -> Iterator[str]:
 def _progress(row: SetRow | GangRow | CliqueRow) -> list[RenderableType]:
     if row.scheduled_pods is None or row.ready_pods is None:
         return ["", f"?/{row.pods}", f"?/{row.pods}"]
-    bar = ProgressBar(
-        row.pods, row.ready_pods, BAR, complete_style="yellow", finished_style="green"
-    )
+    styles: dict[str, Any] = {"complete_style": "yellow", "finished_style": "green"}
+    bar = ProgressBar(row.pods, row.ready_pods, BAR, **styles)
     counts = f"{row.scheduled_pods}/{row.pods}", f"{row.ready_pods}/{row.pods}"
     return [bar if row.pods else "", *counts]
 
@@ -117,10 +117,8 @@ def _notes(row: SetRow) -> Iterator[tuple[str, str]]:
         yield "Domain", f"ComputeDomain {each.name} {needs}: {counts}, {each.ready_nodes} ready."
     if rollout := row.rollout:
         state = ", paused" if rollout.paused else ""
-        yield (
-            "Rollout",
-            f"to {row.revision}: {rollout.done} done, {rollout.remaining} to go{state}.",
-        )
+        counts = f"{rollout.done} done, {rollout.remaining} to go"
+        yield "Rollout", f"to {row.revision}: {counts}{state}."
     if row.message:
         yield "Reason", row.message
 
@@ -141,4 +139,4 @@ def timeline(report: Timeline) -> Iterator[str]:
     yield styled(clean(f"PodCliqueSet {report.namespace}/{report.name}: {since}"), bold=True)
     yield from table(rows)
     yield from [SPARSE] if report.is_sparse else ()
-    yield clean(report.verdict)
+    yield clean(report.summary)

@@ -20,16 +20,15 @@ from gangop.operator.reconcile import finalizers
 # A Lease is written by another machine's clock.
 SKEW_SECONDS = 15
 STOP_SECONDS = 45
-_RBAC = "rbac.authorization.k8s.io/v1"
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
-ROLE_BINDINGS = Resource(_RBAC, "RoleBinding", "rolebindings")
+ROLE_BINDINGS = Resource(resources.RBAC, "RoleBinding", "rolebindings")
 # In the order in which they are removed.
 _INSTALLED = (
     DEPLOYMENTS,
     resources.DISRUPTION_BUDGETS,
     ROLE_BINDINGS,
-    Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False),
-    Resource(_RBAC, "Role", "roles"),
+    Resource(resources.RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False),
+    Resource(resources.RBAC, "Role", "roles"),
     resources.CLUSTER_ROLES,
     resources.SERVICE_ACCOUNTS,
 )
@@ -51,11 +50,9 @@ class InstallError(Exception):
     pass
 
 
-async def listed(
-    client: Client, resource: Resource, selector: str = "", namespace: str = ""
-) -> list[Json]:
+async def listed(client: Client, kind: Resource, labels: str, namespace: str = "") -> list[Json]:
     try:
-        return await client.items(resource, namespace, selector)
+        return await client.items(kind, namespace, labels)
     except ApiError as error:
         if error.status != 404:
             raise
@@ -71,9 +68,8 @@ async def _check_earlier_install(client: Client, namespace: str) -> None:
     role = await client.get(resources.CLUSTER_ROLES, "", lease_namespace.ROLE)
     labels = role["metadata"].get("labels", {}) if role else {}
     if labels.get(names.MANAGED_BY) == "Helm":
-        raise InstallError(
-            "Helm has installed gangop here. Use `helm upgrade` or `helm uninstall`."
-        )
+        remedy = "Use `helm upgrade` or `helm uninstall`."
+        raise InstallError(f"Helm has installed gangop here. {remedy}")
     if (other := labels.get(names.INSTALLED_IN, namespace)) != namespace:
         raise InstallError(f"gangop is installed in the namespace {other}. Pass -n {other}.")
 

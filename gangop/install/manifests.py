@@ -72,14 +72,10 @@ def _quoted(value: Any) -> str:
 
 
 def _render(name: str, dialect: _Literal | _Helm) -> str:
+    # Helm's own {{ }} has to pass through, so these templates have other delimiters.
+    delimiters = "<%", "%>", "<<", ">>"
     environment = jinja2.Environment(
-        "<%",
-        "%>",
-        "<<",
-        ">>",
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
+        *delimiters, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
     helpers = {key: getattr(dialect, key) for key in ("value", "unless", "each", "pairs")}
     template = environment.from_string((_FOLDER / f"{name}.j2").read_text())
@@ -111,10 +107,8 @@ def chart() -> dict[str, str]:
         "appVersion": version,
         "kubeVersion": ">=1.34.0-0",
     }
-    files = {
-        "Chart.yaml": yaml.safe_dump(about),
-        "values.yaml": (_FOLDER / "values.yaml").read_text(),
-    }
+    values = (_FOLDER / "values.yaml").read_text()
+    files = {"Chart.yaml": yaml.safe_dump(about), "values.yaml": values}
     files |= {f"templates/{name}": _render(name, _Helm()) for name in (*_TEMPLATES, "hook.yaml")}
     for kind in crds.KINDS:
         # As templates they are upgraded, and with this they and the workloads outlast the release.

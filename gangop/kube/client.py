@@ -290,11 +290,10 @@ def _retry_after(header: str | None) -> float:
     if not header:
         return 0.0
     try:
-        seconds = (
-            float(header)
-            if header.isdigit()
-            else parsedate_to_datetime(header).timestamp() - time.time()
-        )
+        if header.isdigit():
+            seconds = float(header)
+        else:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
     except ValueError:
         return 0.0
     return min(max(seconds, 0.0), LONGEST_RETRY_AFTER_SECONDS)

@@ -96,10 +96,9 @@ class Informer(Generic[T]):
     ) -> None:
         """Reads live what the store has under an index value, and what matches the selector."""
         missing = self.store.versions(index, value)
+        selectors = {"labelSelector": selector}
         try:
-            async for page in self._client.pages(
-                self.resource, namespace, {"labelSelector": selector}
-            ):
+            async for page in self._client.pages(self.resource, namespace, selectors):
                 for raw in page["items"]:
                     missing.pop(key_of(raw), None)
                     self.store.observed(raw)

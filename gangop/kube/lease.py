@@ -154,9 +154,8 @@ class Lease:
         if self._stored and "metadata" in self._stored:
             version = {"resourceVersion": self._stored["metadata"]["resourceVersion"]}
             path = LEASES.path(self.namespace, self.name)
-            self._see(
-                await self._client.patch(path, {"metadata": version, "spec": spec}, MERGE_PATCH)
-            )
+            patch = {"metadata": version, "spec": spec}
+            self._see(await self._client.patch(path, patch, MERGE_PATCH))
         else:
             body = LEASES.manifest(self.name, self.namespace, spec=spec)
             self._see(await self._client.create(LEASES, body))

@@ -32,6 +32,10 @@ class Resource:
         return f"{self.plural}.{group}" if group else self.plural
 
 
+RBAC = "rbac.authorization.k8s.io/v1"
+_CRDS = "apiextensions.k8s.io/v1"
+_DRA = "resource.k8s.io/v1"
+
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 EVENTS = Resource("v1", "Event", "events")
@@ -45,19 +49,10 @@ SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
 AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
-CLUSTER_ROLES = Resource(
-    "rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", namespaced=False
-)
-CRDS = Resource(
-    "apiextensions.k8s.io/v1",
-    "CustomResourceDefinition",
-    "customresourcedefinitions",
-    namespaced=False,
-)
-CLAIMS = Resource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
-CLAIM_TEMPLATES = Resource("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates")
-DEVICE_CLASSES = Resource("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False)
-RESOURCE_SLICES = Resource(
-    "resource.k8s.io/v1", "ResourceSlice", "resourceslices", namespaced=False
-)
+CLUSTER_ROLES = Resource(RBAC, "ClusterRole", "clusterroles", namespaced=False)
+CRDS = Resource(_CRDS, "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
+CLAIM_TEMPLATES = Resource(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
+DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses", namespaced=False)
+RESOURCE_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices", namespaced=False)
 COMPUTE_DOMAINS = Resource("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")

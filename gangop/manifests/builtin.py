@@ -5,6 +5,7 @@ import re
 
 from gangop.api.schema import Json
 
+_STRING = {"type": "string"}
 _PLAIN = {"str": "string", "int": "integer", "bool": "boolean", "float": "number"}
 # The models type these as strings, although they are quantities, which may be numbers too.
 _QUANTITIES = {"limits", "requests", "overhead", "capacity", "allocatable", "sizeLimit", "divisor"}
@@ -34,21 +35,14 @@ def _object(*required: str, **properties: Json) -> Json:
     return {"type": "object", "required": required, **known}
 
 
-COMPUTE_DOMAIN = _object(
-    "spec",
-    spec={
-        "type": "object",
-        "may-grow": True,
-        "required": ["channel"],
-        "properties": {
-            "numNodes": {"type": "integer", "minimum": 0},
-            "channel": _object(
-                "resourceClaimTemplate",
-                resourceClaimTemplate=_object("name", name={"type": "string"}),
-            ),
-        },
-    },
-)
+_CHANNEL = _object("resourceClaimTemplate", resourceClaimTemplate=_object("name", name=_STRING))
+_DOMAIN_SPEC = {
+    "type": "object",
+    "may-grow": True,
+    "required": ["channel"],
+    "properties": {"numNodes": {"type": "integer", "minimum": 0}, "channel": _CHANNEL},
+}
+COMPUTE_DOMAIN = _object("spec", spec=_DOMAIN_SPEC)
 
 
 @functools.cache

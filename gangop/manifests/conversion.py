@@ -24,9 +24,8 @@ def convert(
     documents: Sequence[Document], *, keep_env: bool = False
 ) -> tuple[list[Json], list[Finding]]:
     drafts = [Draft(document) for document in documents]
-    topologies = [
-        d.name for d in documents if d.group in grove.GROUPS and d.kind in grove.TOPOLOGIES
-    ]
+    from_grove = (each for each in documents if each.group in grove.GROUPS)
+    topologies = [each.name for each in from_grove if each.kind in grove.TOPOLOGIES]
     kept = [draft for draft in drafts if _reshape(draft, topologies)]
     sets = [d for d in kept if is_foreign(d.source) and d.body["kind"] == "PodCliqueSet"]
     others = [draft for draft in kept if not is_foreign(draft.source)]
@@ -54,7 +53,7 @@ def convert(
 
     bodies: list[Json] = []
     for draft in kept:
-        bodies += [each for each in draft.companions if each not in bodies]
+        bodies += [each for each in draft.extra_objects if each not in bodies]
         bodies.append(draft.body)
     findings = list(dict.fromkeys(finding for draft in drafts for finding in draft.findings))
     if documents and not any(map(is_foreign, documents)):
@@ -108,19 +107,15 @@ def _convert_variables(draft: Draft, table: dict[str, str], wanted: set[str], ke
     variables.define(draft.body, table, wanted)
     if not keep:
         prefix = next(iter(table)).partition("_")[0]
-        draft.note(
-            (), f"Pods get GANGOP_* variables. If an image itself reads {prefix}_*, use --keep-env."
-        )
+        words = f"Pods get GANGOP_* variables. If an image itself reads {prefix}_*, use --keep-env."
+        draft.note((), words)
 
 
 def _name_leftovers(draft: Draft, defined: set[str], *, is_set: bool) -> None:
     known = variables.GROVE.keys() | variables.LWS.keys()
     # Any other name is the user's own, if the document sets it.
-    own = {
-        value
-        for path, value in walk(draft.body)
-        if path[-3::2] == ("env", "name") and isinstance(value, str)
-    }
+    env_names = (value for path, value in walk(draft.body) if path[-3::2] == ("env", "name"))
+    own = {name for name in env_names if isinstance(name, str)}
     for path, value in walk(draft.body):
         text = f"{path[-1] if path else ''} {value if isinstance(value, str) else ''}"
         if match := _LEFTOVER.search(text):

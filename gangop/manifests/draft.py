@@ -17,7 +17,7 @@ class Draft:
         self.source = source
         self.body: Json = copy.deepcopy(source.body)
         self.findings: list[Finding] = []
-        self.companions: list[Json] = []
+        self.extra_objects: list[Json] = []
         """Further objects that the new form needs."""
         self.origins: dict[Path, Path] = {}
         """Where parts of the new form stood in the old, if elsewhere."""
@@ -46,10 +46,8 @@ class Draft:
             if isinstance(annotations := meta.get("annotations"), dict):
                 annotations.pop(_LAST_APPLIED, None)
             if meta.pop("ownerReferences", None):
-                self.warn(
-                    ("metadata", "ownerReferences"),
-                    "is dropped. The owner will go on making the old object until you change it.",
-                )
+                why = "The owner will go on making the old object until you change it."
+                self.warn(("metadata", "ownerReferences"), f"is dropped. {why}")
 
     def drop_hostname(self, pod: object, path: Path) -> None:
         for key in ("hostname", "subdomain") if isinstance(pod, dict) else ():

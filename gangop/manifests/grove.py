@@ -37,11 +37,8 @@ def convert_set(draft: Draft, topologies: Sequence[str]) -> None:
         _keys(draft, holder, path)
     for index, clique in entries(template, "cliques"):
         _clique(draft, clique, (*_TEMPLATE, "cliques", index, "spec"))
-    in_domains = (
-        path
-        for path, holder in holders
-        if dig(holder, "annotations", names.MNNVL_GROUP) not in (None, "none")
-    )
+    groups = ((path, dig(holder, "annotations", names.MNNVL_GROUP)) for path, holder in holders)
+    in_domains = (path for path, group in groups if group not in (None, "none"))
     # Whether the driver blocks is a fact about the cluster, and the default starts under both.
     if first := next(in_domains, None):
         draft.warn(

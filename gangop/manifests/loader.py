@@ -80,10 +80,8 @@ def roots(data: bytes) -> Iterator[yaml.Node]:
         line = data.count(b"\n", 0, error.position) + 1
         message = "This is not UTF-8 text. Save the file as UTF-8."
         if "control characters" in error.reason:
-            message = (
-                f"YAML does not allow the character U+{error.character:04X}. Remove it, or save "
-                "the file as UTF-8."
-            )
+            character = f"YAML does not allow the character U+{error.character:04X}."
+            message = f"{character} Remove it, or save the file as UTF-8."
         raise UnreadableError(line, message) from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -30,6 +30,10 @@ _TEXTS = {"type": "object", "additionalProperties": {"type": "string"}}
 _METADATA = _object(labels=_TEXTS, annotations=_TEXTS) | {"additionalProperties": {"any": True}}
 _POD = _object("spec", metadata=_METADATA, spec=_ANY)
 _AMOUNT = {"x-kubernetes-int-or-string": True}
+_ROLLING_UPDATE = _object(partition={"type": "integer"}, maxUnavailable=_AMOUNT, maxSurge=_AMOUNT)
+_RESTARTS = _choice("RecreateGroupOnPodRestart", "RecreateGroupAfterStart", "None", "Default")
+_HEAD: Json = {"apiVersion": {}, "kind": {}, "metadata": _METADATA}
+_CLAIM = _object("metadata", "spec", **_HEAD, spec=_ANY, status={})
 _SPEC = _object(
     "leaderWorkerTemplate",
     replicas={"type": "integer", "minimum": 0, "default": 1},
@@ -37,30 +41,20 @@ _SPEC = _object(
     groupIdentity=_choice("Ordinal", "Hash"),
     networkConfig=_object(subdomainPolicy=_choice("Shared", "UniquePerReplica")),
     rolloutStrategy=_object(
-        type=_choice("RollingUpdate"),
-        rollingUpdateConfiguration=_object(
-            partition={"type": "integer"}, maxUnavailable=_AMOUNT, maxSurge=_AMOUNT
-        ),
+        type=_choice("RollingUpdate"), rollingUpdateConfiguration=_ROLLING_UPDATE
     ),
     leaderWorkerTemplate=_object(
         "workerTemplate",
         size={"type": "integer", "minimum": 1, "default": 1},
-        restartPolicy=_choice(
-            "RecreateGroupOnPodRestart", "RecreateGroupAfterStart", "None", "Default"
-        ),
+        restartPolicy=_RESTARTS,
         leaderTemplate=_POD,
         workerTemplate=_POD,
         subGroupPolicy=_ANY,
-        volumeClaimTemplates={
-            "type": "array",
-            "items": _object(
-                "metadata", "spec", apiVersion={}, kind={}, metadata=_METADATA, spec=_ANY, status={}
-            ),
-        },
+        volumeClaimTemplates={"type": "array", "items": _CLAIM},
         persistentVolumeClaimRetentionPolicy=_ANY,
     ),
 )
-_SCHEMA = _object("metadata", "spec", apiVersion={}, kind={}, metadata=_METADATA, spec=_SPEC)
+_SCHEMA = _object("metadata", "spec", **_HEAD, spec=_SPEC)
 
 
 def convert(draft: Draft) -> bool:
@@ -84,17 +78,12 @@ def convert(draft: Draft) -> bool:
         template["recovery"] = {"onMemberLoss": "RestartGang"}
     leader = "leaderTemplate" if "leaderTemplate" in group else "workerTemplate"
     roles = [("leader", leader, 1), ("worker", "workerTemplate", group["size"] - 1)]
-    template["cliques"] = [
-        _clique(draft, group, index, *role) for index, role in enumerate(roles) if role[2]
-    ]
+    cliques = [_clique(draft, group, index, *role) for index, role in enumerate(roles) if role[2]]
+    template["cliques"] = cliques
     spec = {"replicas": old["replicas"], **_strategy(draft, old), "template": template}
     _losses(draft, old)
-    draft.body = {
-        "apiVersion": names.API_VERSION,
-        "kind": crds.SET.name,
-        "metadata": meta,
-        "spec": spec,
-    }
+    head = {"apiVersion": names.API_VERSION, "kind": crds.SET.name}
+    draft.body = head | {"metadata": meta, "spec": spec}
     return True
 
 
@@ -145,7 +134,7 @@ def _topology(draft: Draft, meta: Json) -> Json:
         level, named = "exclusive", {"topologyName": title}
         head = {"apiVersion": names.API_VERSION, "kind": crds.TOPOLOGY.name}
         levels = [{"domain": level, "key": label}]
-        draft.companions.append(head | {"metadata": {"name": title}, "spec": {"levels": levels}})
+        draft.extra_objects.append(head | {"metadata": {"name": title}, "spec": {"levels": levels}})
     draft.warn(
         ("metadata", "annotations", key),
         "becomes pack and spread. Each replica gets a domain apart from the set's others, but "
@@ -175,10 +164,8 @@ def _losses(draft: Draft, old: Json) -> None:
         "spells out the old names.",
     )
     if not group["restartPolicy"].startswith("Recreate") and group["size"] > 1:
-        draft.warn(
-            (*_GROUP_TEMPLATE, "restartPolicy"),
-            "carries over, but a rollout then replaces single pods, and not whole groups.",
-        )
+        words = "carries over, but a rollout then replaces single pods, and not whole groups."
+        draft.warn((*_GROUP_TEMPLATE, "restartPolicy"), words)
     if old["groupIdentity"] == "Hash":
         draft.warn(("spec", "groupIdentity"), "is dropped: replicas are numbered from 0.")
     for key, words in {

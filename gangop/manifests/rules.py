@@ -85,9 +85,9 @@ def broken(value: Any, schema: Json) -> Iterator[tuple[Path, str]]:
     for rule in on_creation(schema):
         for start in filter(rule["message"].startswith, RULES):
             try:
-                verdict = RULES[start](value)
+                result = RULES[start](value)
             except ValueError:
-                verdict = False
-            if verdict is not True:
+                result = False
+            if result is not True:
                 field = tuple(filter(None, rule.get("fieldPath", "").split(".")))
-                yield verdict or field, f"{rule['message']}."
+                yield result or field, f"{rule['message']}."

@@ -8,16 +8,7 @@ from collections.abc import Iterator
 from gangop.api import crds, names
 from gangop.api.schema import DNS_LABEL, Json
 from gangop.manifests import builtin
-from gangop.manifests.documents import (
-    Document,
-    Finding,
-    Path,
-    Severity,
-    dig,
-    entries,
-    has_errors,
-    path_of,
-)
+from gangop.manifests.documents import Document, Finding, Path, dig, entries, has_errors, path_of
 from gangop.manifests.structure import Flaw, flaws
 from gangop.planning.spec.parsed_spec import read_spec
 from gangop.planning.spec.problems import Problem
@@ -75,17 +66,16 @@ def _near_misses(document: Document) -> Iterator[Finding]:
     for version, kind in (*CONTEXT, (names.API_VERSION, crds.SET.name)):
         if letters == kind.lower() and document.group != "grove.io":
             field = "apiVersion" if document.kind == kind else "kind"
-            severity: Severity = "error" if field == "kind" or kind == crds.SET.name else "warning"
+            certain = field == "kind" or kind == crds.SET.name
             message = f"is not read: check knows only the {kind} of {version}."
-            yield document.finding(severity, (field,), message)
+            yield document.finding("error" if certain else "warning", (field,), message)
 
 
 def located(document: Document, problem: Problem) -> Finding:
     """A finding shows its field before its message, so the message need not repeat it."""
     field = problem.field or ""
-    return document.finding(
-        "error", path_of(field), problem.message.removeprefix(field).lstrip(": ")
-    )
+    message = problem.message.removeprefix(field).lstrip(": ")
+    return document.finding("error", path_of(field), message)
 
 
 def _flaws(document: Document) -> Iterator[Flaw]:
@@ -94,9 +84,8 @@ def _flaws(document: Document) -> Iterator[Flaw]:
         schema = builtin.COMPUTE_DOMAIN if kind == "ComputeDomain" else {}
         yield from flaws(body, schema or builtin.schema_of(f"V1{kind}"))
         if schema:
-            yield from flaws(
-                body.get("metadata", {}), builtin.schema_of("V1ObjectMeta"), ("metadata",)
-            )
+            meta = body.get("metadata", {})
+            yield from flaws(meta, builtin.schema_of("V1ObjectMeta"), ("metadata",))
         if not document.name:
             yield Flaw(("metadata", "name"), "is required: add it.")
     elif body["apiVersion"] != names.API_VERSION:
@@ -134,9 +123,8 @@ def _labels(labels: object, path: Path) -> Iterator[Flaw]:
     for key, value in labels.items() if isinstance(labels, dict) else ():
         valid = not isinstance(value, str) or re.fullmatch(_LABEL_VALUE, value)
         if not (valid and re.fullmatch(_LABEL_KEY, key)):
-            yield Flaw(
-                (*path, key), "is not a valid label: use up to 63 letters, digits and inner -_."
-            )
+            message = "is not a valid label: use up to 63 letters, digits and inner -_."
+            yield Flaw((*path, key), message)
 
 
 def _surprises(document: Document) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from gangop.api.schema import Json
 from gangop.placement import needs
 from gangop.placement.needs import MILLI
 from gangop.placement.nodes import CORDON
+from gangop.placement.selectors import Taint
 from gangop.reports import census, objects
 from gangop.reports.census import Count, NodeFit
 from gangop.reports.findings import Case, Findings, Remedy, compact, fix, look
@@ -16,8 +17,6 @@ from gangop.reports.scene import BOUND_PODS
 from gangop.reports.words import counted, listed
 
 MOST_CAUSES = 8
-# Removing such a taint is no remedy: Kubernetes puts it back while the node is unhealthy.
-_CONDITION_TAINTS = "node.kubernetes.io/"
 
 
 def inquire(case: Case) -> Findings:
@@ -133,22 +132,21 @@ def _workload(pod: Json) -> str:
     return f"the {kind} {pod['metadata']['namespace']}/{name}"
 
 
+def _is_condition(taint: Taint) -> bool:
+    """Removing such a taint is no remedy: Kubernetes puts it back while the node is unhealthy."""
+    return taint != CORDON and taint.key.startswith("node.kubernetes.io/")
+
+
 def _free_capacity(case: Case, fits: Sequence[NodeFit], lacking: int | None) -> Remedy | None:
     """The least harmful steps that free enough. If it is not known how much, it only uncordons."""
-    usable = [
-        fit
-        for fit in fits
-        if all(t == CORDON or not t.key.startswith(_CONDITION_TAINTS) for t in fit.untolerated)
-    ]
+    usable = [fit for fit in fits if not any(map(_is_condition, fit.untolerated))]
     closed = [fit for fit in usable if fit.untolerated and fit.if_open]
     closed.sort(key=lambda fit: fit.untolerated != (CORDON,))
     if lacking is None:
         steps = [(fit, False) for fit in closed if fit.untolerated == (CORDON,)]
     else:
         held = [s for s in usable if s.occupants and all(_eviction(case, p) for p in s.occupants)]
-        held.sort(
-            key=lambda fit: (len(fit.untolerated), len(fit.occupants), _workload(fit.occupants[0]))
-        )
+        held.sort(key=lambda f: (len(f.untolerated), len(f.occupants), _workload(f.occupants[0])))
         steps = [*((fit, False) for fit in closed), *((fit, True) for fit in held)]
     gains: dict[str, int] = {}
     opened: dict[str, NodeFit] = {}
@@ -164,20 +162,13 @@ def _free_capacity(case: Case, fits: Sequence[NodeFit], lacking: int | None) -> 
     cordoned = [name for name, fit in opened.items() if CORDON in fit.untolerated]
     tainted = [(name, t) for name, fit in opened.items() for t in fit.untolerated if t != CORDON]
     commands = [case.kubectl("uncordon", *cordoned, namespace="")] if cordoned else []
-    commands += (
-        case.kubectl("taint", "node", name, f"{t.key}:{t.effect}-", namespace="")
-        for name, t in tainted
-    )
+    for name, taint in tainted:
+        removal = f"{taint.key}:{taint.effect}-"
+        commands.append(case.kubectl("taint", "node", name, removal, namespace=""))
     commands += dict.fromkeys(filter(None, (_eviction(case, pod) for pod in stopped)))
-    actions = [
-        f"{verb} {listed(whom)}"
-        for verb, whom in (
-            ("uncordon", cordoned),
-            ("untaint", [name for name, _ in tainted]),
-            ("stop", list(map(_workload, stopped))),
-        )
-        if whom
-    ]
+    untainted, workloads = [name for name, _ in tainted], list(map(_workload, stopped))
+    targets = {"uncordon": cordoned, "untaint": untainted, "stop": workloads}
+    actions = [f"{verb} {listed(whom)}" for verb, whom in targets.items() if whom]
     care = "if that work can wait" if stopped else "if what closed them is over"
     care = care.replace("them", "it") if len(opened) == 1 else care
     text = ", and ".join(actions)
@@ -223,8 +214,8 @@ def _ask_for_less(case: Case, count: Count, free: int) -> Iterator[Remedy]:
     text = f"Ask for less: run {clique.name} with {counted(size, 'pod')}."
     written = scene.part("cliques", clique.name)
     if size >= clique.min_available:
-        handle = f"pclq/{names.join(replica, clique.name)}"
-        yield fix(text, case.kubectl("scale", handle, f"--replicas={size}"))
+        scale_target = f"pclq/{names.join(replica, clique.name)}"
+        yield fix(text, case.kubectl("scale", scale_target, f"--replicas={size}"))
     elif size and written and "minAvailable" not in written["spec"]:
         path = f"/spec/template/cliques/{scene.template['cliques'].index(written)}/spec/replicas"
         patch = compact([{"op": "replace", "path": path, "value": size}])

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from gangop.api import names
 from gangop.api.schema import Json
 from gangop.api.topology import BUILT_IN_LEVELS
+from gangop.operator.cache import node_parsing
 from gangop.placement import fit, needs
 from gangop.placement.needs import PodRequests, Shape
-from gangop.placement.nodes import CORDON, OWN_NAME, Catalog, Node, NodeState, Occupant
+from gangop.placement.nodes import Catalog, Node, NodeState, Occupant
 from gangop.placement.selectors import Taint
 from gangop.reports import objects
 from gangop.reports.findings import Case
-from gangop.reports.objects import label, name_of, node_of
+from gangop.reports.objects import label, node_of, uid_of
 from gangop.reports.scene import Scene
 from gangop.reports.words import natural
 
@@ -115,9 +116,8 @@ def _waiting(case: Case) -> list[Json]:
         peers = (pod for pod in case.scene.pods() if objects.is_live(pod) and not node_of(pod))
         members = [pod for pod in peers if _domains(pod) in own]
         return members[: max(quorum.required_nodes - quorum.scheduled_nodes, 1)]
-    lacking = Counter(
-        {names.join(c.group, c.group_replica, c.name): c.minimum for c in gang.spec.cliques}
-    )
+    minimums = {names.join(c.group, c.group_replica, c.name): c.minimum for c in gang.spec.cliques}
+    lacking = Counter(minimums)
     lacking.subtract(objects.clique_of(pod) for pod in live if node_of(pod))
     minimum = []
     for pod in unbound:
@@ -172,11 +172,8 @@ def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[
         if names.GATE not in objects.gates(pod):
             spec = spec | {"affinity": scene.written_spec(pod).get("affinity")}
         requests = _pod_requests(pod)
-        labels = tuple(
-            (key, value)
-            for key, value in sorted(pod["metadata"]["labels"].items())
-            if any(key == rule[0] for term in requests.repels for rule in term[0])
-        )
+        repelled = {rule[0] for term in requests.repels for rule in term[0]}
+        labels = tuple(sorted(p for p in pod["metadata"]["labels"].items() if p[0] in repelled))
         shape = Shape(requests, needs.node_constraints(spec), scene.namespace, labels)
         shapes.setdefault(shape, []).append(pod)
     # A leader and its workers may each fit, and still want the same GPUs. So they are first counted
@@ -186,37 +183,23 @@ def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[
         least = Counter(dict(with_gpus[0].requests.resources))
         for shape in with_gpus:
             least &= Counter(dict(shape.requests.resources))
-        common = Shape(
-            PodRequests(tuple(sorted(least.items()))),
-            with_gpus[0].node_constraints,
-            scene.namespace,
-        )
+        requests = PodRequests(tuple(sorted(least.items())))
+        common = Shape(requests, with_gpus[0].node_constraints, scene.namespace)
         yield common, [pod for shape in with_gpus for pod in shapes[shape]]
     yield from sorted(shapes.items(), key=lambda each: not each[0].requests.is_accelerated)
 
 
 def _states(scene: Scene) -> tuple[list[NodeState], dict[str, list[Json]]]:
-    states = {name_of(raw): NodeState(_node(raw)) for raw in scene.all("Node")}
+    nodes = (node_parsing.node(raw, None).node for raw in scene.all("Node"))
+    states = {node.name: NodeState(node) for node in nodes}
     residents: dict[str, list[Json]] = {}
     for pod in scene.bound_pods:
         if (state := states.get(node_of(pod))) and not objects.has_ended(pod):
             meta = pod["metadata"]
-            state.add(
-                meta["uid"],
-                Occupant(_pod_requests(pod), meta["namespace"], meta.get("labels") or {}),
-            )
+            occupant = Occupant(_pod_requests(pod), meta["namespace"], meta.get("labels") or {})
+            state.add(meta["uid"], occupant)
             residents.setdefault(node_of(pod), []).append(pod)
     return [states[name] for name in sorted(states, key=natural)], residents
-
-
-def _node(raw: Json) -> Node:
-    spec = raw.get("spec", {})
-    taints = [Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints") or ()]
-    if spec.get("unschedulable") and CORDON not in taints:
-        taints.append(CORDON)
-    labels = (raw["metadata"].get("labels") or {}) | {OWN_NAME: name_of(raw)}
-    allocatable = needs.amounts(raw.get("status", {}).get("allocatable"))
-    return Node(name_of(raw), labels, allocatable, tuple(taints))
 
 
 def _node_fit(shape: Shape, state: NodeState, residents: Sequence[Json]) -> NodeFit:
@@ -225,30 +208,17 @@ def _node_fit(shape: Shape, state: NodeState, residents: Sequence[Json]) -> Node
 
     node, opened = state.node, state.copy()
     opened.node = node._replace(taints=())
-    untolerated = tuple(
-        taint
-        for taint in node.taints
-        if taint.effect != "PreferNoSchedule"
-        if not any(each.tolerates(taint) for each in shape.node_constraints.tolerations)
-    )
+    tolerations = shape.node_constraints.tolerations
+    hard = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+    untolerated = tuple(t for t in hard if not any(each.tolerates(t) for each in tolerations))
     movable = [pod for pod in residents if not _is_daemon(pod)]
-    if_open, if_empty = capacity(opened), capacity(opened.without(_uid(pod) for pod in movable))
+    if_open, if_empty = capacity(opened), capacity(opened.without(map(uid_of, movable)))
     # Pods without GPUs are named only if stopping those with GPUs would free less.
-    large = [pod for pod in movable if state.occupants[_uid(pod)].requests.is_accelerated]
-    occupants = large if capacity(opened.without(map(_uid, large))) == if_empty else movable
-    return NodeFit(
-        node,
-        capacity(state),
-        if_open,
-        if_empty,
-        untolerated,
-        tuple(occupants) if if_empty > if_open else (),
-        fit.exclusion(shape.node_constraints, opened.node) == fit.UNSELECTED,
-    )
-
-
-def _uid(pod: Json) -> str:
-    return str(pod["metadata"]["uid"])
+    large = [pod for pod in movable if state.occupants[uid_of(pod)].requests.is_accelerated]
+    to_stop = large if capacity(opened.without(map(uid_of, large))) == if_empty else movable
+    occupants = tuple(to_stop) if if_empty > if_open else ()
+    unselected = fit.exclusion(shape.node_constraints, opened.node) == fit.UNSELECTED
+    return NodeFit(node, capacity(state), if_open, if_empty, untolerated, occupants, unselected)
 
 
 def _is_daemon(pod: Json) -> bool:

@@ -3,6 +3,7 @@
 import shlex
 
 from gangop.api import names
+from gangop.manifests.documents import dig
 from gangop.reports import objects
 from gangop.reports.findings import Case, Findings, compact, fix, look
 from gangop.reports.objects import label, name_of, node_of
@@ -13,19 +14,15 @@ def unjoined(case: Case) -> Findings:
     nodes = [node_of(p) for p in case.pods if node_of(p) and objects.in_compute_domain(p)]
     for name in [each.name for each in case.gang.compute_domains] if case.gang else ():
         if domain := case.scene.get("ComputeDomain", name):
-            joined = {
-                n["name"]: n.get("status") for n in domain.get("status", {}).get("nodes") or ()
-            }
+            joined = {n["name"]: n.get("status") for n in dig(domain, "status", "nodes") or ()}
             if absent := [node for node in nodes if node not in joined]:
                 yield f"Yet to join {name}: {listed(absent)}."
             if unready := [node for node, state in joined.items() if state not in (None, "Ready")]:
                 yield f"The IMEX daemon of {name} is not ready on {listed(unready)}."
     selector = "resource.nvidia.com/computeDomain"
-    yield look(
-        "See the domain, and the driver's daemons.",
-        case.kubectl("describe", "computedomains"),
-        case.kubectl("get", "pods", "-A", "-o", "wide", "-l", selector, namespace=""),
-    )
+    daemons = case.kubectl("get", "pods", "-A", "-o", "wide", "-l", selector, namespace="")
+    domains = case.kubectl("describe", "computedomains")
+    yield look("See the domain, and the driver's daemons.", domains, daemons)
 
 
 def unsatisfiable(case: Case) -> Findings:
@@ -40,10 +37,8 @@ def unsatisfiable(case: Case) -> Findings:
             f"printf %s {shlex.quote(compact(body))} | {case.kubectl('create', '-f', '-')}",
         )
     yield fix("Scale the set until its pods make the domain's number.", case.edit)
-    yield fix(
-        "If the driver does not hold pods until the domain is full, say so.",
-        case.patch("pcs", case.scene.name, {"computeDomainMode": "NonBlocking"}),
-    )
+    patch = case.patch("pcs", case.scene.name, {"computeDomainMode": "NonBlocking"})
+    yield fix("If the driver does not hold pods until the domain is full, say so.", patch)
 
 
 def full(case: Case) -> Findings:
@@ -57,14 +52,10 @@ def full(case: Case) -> Findings:
 
 
 def resized(case: Case) -> Findings:
-    yield fix(
-        "Restart every pod, in a domain of the new size.",
-        case.gangop("suspend"),
-        case.kubectl(
-            "wait", f"pcs/{case.scene.name}", "--for=condition=Suspended", "--timeout=10m"
-        ),
-        case.gangop("resume"),
-    )
+    suspend, resume = case.gangop("suspend"), case.gangop("resume")
+    owner = f"pcs/{case.scene.name}"
+    wait = case.kubectl("wait", owner, "--for=condition=Suspended", "--timeout=10m")
+    yield fix("Restart every pod, in a domain of the new size.", suspend, wait, resume)
 
 
 def claim_template(case: Case) -> Findings:

@@ -71,15 +71,13 @@ def explain(scene: Scene) -> Explanation:
         notes.append("You may not list pods here, so none is named.")
     if "PodGang" not in scene.objects:
         notes.append("You may not list PodGangs, so this has only what the set says.")
-    summary = (
-        f"{status.ready_pods} of {counted(status.pods, 'pod')} ready, "
-        f"{status.running_gangs} of {counted(status.gangs, 'gang')} running"
-    )
+    pods = f"{status.ready_pods} of {counted(status.pods, 'pod')} ready"
+    gangs = f"{status.running_gangs} of {counted(status.gangs, 'gang')} running"
     return Explanation(
         name=scene.name,
         namespace=scene.namespace,
         waiting=waiting,
-        summary=summary if status.observed_generation else "no status",
+        summary=f"{pods}, {gangs}" if status.observed_generation else "no status",
         chains=chains,
         notes=notes,
     )
@@ -125,10 +123,8 @@ def _alike(scene: Scene) -> list[list[list[Gang]]]:
 def _likeness(scene: Scene, gang: Gang) -> tuple[str, str]:
     """Equal for gangs that one diagnosis covers."""
     case, reason = Case(scene, gang), gang.status.reason or ""
-    facts = [
-        *case.details.to_json().values(),
-        *sorted(filter(None, map(objects.trouble, case.pods)))[:1],
-    ]
+    troubles = sorted(filter(None, map(objects.trouble, case.pods)))
+    facts = [*case.details.to_json().values(), *troubles[:1]]
     if reason in reasons.ABOUT_CAPACITY and not case.details.name:
         # Gangs of other cliques need other nodes, unless they wait together in a ComputeDomain.
         facts += {clique.name: None for clique in gang.spec.cliques}
@@ -166,12 +162,10 @@ def _chain(links: list[Link], case: Case) -> Chain:
 
 def _sorted(links: list[Link], case: Case, found: Sequence[str | Remedy]) -> Chain:
     describe = case.kubectl("describe", "pcs", case.scene.name)
-    return Chain(
-        links=links,
-        causes=[each for each in found if isinstance(each, str)],
-        remedies=[each for each in found if isinstance(each, Remedy)]
-        or [look("Do as the message says. The set's events may tell more.", describe)],
-    )
+    fallback = look("Do as the message says. The set's events may tell more.", describe)
+    causes = [each for each in found if isinstance(each, str)]
+    remedies = [each for each in found if isinstance(each, Remedy)]
+    return Chain(links=links, causes=causes, remedies=remedies or [fallback])
 
 
 def _joined(effect: Chain, cause: Chain) -> Chain:

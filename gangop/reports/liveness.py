@@ -33,10 +33,8 @@ def staleness(scene: Scene) -> str | None:
         if is_led(scene) and age < FIRST_STATUS_WITHIN:
             return f"{words} One is running, and may not have come to this set yet."
         return words
-    return (
-        f"The status describes generation {seen}, and the spec is at "
-        f"{scene.owner['metadata']['generation']}."
-    )
+    generation = scene.owner["metadata"]["generation"]
+    return f"The status describes generation {seen}, and the spec is at {generation}."
 
 
 def warning(scene: Scene) -> str | None:

@@ -9,6 +9,10 @@ def name_of(body: Json) -> str:
     return str(body["metadata"]["name"])
 
 
+def uid_of(body: Json) -> str:
+    return str(body["metadata"]["uid"])
+
+
 def label(body: Json, key: str) -> str:
     return str((body["metadata"].get("labels") or {}).get(key, ""))
 

@@ -7,7 +7,7 @@ from gangop.api.schema import Json
 from gangop.operator.cache.pod_status import containers, trouble
 from gangop.reports import objects
 from gangop.reports.findings import Case, Findings, compact, fix, look
-from gangop.reports.objects import label, name_of, node_of
+from gangop.reports.objects import label, name_of, node_of, uid_of
 from gangop.reports.words import counted, listed
 
 MOST_TROUBLES = 4
@@ -20,8 +20,7 @@ def _named(pods: Sequence[Json]) -> str:
 
 def _warning(case: Case, pod: Json) -> str:
     """The pod's last warning Event, as failed mounts and probes do not show in its status."""
-    uid = pod["metadata"]["uid"]
-    events = (e for e in case.scene.all("Event") if e["involvedObject"].get("uid") == uid)
+    events = (e for e in case.scene.all("Event") if e["involvedObject"].get("uid") == uid_of(pod))
     relevant = [e for e in events if not (node_of(pod) and e.get("reason") == "FailedScheduling")]
     last = max(relevant, key=lambda e: e.get("lastTimestamp") or "", default=None)
     return f"{last.get('reason', '')}: {last.get('message', '')}" if last else ""
@@ -33,12 +32,9 @@ def _is_at_barrier(pod: Json) -> bool:
 
 def unready(case: Case) -> Findings:
     scene = case.scene
-    suspects = [
-        pod
-        for pod in case.pods
-        if node_of(pod) and not (objects.is_ready(pod) or objects.is_terminating(pod))
-        if pod.get("status", {}).get("phase") != "Succeeded"
-    ]
+    bound = (pod for pod in case.pods if node_of(pod) and not objects.is_terminating(pod))
+    unfinished = (pod for pod in bound if pod.get("status", {}).get("phase") != "Succeeded")
+    suspects = [pod for pod in unfinished if not objects.is_ready(pod)]
     # A pod at its start barrier only waits for other pods, so it is not to blame.
     suspects = [p for p in suspects if objects.trouble(p) or not _is_at_barrier(p)]
     suspects.sort(key=lambda pod: not objects.trouble(pod))
@@ -98,11 +94,8 @@ def start_order(case: Case) -> Findings:
 
 def preflight(case: Case) -> Findings:
     def is_testing(pod: Json) -> bool:
-        return any(
-            c["name"] == names.PREFLIGHT
-            and c.get("state", {}).get("terminated", {}).get("exitCode") != 0
-            for c in containers(pod.get("status", {}))
-        )
+        tests = (c for c in containers(pod.get("status", {})) if c["name"] == names.PREFLIGHT)
+        return any(c.get("state", {}).get("terminated", {}).get("exitCode") != 0 for c in tests)
 
     if pods := list(filter(is_testing, case.pods)):
         yield f"Yet to pass: {_named(pods)}."
@@ -123,10 +116,8 @@ def foreign_gates(case: Case) -> Findings:
             yield look("See why Kueue grants no quota.", case.kubectl("describe", "workloads"))
             continue
         patch = compact({"spec": {"schedulingGates": [{"name": gate, "$patch": "delete"}]}})
-        yield fix(
-            f"If no controller is going to lift {gate}, lift it, and take it out of the podSpec.",
-            case.kubectl("patch", "pod", *pods, "-p", patch),
-        )
+        text = f"If no controller is going to lift {gate}, lift it, and take it out of the podSpec."
+        yield fix(text, case.kubectl("patch", "pod", *pods, "-p", patch))
 
 
 def terminating(case: Case) -> Findings:

@@ -28,6 +28,8 @@ def _unbound(case: Case) -> Findings:
     yield from capacity.inquire(case) if gated else scheduler.inquire(case)
 
 
+_LONGER_STARTUP = sets.longer("startupTimeout", DEFAULT_STARTUP_TIMEOUT)
+_LONGER_SCHEDULING = sets.longer("schedulingTimeout", "5m")
 R = Reason
 ENTRIES = {
     R.INVALID_SPEC: _is("has a spec that gangop cannot act on", sets.invalid),
@@ -43,17 +45,11 @@ ENTRIES = {
     R.COMPUTE_DOMAIN_RESIZED: _is("no longer has its ComputeDomain's size", domains.resized),
     R.COMPUTE_DOMAIN_UNSATISFIABLE: _is("can never fill its ComputeDomain", domains.unsatisfiable),
     R.TOPOLOGY_UNAVAILABLE: _is("requires a topology level that is unknown", domains.topology),
-    R.STARTUP_TIMEOUT: _is(
-        "was not ready in time",
-        pods.unready,
-        sets.longer("startupTimeout", DEFAULT_STARTUP_TIMEOUT),
-    ),
+    R.STARTUP_TIMEOUT: _is("was not ready in time", pods.unready, _LONGER_STARTUP),
     R.DEVICE_BINDING_FAILED: _is("had a device fail", pods.devices),
     R.PREFLIGHT_FAILED: _is("failed its preflight", pods.preflight),
     R.MEMBER_LOST: _is("lost a rank, and restarts", pods.unready),
-    R.SCHEDULING_TIMEOUT: _is(
-        "was not bound in time", scheduler.inquire, sets.longer("schedulingTimeout", "5m")
-    ),
+    R.SCHEDULING_TIMEOUT: _is("was not bound in time", scheduler.inquire, _LONGER_SCHEDULING),
     R.PREEMPTED: _is("lost its nodes to a higher priority", capacity.inquire, sets.priority),
     R.INSUFFICIENT_CAPACITY: _is("does not fit", capacity.inquire),
     R.WAITING_FOR_RESERVATION: _is("waits for a share of a GPU", sets.reservation),

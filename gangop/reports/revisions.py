@@ -8,12 +8,7 @@ from gangop.reports.objects import name_of
 from gangop.reports.scene import Scene
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
-_NO_PROGRESS = (
-    Reason.INVALID_SPEC,
-    Reason.ROLLOUT_STALLED,
-    Reason.ROLLOUT_PAUSED,
-    "OnDelete",
-)
+_NO_PROGRESS = Reason.INVALID_SPEC, Reason.ROLLOUT_STALLED, Reason.ROLLOUT_PAUSED, "OnDelete"
 
 
 class Revision(Model):
@@ -39,16 +34,15 @@ def history(scene: Scene) -> list[Revision]:
         data = each.get("data") or {}
         pods = (clique["spec"]["podSpec"] for clique in data.get("cliques", ()))
         images = (c.get("image", "") for pod in pods for c in pod.get("containers", ()))
-        found.append(
-            Revision(
-                revision=each["revision"],
-                name=name_of(each),
-                created=each["metadata"]["creationTimestamp"],
-                roles=[role for role, name in roles.items() if name == name_of(each)],
-                images=list(dict.fromkeys(images)),
-                changes=[] if before is None else _changes(before, data, ""),
-            )
+        revision = Revision(
+            revision=each["revision"],
+            name=name_of(each),
+            created=each["metadata"]["creationTimestamp"],
+            roles=[role for role, name in roles.items() if name == name_of(each)],
+            images=list(dict.fromkeys(images)),
+            changes=[] if before is None else _changes(before, data, ""),
         )
+        found.append(revision)
         before = data
     return found
 
@@ -60,12 +54,11 @@ def _changes(old: object, new: object, path: str) -> list[str]:
     if before is None or after is None:
         return [path]
     skipped = "cliques", "spec", "podSpec", "containers"
-    return [
-        change
-        for key in before | after
-        for inner in [path if key in skipped else f"{path}.{key}".lstrip(".")]
-        for change in _changes(before.get(key), after.get(key), inner)
-    ]
+    changes = []
+    for key in before | after:
+        inner = path if key in skipped else f"{path}.{key}".lstrip(".")
+        changes += _changes(before.get(key), after.get(key), inner)
+    return changes
 
 
 def _fields(value: object) -> Json | None:
@@ -82,10 +75,8 @@ def previous(scene: Scene) -> Revision | None:
 
 def restart_patch(scene: Scene) -> list[Json]:
     """It fails if the spec has changed since it was read."""
-    patch = [
-        {"op": "test", "path": f"/metadata/{key}", "value": scene.owner["metadata"][key]}
-        for key in ("uid", "generation")
-    ]
+    meta, keys = scene.owner["metadata"], ("uid", "generation")
+    patch = [{"op": "test", "path": f"/metadata/{key}", "value": meta[key]} for key in keys]
     for position, clique in enumerate(scene.template["cliques"]):
         value = (clique.get("annotations") or {}) | {RESTARTED_AT: scene.now.isoformat()}
         path = f"/spec/template/cliques/{position}/annotations"
@@ -93,19 +84,19 @@ def restart_patch(scene: Scene) -> list[Json]:
     return patch
 
 
-class Standing(NamedTuple):
+class Progress(NamedTuple):
     state: Literal["Done", "Progressing", "Blocked"]
     message: str
 
 
-def standing(scene: Scene) -> Standing:
+def progress(scene: Scene) -> Progress:
     updated, ready = scene.condition("Updated"), scene.condition("Ready")
     if not (scene.is_current and updated and ready):
-        return Standing("Progressing", "Waiting for the operator to see the spec.")
+        return Progress("Progressing", "Waiting for the operator to see the spec.")
     if (failed := scene.condition("Failed")) and scene.holds("Failed"):
-        return Standing("Blocked", f"{failed.reason}: {failed.message}")
+        return Progress("Blocked", f"{failed.reason}: {failed.message}")
     if scene.holds("Complete") or (scene.holds("Updated") and scene.holds("Ready")):
-        return Standing("Done", f"Rolled out. {updated.message}")
+        return Progress("Done", f"Rolled out. {updated.message}")
     behind = ready if scene.holds("Updated") else updated
     blocked = behind.reason in _NO_PROGRESS or scene.spec.get("suspend")
-    return Standing("Blocked" if blocked else "Progressing", f"{behind.reason}: {behind.message}")
+    return Progress("Blocked" if blocked else "Progressing", f"{behind.reason}: {behind.message}")

@@ -16,7 +16,6 @@ from gangop.reports.objects import label, name_of
 from gangop.reports.words import natural
 
 LEASE = "gangop"
-OPERATOR_NAMESPACE = "gangop-system"
 # The pods of all namespaces that have a node.
 BOUND_PODS = "BoundPod"
 
@@ -43,7 +42,7 @@ class Scene:
     now: datetime
     objects: Mapping[str, Sequence[Json]] = field(default_factory=dict)
     """By kind. A kind that was not read, or may not be, is absent."""
-    operator_namespace: str = OPERATOR_NAMESPACE
+    operator_namespace: str = names.SYSTEM_NAMESPACE
     flags: tuple[str, ...] = ()
     """What a command needs to reach the same cluster."""
 
@@ -100,14 +99,12 @@ class Scene:
 
     @cached_property
     def gangs(self) -> list[Gang]:
-        return [
-            Gang(
-                name_of(each),
-                PodGangSpec.model_validate(each["spec"]),
-                PodGangStatus.model_validate(each.get("status") or {}),
-            )
-            for each in self.children("PodGang")
-        ]
+        gangs = []
+        for each in self.children("PodGang"):
+            spec = PodGangSpec.model_validate(each["spec"])
+            status = PodGangStatus.model_validate(each.get("status") or {})
+            gangs.append(Gang(name_of(each), spec, status))
+        return gangs
 
     @cached_property
     def _pods_by_gang(self) -> dict[str, list[Json]]:

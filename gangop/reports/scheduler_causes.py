@@ -75,10 +75,9 @@ def _creation(case: Case, kind: str, name: str) -> Remedy:
         request = {"name": "device", "exactly": {"deviceClassName": chosen}}
         spec = {"devices": {"requests": [request]}}
     body = compact({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-    return fix(
-        f"Create {name}. This asks for {asked}, so change it to what the pods need.",
-        f"echo {shlex.quote(body)} | {case.kubectl('create', '-f', '-')}",
-    )
+    create = f"echo {shlex.quote(body)} | {case.kubectl('create', '-f', '-')}"
+    text = f"Create {name}. This asks for {asked}, so change it to what the pods need."
+    return fix(text, create)
 
 
 def _attempts(case: Case, pods: list[Json]) -> Findings:

@@ -43,9 +43,8 @@ def refused(case: Case) -> Findings:
         missing = max(scene.status.pods - kept, 1)
         try:
             asked, used = _amounts(found[2]), _amounts(found[3])
-            used |= {
-                k: parse_quantity(v) for k, v in quota.get("status", {}).get("used", {}).items()
-            }
+            stored = quota.get("status", {}).get("used", {})
+            used |= {name: parse_quantity(amount) for name, amount in stored.items()}
         except ValueError:  # A webhook may word its refusal as it likes.
             asked = used = {}
         if hard := {k: _quantity(used.get(k, 0) + v * missing) for k, v in asked.items()}:
@@ -79,11 +78,8 @@ def _quantity(amount: Fraction) -> str:
 
 def _run_again(case: Case, how: str = "", *first: str) -> Remedy:
     saved = case.kubectl("get", "pcs", case.scene.name, "-o", "yaml")
-    return fix(
-        f"A run that has ended is final. Create the set again{how}. Its pods' logs go with it.",
-        *first,
-        f"{saved} | {case.kubectl('replace', '--force', '-f', '-')}",
-    )
+    text = f"A run that has ended is final. Create the set again{how}. Its pods' logs go with it."
+    return fix(text, *first, f"{saved} | {case.kubectl('replace', '--force', '-f', '-')}")
 
 
 def deadline(case: Case) -> Findings:

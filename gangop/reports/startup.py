@@ -52,7 +52,7 @@ class Timeline(Model):
         return max(self.gangs, key=lambda lane: lane.start + lane.seconds, default=None)
 
     @property
-    def verdict(self) -> str:
+    def summary(self) -> str:
         last = self.last
         if last is None or not last.seconds:
             return "No gang has spent any time yet."

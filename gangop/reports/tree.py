@@ -91,16 +91,15 @@ def _gang(scene: Scene, gang: Gang) -> GangRow:
         name = names.join(clique.group, clique.group_replica, clique.name)
         pods = members.get(name, [])
         nodes = list(filter(None, map(objects.node_of, pods)))
-        cliques.append(
-            CliqueRow(
-                name=name,
-                pods=0 if gang.spec.halt else clique.replicas - len(clique.finished or ()),
-                minimum_pods=clique.minimum,
-                scheduled_pods=len(nodes) if known else None,
-                ready_pods=sum(map(objects.is_ready, pods)) if known else None,
-                nodes=sorted(set(nodes), key=natural),
-            )
+        row = CliqueRow(
+            name=name,
+            pods=0 if gang.spec.halt else clique.replicas - len(clique.finished or ()),
+            minimum_pods=clique.minimum,
+            scheduled_pods=len(nodes) if known else None,
+            ready_pods=sum(map(objects.is_ready, pods)) if known else None,
+            nodes=sorted(set(nodes), key=natural),
         )
+        cliques.append(row)
     return GangRow(
         name=gang.name,
         base_gang=gang.spec.base_gang,

@@ -13,18 +13,12 @@ from gangop.sandbox.pki import Authority
 from gangop.sandbox.processes import SandboxError, free_ports, spawn, stopping, tail
 
 START_SECONDS = 120
-_CONTROLLER_FLAGS = (
-    "--secure-port=0",
-    "--leader-elect=false",
-    "--kube-api-qps=2000",
-    "--kube-api-burst=4000",
-)
+_FAST_CLIENT = "--kube-api-qps=2000", "--kube-api-burst=4000"
+_CONTROLLER_FLAGS = "--secure-port=0", "--leader-elect=false", *_FAST_CLIENT
 
 
 class ControlPlane(contextlib.ExitStack):
-    def __init__(
-        self, directory: Path, binaries: Path, gates: str = "", audit: bool = False
-    ) -> None:
+    def __init__(self, directory: Path, binaries: Path, gates: str, audit: bool) -> None:
         super().__init__()
         self._gates = f"--feature-gates={gates}"
         self.kubeconfig = directory / "kubeconfig"
@@ -39,6 +33,7 @@ class ControlPlane(contextlib.ExitStack):
         ca = self._authority.certificate
         certificate, key = self._server_certificate, self._server_key
         etcd, peer = f"https://127.0.0.1:{client_port}", f"https://127.0.0.1:{peer_port}"
+        files = f"trusted-ca-file={ca}", f"cert-file={certificate}", f"key-file={key}"
         self._start(
             "etcd",
             f"--data-dir={self._directory / 'etcd'}",
@@ -48,16 +43,7 @@ class ControlPlane(contextlib.ExitStack):
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
-            *(
-                flag
-                for side in ("", "peer-")
-                for flag in (
-                    f"--{side}client-cert-auth",
-                    f"--{side}trusted-ca-file={ca}",
-                    f"--{side}cert-file={certificate}",
-                    f"--{side}key-file={key}",
-                )
-            ),
+            *(f"--{side}{flag}" for side in ("", "peer-") for flag in ("client-cert-auth", *files)),
         )
         self._start(
             "kube-apiserver",
@@ -138,9 +124,8 @@ class ControlPlane(contextlib.ExitStack):
     def check(self) -> None:
         for name, process in self._processes.items():
             if process.poll() is not None:
-                raise SandboxError(
-                    f"{name} exited with status {process.returncode}:\n{tail(self._log(name))}"
-                )
+                said = tail(self._log(name))
+                raise SandboxError(f"{name} exited with status {process.returncode}:\n{said}")
 
     async def until(self, what: str, holds: Callable[[], Awaitable[object]]) -> None:
         deadline = time.monotonic() + START_SECONDS

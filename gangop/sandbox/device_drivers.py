@@ -12,9 +12,8 @@ from gangop.sandbox.world import World, on_either
 
 CONFIGURED, FAILED = "dra.net/Configured", "dra.net/ConfigurationFailed"
 AFTER_BINDING = ["Ready", "NetworkReady", "RDMALinkReady"]
-CLASSES = [
-    device_knobs.device_class(d, f"device.driver == '{d}'") for d in (GPU_DRIVER, NIC_DRIVER)
-]
+_DRIVERS = GPU_DRIVER, NIC_DRIVER
+CLASSES = [device_knobs.device_class(name, f"device.driver == '{name}'") for name in _DRIVERS]
 _CONDITIONS = {"conditions": [CONFIGURED], "gang": [CONFIGURED, GANG_READY]}
 
 
@@ -36,16 +35,12 @@ def gpus(node: Json) -> list[Json]:
 def nics(node: Json) -> list[Json]:
     conditions = _CONDITIONS.get(knob(node, "rdma"))
     binding = {"bindingConditions": conditions, "bindingFailureConditions": [FAILED]}
-    return [
-        _device(
-            f"nic-{k}",
-            root,
-            rdma={"bool": True},
-            isSriovVf={"bool": str(k) in items(node, "nic-vfs")},
-        )
-        | (binding if conditions else {})
-        for k, root in enumerate(items(node, "nic-roots"))
-    ]
+    found = []
+    for k, root in enumerate(items(node, "nic-roots")):
+        is_virtual = str(k) in items(node, "nic-vfs")
+        device = _device(f"nic-{k}", root, rdma={"bool": True}, isSriovVf={"bool": is_virtual})
+        found.append(device | (binding if conditions else {}))
+    return found
 
 
 class DeviceDrivers:
@@ -68,10 +63,8 @@ class DeviceDrivers:
             self._claims.add(key_of(claim))
 
     def _on_pod(self, pod: Json) -> None:
-        for each in (
-            *pod["spec"].get("resourceClaims", ()),
-            *pod["status"].get("resourceClaimStatuses", ()),
-        ):
+        generated = pod["status"].get("resourceClaimStatuses", ())
+        for each in (*pod["spec"].get("resourceClaims", ()), *generated):
             if name := each.get("resourceClaimName"):
                 self._claims.add((pod["metadata"]["namespace"], name))
 
@@ -89,9 +82,8 @@ class DeviceDrivers:
             self._delays.forget(key)
             return
         seconds, fault = device_knobs.number(node, "nic-seconds"), knob(node, "nic-fault")
-        users = (
-            self._world.pods.get(key[0], u["name"]) for u in claim["status"].get("reservedFor", ())
-        )
+        reserved_for = claim["status"].get("reservedFor", ())
+        users = (self._world.pods.get(key[0], user["name"]) for user in reserved_for)
         bound = any(pod and pod["spec"].get("nodeName") for pod in users)
         early = CONFIGURED in own[0].get("bindingConditions", ())
         if not (early or bound) or not self._delays.has_passed(key, seconds, self._claims, key):

@@ -12,6 +12,8 @@ from gangop.kube.workqueue import WorkQueue
 from gangop.sandbox.world import World, timestamp
 
 K = TypeVar("K", bound=Hashable)
+# Devices as a claim's allocation lists them, each with the types of the conditions that it meets.
+Met = list[tuple[Json, list[str]]]
 
 PREFIX = "sandbox.gangop.io/"
 GPU_DRIVER, NIC_DRIVER = "gpu.nvidia.com", "dra.net"
@@ -43,14 +45,13 @@ async def publish(world: World, name: str, spec: Json, devices: list[Json]) -> N
     """Keeps the one slice of a pool of that name. With no devices there is none."""
     stored = world.slices.get("", name)
     if stored and not devices:
-        await world.client.delete(resources.RESOURCE_SLICES, "", name, stored["metadata"]["uid"])
+        await world.delete(resources.RESOURCE_SLICES, stored)
         world.slices.deleted("", name, stored["metadata"]["uid"])
     elif devices and (stored is None or stored["spec"]["devices"] != devices):
         generation = stored["spec"]["pool"]["generation"] + 1 if stored else 1
         pool = {"name": name, "generation": generation, "resourceSliceCount": 1}
-        body = resources.RESOURCE_SLICES.manifest(
-            name, spec=spec | {"pool": pool, "devices": devices}
-        )
+        spec = spec | {"pool": pool, "devices": devices}
+        body = resources.RESOURCE_SLICES.manifest(name, spec=spec)
         if stored:
             path = resources.RESOURCE_SLICES.path(name=name)
             world.slices.observed(await world.client.patch(path, body, MERGE_PATCH))
@@ -58,24 +59,21 @@ async def publish(world: World, name: str, spec: Json, devices: list[Json]) -> N
             world.slices.observed(await world.client.create(resources.RESOURCE_SLICES, body))
 
 
+def _allocation(claim: Json) -> Json:
+    return claim.get("status", {}).get("allocation") or {}
+
+
 def results(claim: Json) -> list[Json]:
-    found: list[Json] = (
-        claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", [])
-    )
-    return found
+    return _allocation(claim).get("devices", {}).get("results") or []
 
 
 def node_of(world: World, claim: Json) -> Json | None:
-    selector = claim.get("status", {}).get("allocation", {}).get("nodeSelector", {})
-    fields = (
-        f for term in selector.get("nodeSelectorTerms", ()) for f in term.get("matchFields", ())
-    )
+    terms = _allocation(claim).get("nodeSelector", {}).get("nodeSelectorTerms", ())
+    fields = (field for term in terms for field in term.get("matchFields", ()))
     return next((world.nodes.get("", field["values"][0]) for field in fields), None)
 
 
-async def report(
-    world: World, claim: Json, manager: str, met: list[tuple[Json, list[str]]]
-) -> None:
+async def report(world: World, claim: Json, manager: str, met: Met) -> None:
     """Sets conditions on devices, under the driver's own field manager."""
     have = {
         (each["pool"], each["device"], condition["type"])

@@ -8,17 +8,17 @@ vendor: a GPU of the pool is allocated, and its driver meets the binding conditi
 from collections import Counter
 
 from gangop.kube.resources import Json
+from gangop.kube.store import key_of
 from gangop.kube.workqueue import WorkQueue
 from gangop.sandbox import device_knobs
-from gangop.sandbox.device_knobs import GPU_DRIVER, PREFIX, Delays, knob, number, results
+from gangop.sandbox.device_knobs import GPU_DRIVER, PREFIX, Delays, Met, knob, number, results
 from gangop.sandbox.world import World, on_either
 
 LABEL = PREFIX + "fabric"
 CLASS = "composable-gpu"
 READY, RESCHEDULE, FAILED = "FabricDeviceReady", "FabricDeviceReschedule", "FabricDeviceFailed"
-CLASSES = [
-    device_knobs.device_class(CLASS, "'composable' in device.attributes['sandbox.gangop.io']")
-]
+_IS_COMPOSABLE = "'composable' in device.attributes['sandbox.gangop.io']"
+CLASSES = [device_knobs.device_class(CLASS, _IS_COMPOSABLE)]
 _ATTRIBUTES = {PREFIX + "composable": {"bool": True}}
 _IDLE_SECONDS = 1.0
 
@@ -48,12 +48,8 @@ class Fabrics:
         design = knob(nodes[0], "fabric-design") if nodes else ""
         units = [f"gpu-{k}" for k in range(int(number(nodes[0], "fabric-size")) if nodes else 0)]
         prefix = f"{name}-attached-"
-        before = {
-            device["name"]: each["spec"]["nodeName"]
-            for each in self._world.slices
-            if _name(each).startswith(prefix)
-            for device in each["spec"]["devices"]
-        }
+        slices = (each["spec"] for each in self._world.slices if _name(each).startswith(prefix))
+        before = {device["name"]: spec["nodeName"] for spec in slices for device in spec["devices"]}
         attached = {unit: node for unit, node in before.items() if node in map(_name, nodes)}
         answers = self._answer(name, design, attached)
         waiting = self._waiting_pods()
@@ -83,9 +79,7 @@ class Fabrics:
         if not nodes:
             self._known.discard(name)
 
-    def _answer(
-        self, name: str, design: str, attached: dict[str, str]
-    ) -> list[tuple[Json, list[tuple[Json, list[str]]]]]:
+    def _answer(self, name: str, design: str, attached: dict[str, str]) -> list[tuple[Json, Met]]:
         answers = []
         for claim in self._world.claims:
             own = [each for each in results(claim) if each["pool"] == f"{name}-pool"]
@@ -94,9 +88,9 @@ class Fabrics:
                 self._delays.forget((name, uid))
                 continue
             fault, seconds = knob(node, "attach-fault"), number(node, "attach-seconds")
-            if fault == "hang" or not self._delays.has_passed(
-                (name, uid), seconds, self._queue, name
-            ):
+            if fault == "hang":
+                continue
+            if not self._delays.has_passed((name, uid), seconds, self._queue, name):
                 continue
             kind = FAILED if fault else READY if design == "vendor" else RESCHEDULE
             if kind == RESCHEDULE:
@@ -108,13 +102,9 @@ class Fabrics:
         """Ungated pods with no node, each with the GPUs that it has yet to be allocated."""
         found = []
         for pod in self._world.pods.find("node", None):
-            names = (
-                each.get("resourceClaimName", "")
-                for each in pod["status"].get("resourceClaimStatuses", ())
-            )
-            claims = filter(
-                None, (self._world.claims.get(pod["metadata"]["namespace"], n) for n in names)
-            )
+            namespace, statuses = key_of(pod)[0], pod["status"].get("resourceClaimStatuses", ())
+            names = (each.get("resourceClaimName", "") for each in statuses)
+            claims = filter(None, (self._world.claims.get(namespace, name) for name in names))
             counts = [
                 0 if results(claim) else request["exactly"].get("count", 1)
                 for claim in claims
@@ -127,9 +117,8 @@ class Fabrics:
 
     def _in_use(self, name: str) -> set[str]:
         allocated = (each for claim in self._world.claims for each in results(claim))
-        return {
-            each["device"] for each in allocated if each["pool"].startswith(f"{name}-attached-")
-        }
+        prefix = f"{name}-attached-"
+        return {each["device"] for each in allocated if each["pool"].startswith(prefix)}
 
     def _scale(
         self,
@@ -143,10 +132,8 @@ class Fabrics:
         in_use = self._in_use(name)
         spare = Counter(node for unit, node in attached.items() if unit not in in_use)
         for pod, count in waiting:
-            unschedulable = any(
-                c.get("reason") == "Unschedulable" for c in pod["status"].get("conditions", ())
-            )
-            if not (count and unschedulable):
+            reasons = (each.get("reason") for each in pod["status"].get("conditions", ()))
+            if not (count and "Unschedulable" in reasons):
                 continue
             load = Counter(attached.values())
             healthy = [node for node in nodes if not knob(node, "attach-fault")]

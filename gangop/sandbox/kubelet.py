@@ -81,9 +81,8 @@ class Kubelets:
             self._runtimes[meta["uid"]] = _Runtime(address, "", running, 0.0 if running else None)
         runtime = self._runtimes[meta["uid"]]
         if "deletionTimestamp" in meta:
-            ignores_term = "trap '' TERM" in " ".join(
-                pod["spec"]["containers"][0].get("command", ())
-            )
+            command = " ".join(pod["spec"]["containers"][0].get("command", ()))
+            ignores_term = "trap '' TERM" in command
             delay = _seconds(knobs, STOP_SECONDS, math.inf if ignores_term else 0.0)
             await self._stop(pod, runtime, delay)
         elif pod["status"]["phase"] not in ("Succeeded", "Failed"):
@@ -93,10 +92,8 @@ class Kubelets:
                 runtime.stage = stage
 
     async def _report(self, pod: Json, stage: str, runtime: _Runtime) -> None:
-        patch = {
-            "metadata": {"uid": pod["metadata"]["uid"]},
-            "status": _status(pod, stage, runtime),
-        }
+        status = _status(pod, stage, runtime)
+        patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
         await self._world.client.patch(PODS.path(*key_of(pod), "status"), patch, STRATEGIC_PATCH)
 
     def _stage(self, pod: Json, runtime: _Runtime, knobs: Json) -> str:
@@ -149,7 +146,7 @@ class Kubelets:
         if grace and self._has_passed(pod, runtime.stopping_since + min(delay, grace)):
             if meta.get("finalizers"):  # Their owners may wait for the phase.
                 await self._report(pod, "fail", runtime)
-            await self._world.client.delete(PODS, *key_of(pod), meta["uid"], gracePeriodSeconds=0)
+            await self._world.delete(PODS, pod, gracePeriodSeconds=0)
 
     def _has_passed(self, pod: Json, moment: float) -> bool:
         left = moment - time.monotonic()
@@ -186,14 +183,8 @@ def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
     }[stage]
 
     def container(spec: Json, current: object, ready: bool, count: int = 0) -> Json:
-        return {
-            "name": spec["name"],
-            "image": spec.get("image", ""),
-            "imageID": "",
-            "state": current,
-            "ready": ready,
-            "restartCount": count,
-        }
+        identity = {"name": spec["name"], "image": spec.get("image", ""), "imageID": ""}
+        return identity | {"state": current, "ready": ready, "restartCount": count}
 
     inits = pod["spec"].get("initContainers", ())
     held_in = _PREFLIGHT if stage == _PREFLIGHT_FAILED else stage
@@ -208,7 +199,7 @@ def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
         busy = spec.get("restartPolicy") == "Always" or position == reached
         return container(spec, running if busy else done, not busy)
 
-    ready = stage == "ready"
+    ready, containers = stage == "ready", pod["spec"]["containers"]
     conditions = {"Initialized": phase != "Pending", "ContainersReady": ready, "Ready": ready}
     return {
         "phase": phase,
@@ -217,9 +208,7 @@ def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
         "startTime": pod["status"].get("startTime", now),
         "conditions": [_condition(pod, kind, holds, now) for kind, holds in conditions.items()],
         "initContainerStatuses": [init_container(*each) for each in enumerate(inits)],
-        "containerStatuses": [
-            container(c, state, ready, restarts) for c in pod["spec"]["containers"]
-        ],
+        "containerStatuses": [container(each, state, ready, restarts) for each in containers],
     }
 
 

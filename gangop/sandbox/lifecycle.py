@@ -73,9 +73,8 @@ class Layout:
 def up(directory: Path, options: Options, *, detached: bool = True) -> Layout:
     layout = Layout(directory)
     if layout.supervisor():
-        raise SandboxError(
-            f"A sandbox is already up in {directory}. Use it, or take it down first."
-        )
+        remedy = "Use it, or take it down first."
+        raise SandboxError(f"A sandbox is already up in {directory}. {remedy}")
     layout.clear()
     layout.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(layout.directory.iterdir()):
@@ -86,11 +85,8 @@ def up(directory: Path, options: Options, *, detached: bool = True) -> Layout:
     layout.bin.mkdir()
     (layout.bin / "kubectl").symlink_to(Path(options.binaries) / "kubectl")
     log = layout.logs / "supervisor.log"
-    supervisor = spawn(
-        [sys.executable, "-m", "gangop.sandbox.supervisor", layout.directory],
-        log,
-        when_orphaned=None if detached else signal.SIGTERM,
-    )
+    command = [sys.executable, "-m", "gangop.sandbox.supervisor", str(layout.directory)]
+    supervisor = spawn(command, log, when_orphaned=None if detached else signal.SIGTERM)
     try:
         while not layout.ready.exists():
             if supervisor.poll() is not None:

@@ -1,6 +1,6 @@
 """Nodes that exist only as objects, arranged in racks."""
 
-from gangop.kube.resources import Json
+from gangop.kube.resources import NODES, Json
 
 SIMULATED = "sandbox.gangop.io/simulated"
 RACK = "sandbox.gangop.io/rack"
@@ -20,16 +20,9 @@ def node(name: str, rack: str, gpus: int = 4) -> Json:
     if gpus:
         capacity["nvidia.com/gpu"] = str(gpus)
         labels[NVLINK] = rack
-    return {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": name, "labels": labels},
-        "status": {
-            "capacity": capacity,
-            "allocatable": capacity,
-            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-        },
-    }
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready]}
+    return NODES.manifest(name, metadata={"name": name, "labels": labels}, status=status)
 
 
 def rack(name: str, size: int, gpus: int = 4) -> list[Json]:

@@ -43,20 +43,16 @@ class NvidiaDriver:
     def prepared(self, pod: Json) -> bool:
         """The kubelet's question to the plugin: may this pod's containers be created?"""
         for uid in self._claimed_domains(pod):
-            domain = self._domain(uid, pod)
-            if domain is None or not any(
-                node["name"] == pod["spec"]["nodeName"] and node["status"] == "Ready"
-                for node in domain.get("status", {}).get("nodes", ())
-            ):
+            domain = self._domain(uid, pod) or {}
+            joined = domain.get("status", {}).get("nodes", ())
+            if pod["spec"]["nodeName"] not in (n["name"] for n in joined if n["status"] == "Ready"):
                 return False
         return True
 
     def _claimed_domains(self, pod: Json) -> Iterator[str]:
         """Yields an empty UID for a claim that cannot be read yet."""
-        generated = {
-            each["name"]: each.get("resourceClaimName")
-            for each in pod["status"].get("resourceClaimStatuses", ())
-        }
+        statuses = pod["status"].get("resourceClaimStatuses", ())
+        generated = {each["name"]: each.get("resourceClaimName") for each in statuses}
         for wanted in pod["spec"].get("resourceClaims", ()):
             name = wanted.get("resourceClaimName") or generated.get(wanted["name"]) or ""
             claim = self._world.claims.get(pod["metadata"]["namespace"], name)
@@ -126,8 +122,7 @@ class NvidiaDriver:
         template = world.templates.get(*key_of(wanted))
         if "deletionTimestamp" in meta:
             if template and template["metadata"].get("labels", {}).get(DOMAIN_MARK) == meta["uid"]:
-                uid = template["metadata"]["uid"]
-                await world.client.delete(resources.CLAIM_TEMPLATES, *key_of(template), uid)
+                await world.delete(resources.CLAIM_TEMPLATES, template)
             elif DOMAIN_MARK in finalizers:
                 await self._set_finalizers(domain, [f for f in finalizers if f != DOMAIN_MARK])
         elif DOMAIN_MARK not in finalizers:
@@ -141,9 +136,8 @@ class NvidiaDriver:
     async def _set_finalizers(self, domain: Json, finalizers: list[str]) -> None:
         version = domain["metadata"]["resourceVersion"]
         patch = {"metadata": {"resourceVersion": version, "finalizers": finalizers}}
-        await self._world.client.patch(
-            resources.COMPUTE_DOMAINS.path(*key_of(domain)), patch, MERGE_PATCH
-        )
+        path = resources.COMPUTE_DOMAINS.path(*key_of(domain))
+        await self._world.client.patch(path, patch, MERGE_PATCH)
 
     def _status(self, domain: Json) -> Json:
         joined = self._world.nodes.find("label", (DOMAIN_MARK, domain["metadata"]["uid"]))
@@ -151,16 +145,15 @@ class NvidiaDriver:
         required = domain["spec"].get("numNodes", 0)
         blocking = domain["metadata"].get("annotations", {}).get(MODE, self._mode) == "blocking"
         daemons_ready = not blocking or len(joined) == required
-        return {
-            "status": "Ready" if daemons_ready and len(joined) >= required else "NotReady",
-            "nodes": [
-                {
-                    "name": node["metadata"]["name"],
-                    "ipAddress": f"192.0.2.{index % 254 + 1}",
-                    "cliqueID": node["metadata"]["labels"].get(NVLINK, ""),
-                    "index": index,
-                    "status": "Ready" if daemons_ready else "NotReady",
-                }
-                for index, node in enumerate(joined)
-            ],
-        }
+        nodes = [
+            {
+                "name": node["metadata"]["name"],
+                "ipAddress": f"192.0.2.{index % 254 + 1}",
+                "cliqueID": node["metadata"]["labels"].get(NVLINK, ""),
+                "index": index,
+                "status": "Ready" if daemons_ready else "NotReady",
+            }
+            for index, node in enumerate(joined)
+        ]
+        ready = daemons_ready and len(joined) >= required
+        return {"status": "Ready" if ready else "NotReady", "nodes": nodes}

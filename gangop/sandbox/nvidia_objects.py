@@ -1,6 +1,6 @@
 """The objects that NVIDIA's ComputeDomain driver installs and generates, reduced to essentials."""
 
-from gangop.kube.resources import COMPUTE_DOMAINS, CRDS, Json
+from gangop.kube.resources import CLAIM_TEMPLATES, COMPUTE_DOMAINS, CRDS, RESOURCE_SLICES, Json
 from gangop.sandbox.device_knobs import device_class
 
 DRIVER = "compute-domain.nvidia.com"
@@ -20,12 +20,10 @@ def definition() -> Json:
         resourceClaimTemplate=_fields(["name"], name=text),
         allocationMode={"type": "string", "enum": ["Single", "All"], "default": "Single"},
     )
-    spec = _fields(
-        ["channel"], channel=channel, numNodes={"type": "integer", "minimum": 0, "default": 0}
-    ) | {"x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "spec is immutable"}]}
-    node = _fields(
-        name=text, ipAddress=text, cliqueID=text, index={"type": "integer"}, status=readiness
-    )
+    count = {"type": "integer"}
+    spec = _fields(["channel"], channel=channel, numNodes=count | {"minimum": 0, "default": 0})
+    spec["x-kubernetes-validations"] = [{"rule": "self == oldSelf", "message": "spec is immutable"}]
+    node = _fields(name=text, ipAddress=text, cliqueID=text, index=count, status=readiness)
     status = _fields(status=readiness, nodes={"type": "array", "items": node})
     group, version = COMPUTE_DOMAINS.api_version.split("/")
     served = {
@@ -36,10 +34,8 @@ def definition() -> Json:
         "schema": {"openAPIV3Schema": _fields(spec=spec, status=status)},
     }
     names = {"kind": COMPUTE_DOMAINS.kind, "plural": COMPUTE_DOMAINS.plural}
-    return CRDS.manifest(
-        COMPUTE_DOMAINS.qualified_name,
-        spec={"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
-    )
+    crd = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+    return CRDS.manifest(COMPUTE_DOMAINS.qualified_name, spec=crd)
 
 
 def channel_class() -> Json:
@@ -53,23 +49,16 @@ def slice_name(node: str) -> str:
 
 def resource_slice(node: Json) -> Json:
     name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "ResourceSlice",
-        "metadata": {
-            "name": slice_name(name),
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}],
-        },
-        "spec": {
-            "driver": DRIVER,
-            "nodeName": name,
-            "pool": {"name": name, "generation": 1, "resourceSliceCount": 1},
-            "devices": [
-                {"name": f"{kind}-0", "attributes": {"type": {"string": kind}, "id": {"int": 0}}}
-                for kind in ("channel", "daemon")
-            ],
-        },
-    }
+    devices = [
+        {"name": f"{kind}-0", "attributes": {"type": {"string": kind}, "id": {"int": 0}}}
+        for kind in ("channel", "daemon")
+    ]
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": DRIVER, "nodeName": name, "pool": pool, "devices": devices}
+    body = RESOURCE_SLICES.manifest(slice_name(name), spec=spec)
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}
+    body["metadata"]["ownerReferences"] = [owner]
+    return body
 
 
 def claim_template(domain: Json) -> Json:
@@ -80,19 +69,10 @@ def claim_template(domain: Json) -> Json:
         "domainID": meta["uid"],
         "allocationMode": channel.get("allocationMode", "Single"),
     }
-    devices = {
-        "requests": [{"name": "channel", "exactly": {"deviceClassName": CHANNEL_CLASS}}],
-        "config": [
-            {"requests": ["channel"], "opaque": {"driver": DRIVER, "parameters": parameters}}
-        ],
-    }
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "ResourceClaimTemplate",
-        "metadata": {
-            "namespace": meta["namespace"],
-            "name": channel["resourceClaimTemplate"]["name"],
-            "labels": {DOMAIN_MARK: meta["uid"], f"{DOMAIN_MARK}Target": "Workload"},
-        },
-        "spec": {"spec": {"devices": devices}},
-    }
+    request = {"name": "channel", "exactly": {"deviceClassName": CHANNEL_CLASS}}
+    config = {"requests": ["channel"], "opaque": {"driver": DRIVER, "parameters": parameters}}
+    spec = {"spec": {"devices": {"requests": [request], "config": [config]}}}
+    name = channel["resourceClaimTemplate"]["name"]
+    body = CLAIM_TEMPLATES.manifest(name, meta["namespace"], spec=spec)
+    body["metadata"]["labels"] = {DOMAIN_MARK: meta["uid"], f"{DOMAIN_MARK}Target": "Workload"}
+    return body

@@ -44,13 +44,8 @@ class Authority:
             .add_extension(issuer, critical=False)
         )
         key_file = self._directory / f"{user}.key"
-        key_file.write_bytes(
-            key.private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
-            )
-        )
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        key_file.write_bytes(key.private_bytes(*form, serialization.NoEncryption()))
         return self._sign(user, builder), key_file
 
     def write_admin_kubeconfig(self, path: Path, server: str) -> None:

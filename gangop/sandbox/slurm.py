@@ -1,6 +1,6 @@
 """Plays slurm-bridge, with Slurm behind it: one queue, and one job for each pod.
 
-The ledger is the ConfigMap kube-system/simulated-slurm. It has an entry for each job.
+The ConfigMap kube-system/simulated-slurm shows the queue. It has an entry for each job.
 """
 
 import itertools
@@ -33,17 +33,14 @@ _POLICY_BINDINGS = Resource(
 def admission() -> list[tuple[Resource, Json]]:
     """A policy that refuses the pods that slurm-bridge's webhook would refuse."""
     pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [pods | {"operations": ["CREATE"]}]},
-        "validations": [
-            {
-                "expression": f"object.spec.?schedulerName.orValue('') != '{SCHEDULER}' "
-                f"|| !has(object.spec.{field})",
-                "message": f"slurm-bridge does not take a pod with {field}",
-            }
-            for field in ("resourceClaims", "topologySpreadConstraints")
-        ],
-    }
+    is_foreign = f"object.spec.?schedulerName.orValue('') != '{SCHEDULER}'"
+    checks = []
+    for field in ("resourceClaims", "topologySpreadConstraints"):
+        message = f"slurm-bridge does not take a pod with {field}"
+        expression = f"{is_foreign} || !has(object.spec.{field})"
+        checks.append({"expression": expression, "message": message})
+    rule = pods | {"operations": ["CREATE"]}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": checks}
     binding = {"policyName": NAME, "validationActions": ["Deny"]}
     return [
         (_POLICIES, _POLICIES.manifest(NAME, spec=policy)),
@@ -94,7 +91,7 @@ class SlurmBridge:
 
     async def _follow(self, pod: Json) -> None:
         meta, node = pod["metadata"], pod["spec"].get("nodeName")
-        options, client = meta.get("annotations", {}), self._world.client
+        options = meta.get("annotations", {})
         ended = pod["status"]["phase"] in ("Succeeded", "Failed")
         if ended or ("deletionTimestamp" in meta and not node):
             self._jobs.pop(meta["uid"], None)
@@ -115,14 +112,14 @@ class SlurmBridge:
         if job.state == "RUNNING" and not node:
             await self._bind(job, pod)
         elif job.state == "CANCELLED" and "deletionTimestamp" not in meta:
-            await client.delete(resources.PODS, *key_of(pod), meta["uid"])
+            await self._world.delete(resources.PODS, pod)
         return None
 
     def _is_taken_back(self, node: str) -> bool:
         return device_knobs.knob(self._world.nodes.get("", node), "slurm") == "busy"
 
     def _allocate(self, job: _Job, pod: Json) -> None:
-        """It goes by its own ledger alone, as Slurm does."""
+        """It goes by its own jobs alone, as Slurm does."""
         running = [each for each in self._jobs.values() if each.state == "RUNNING"]
         for each in sorted(self._world.slices, key=lambda each: each["metadata"]["name"]):
             spec = each["spec"]
@@ -144,9 +141,8 @@ class SlurmBridge:
         name, user = f"{meta['name']}-job-{job.id}", {key: meta[key] for key in ("name", "uid")}
         owner = user | {"apiVersion": "v1", "kind": "Pod", "controller": True}
         request = {"name": "gpu", "exactly": {"deviceClassName": job.device[0]}}
-        claim = resources.CLAIMS.manifest(
-            name, meta["namespace"], spec={"devices": {"requests": [request]}}
-        )
+        spec = {"devices": {"requests": [request]}}
+        claim = resources.CLAIMS.manifest(name, meta["namespace"], spec=spec)
         claim["metadata"] |= {
             "ownerReferences": [owner],
             "annotations": {"resource.kubernetes.io/extended-resource-claim": "true"},
@@ -172,18 +168,15 @@ class SlurmBridge:
         await self._patch(pod, {"status": {"extendedResourceClaimStatus": claimed}}, "status")
         binding = {"metadata": user, "target": {"kind": "Node", "name": job.node}}
         await client.request("POST", resources.PODS.path(*key_of(pod), "binding"), binding)
-        await next(i for i in self._world.informers if i.store is self._world.pods).refresh_one(
-            *key_of(pod)
-        )
+        informer = next(each for each in self._world.informers if each.store is self._world.pods)
+        await informer.refresh_one(*key_of(pod))
 
     async def _clean_up(self, pod: Json) -> None:
         if FINALIZER not in pod["metadata"].get("finalizers", ()):
             return
         name = pod["status"].get("extendedResourceClaimStatus", {}).get("resourceClaimName", "")
         if claim := self._world.claims.get(pod["metadata"]["namespace"], name):
-            await self._world.client.delete(
-                resources.CLAIMS, *key_of(claim), claim["metadata"]["uid"]
-            )
+            await self._world.delete(resources.CLAIMS, claim)
         await self._patch(pod, {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}})
 
     async def _patch(self, pod: Json, patch: Json, subresource: str = "") -> None:

@@ -24,15 +24,12 @@ from gangop.sandbox.processes import SandboxError
 def _equip(node: Json, options: Options) -> None:
     """The NICs are numbered the other way round, so that a pairing by index would be wrong."""
     meta, knobs = node["metadata"], dict[str, str]()
+    roots = [str(root) for root in range(options.gpus_per_node)]
+    if options.rdma or options.slurm:
+        knobs["gpu-roots"] = ",".join(roots)
     if options.rdma:
-        roots = [str(root) for root in range(options.gpus_per_node)]
-        knobs |= {
-            "gpu-roots": ",".join(roots),
-            "nic-roots": ",".join(roots[::-1]),
-            "rdma": options.rdma,
-        }
+        knobs |= {"nic-roots": ",".join(roots[::-1]), "rdma": options.rdma}
     if options.slurm:
-        knobs["gpu-roots"] = ",".join(map(str, range(options.gpus_per_node)))
         node["spec"] = {"taints": [slurm.TAINT]}
     if options.fabric:
         meta["labels"][fabric.LABEL] = meta["labels"][nodes.RACK]
@@ -47,13 +44,9 @@ async def _boot(plane: ControlPlane, client: Client, options: Options) -> None:
         return False
 
     async def crds_established() -> bool:
-        return all(
-            any(
-                (condition["type"], condition["status"]) == ("Established", "True")
-                for condition in crd["status"].get("conditions") or ()
-            )
-            for crd in (await client.request("GET", resources.CRDS.path()))["items"]
-        )
+        conditions = (crd["status"].get("conditions") for crd in await client.items(resources.CRDS))
+        true = ({c["type"] for c in each or () if c["status"] == "True"} for each in conditions)
+        return all("Established" in each for each in true)
 
     await plane.until("the API server", serves_api)
     for definition in options.definitions:
@@ -71,10 +64,8 @@ async def _boot(plane: ControlPlane, client: Client, options: Options) -> None:
         for node in rack:
             _equip(node, options)
         await asyncio.gather(*(client.create(resources.NODES, node) for node in rack))
-    await plane.until(
-        "kube-controller-manager",
-        lambda: client.get(resources.SERVICE_ACCOUNTS, "default", "default"),
-    )
+    account = resources.SERVICE_ACCOUNTS, "default", "default"
+    await plane.until("kube-controller-manager", lambda: client.get(*account))
 
 
 async def _supervise(layout: Layout, options: Options) -> None:
@@ -84,17 +75,15 @@ async def _supervise(layout: Layout, options: Options) -> None:
         loop.add_signal_handler(signum, main.cancel)
     child_exited = asyncio.Event()
     loop.add_signal_handler(signal.SIGCHLD, child_exited.set)
-    with ControlPlane(
-        layout.directory, Path(options.binaries), options.feature_gates, options.audit
-    ) as plane:
+    binaries = Path(options.binaries)
+    with ControlPlane(layout.directory, binaries, options.feature_gates, options.audit) as plane:
         plane.start_api(*options.api_flags)
         async with Client(Credentials(str(plane.kubeconfig))) as client:
             await _boot(plane, client, options)
             async with metrics.serving(client, plane.server_tls()), asyncio.TaskGroup() as tasks:
                 if options.simulate:
-                    tasks.create_task(
-                        simulators.simulate(client, options.driver, options.start_seconds)
-                    )
+                    simulation = simulators.simulate(client, options.driver, options.start_seconds)
+                    tasks.create_task(simulation)
                 loop.add_signal_handler(signal.SIGUSR1, plane.restart_api)
                 layout.ready.touch()
                 while await child_exited.wait():

@@ -4,18 +4,19 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.informer import Informer
 from gangop.kube.resources import Json, Resource
-from gangop.kube.store import Store
+from gangop.kube.store import Store, key_of
 from gangop.kube.workqueue import WorkQueue
 
 logger = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
+Index = Callable[[Json], Iterable[Hashable]]
 WORKERS = 8
 
 
@@ -50,9 +51,10 @@ class World:
         self.domains = self._watch(resources.COMPUTE_DOMAINS, uid=lambda d: [d["metadata"]["uid"]])
         self._watch(resources.CRDS).on_change(self._api_changed)
 
-    def _watch(
-        self, resource: Resource, **indexes: Callable[[Json], Iterable[Hashable]]
-    ) -> Store[Json]:
+    async def delete(self, resource: Resource, raw: Json, **options: Any) -> None:
+        await self.client.delete(resource, *key_of(raw), raw["metadata"]["uid"], **options)
+
+    def _watch(self, resource: Resource, **indexes: Index) -> Store[Json]:
         self.informers.append(Informer(self.client, resource, Store(_whole, indexes)))
         return self.informers[-1].store
 

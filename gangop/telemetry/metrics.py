@@ -7,13 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from opentelemetry.metrics import CallbackOptions, Observation
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import (
-    ConsoleMetricExporter,
-    MetricExporter,
-    PeriodicExportingMetricReader,
-)
+from opentelemetry.metrics import CallbackOptions, Histogram, Observation
+from opentelemetry.sdk.metrics import MeterProvider, export
 from prometheus_client import generate_latest
 
 from gangop.api import names
@@ -29,50 +24,35 @@ _Key = tuple[str, str]
 
 class Metrics:
     def __init__(self) -> None:
-        pushed = (
-            PeriodicExportingMetricReader(_exporter(each), otlp.metric_interval_milliseconds())
-            for each in otlp.destinations("METRICS")
-        )
-        readers = [PrometheusMetricReader(), *pushed]
+        readers: list[export.MetricReader] = [PrometheusMetricReader()]
+        for destination in otlp.destinations("METRICS"):
+            interval = otlp.metric_interval_milliseconds()
+            readers.append(export.PeriodicExportingMetricReader(_exporter(destination), interval))
         self._provider = MeterProvider(readers, otlp.resource(), shutdown_on_exit=False)
         meter = self._provider.get_meter("gangop")
         self._reset()
         self._idle_seconds, self._counted_at = 0.0, time.monotonic()
-        meter.create_observable_gauge(
-            "gangop.gangs", [self._gangs], description="Gangs, by phase and reason"
-        )
-        meter.create_observable_gauge(
-            "gangop.queue.depth", [self._queues], description="Sets to plan, and admission requests"
-        )
-        meter.create_observable_gauge(
-            "gangop.leader",
-            [lambda _: [Observation(int(self._depths is not None))]],
-            description="1 on the leader",
-        )
-        meter.create_observable_counter(
-            "gangop.idle_gpu",
-            [lambda _: [Observation(self._idle_total())]],
-            "s",
-            "GPU time held by gangs that are not running",
-        )
+        gauge, counter = meter.create_observable_gauge, meter.create_observable_counter
+        gauge("gangop.gangs", [self._gangs], "", "Gangs, by phase and reason")
+        gauge("gangop.queue.depth", [self._queues], "", "Sets to plan, and admission requests")
+        gauge("gangop.leader", [self._leader], "", "1 on the leader")
+        counter("gangop.idle_gpu", [self._idle], "s", "GPU time held by gangs that are not running")
+
+        def time_to(word: str, state: str) -> Histogram:
+            name = f"gangop.gang.time_to_{word}"
+            description = f"From the start of an attempt until its minimum is {state}"
+            return meter.create_histogram(
+                name, "s", description, explicit_bucket_boundaries_advisory=_BUCKETS
+            )
+
         self._durations = {
-            milestone: meter.create_histogram(
-                f"gangop.gang.time_to_{word}",
-                "s",
-                f"From the start of an attempt until its minimum is {state}",
-                explicit_bucket_boundaries_advisory=_BUCKETS,
-            )
-            for milestone, word, state in (
-                ("scheduled", "schedule", "bound"),
-                ("running", "ready", "ready"),
-            )
+            "scheduled": time_to("schedule", "bound"),
+            "running": time_to("ready", "ready"),
         }
         self._restarts = meter.create_counter("gangop.gang.restarts", "", "Restarts, by reason")
         # Counted here, as an instrument's `add` would take a tenth of the time of a write.
         self._writes = Counter[tuple[str, str, int]]()
-        meter.create_observable_counter(
-            "gangop.api.writes", [self._written], "", "Writes to the API server"
-        )
+        counter("gangop.api.writes", [self._written], "", "Writes to the API server")
         for reason in _RESTARTS:  # Prometheus sees no increase in a series that starts at 1.
             self._restarts.add(0, {"reason": reason.value})
 
@@ -142,6 +122,12 @@ class Metrics:
         self._idle_seconds, self._counted_at = self._idle_total(), time.monotonic()
         self._idle_gpus = max(round(self._idle_gpus + change, 9), 0.0)
 
+    def _leader(self, _: CallbackOptions) -> Iterator[Observation]:
+        yield Observation(int(self._depths is not None))
+
+    def _idle(self, _: CallbackOptions) -> Iterator[Observation]:
+        yield Observation(self._idle_total())
+
     def _gangs(self, _: CallbackOptions) -> Iterator[Observation]:
         for (phase, reason), count in dict(self._states).items() if self._depths else ():
             yield Observation(count, {"phase": phase, "reason": reason or "None"})
@@ -180,9 +166,9 @@ def _restart(old: StoredGang, new: StoredGang) -> str | None:
     return setback.reason if setback and new.spec.attempt > old.spec.attempt else None
 
 
-def _exporter(destination: str) -> MetricExporter:
+def _exporter(destination: str) -> export.MetricExporter:
     if destination == "console":
-        return ConsoleMetricExporter()
+        return export.ConsoleMetricExporter()
     if destination == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as grpc
 

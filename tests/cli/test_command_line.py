@@ -1,5 +1,6 @@
 """kubectl's habits, as far as they need no cluster."""
 
+import os
 import subprocess
 import sys
 
@@ -100,6 +101,17 @@ def test_no_color(monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     assert options.styled("a", fg="red") == "a"
     assert drawing.table([[drawing.text("a", "bold red")]]) == ["a"]
+
+
+@pytest.mark.parametrize(("encoding", "cell"), [("utf-8", "█"), ("ascii", "#"), ("latin-1", "#")])
+def test_a_bar_is_drawn_in_what_stdout_can_encode(encoding, cell):
+    script = (
+        "import click; from gangop.cli import drawing;"
+        "click.echo(*drawing.table([[drawing.interval(0, 1, 1)]]))"
+    )
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.stdout.decode(encoding) == cell * drawing.AXIS + "\n", done.stderr
 
 
 def test_a_table_neither_cuts_nor_interprets_its_text(monkeypatch):

@@ -304,7 +304,7 @@ def test_a_stalled_rollout_leads_to_its_image_and_back(rig):
     assert "The image model:2 cannot be pulled." in chain.causes
     stable = scene.status.stable_revision
     assert commands(chain)[0] == f"gangop rollout undo --to-revision={stable} s -n team"
-    assert revisions.standing(scene).state == "Blocked"
+    assert revisions.progress(scene).state == "Blocked"
     assert [(each.roles, each.changes) for each in revisions.history(scene)] == [
         (["stable"], []),
         (["current"], ["w.main.image"]),
@@ -364,7 +364,7 @@ def test_phases_go_by_time_and_absent_ones_are_skipped(rig):
         ("domain quorum", 3),
         ("waiting", 13),
     ]
-    assert "65%" in timeline.verdict
+    assert "65%" in timeline.summary
 
 
 def test_gangs_that_began_far_apart_are_drawn_from_their_own_starts(rig):

@@ -52,9 +52,8 @@ class Judge:
                     gang.fit = base or gang.fit
                 fits[gang.name] = gang.fit
             if count := now.victims[now.owner(owner.key).uid]:
-                self._say(
-                    owner, "warning", ("spec",), f"It would preempt {count} of the pods there."
-                )
+                words = f"It would preempt {count} of the pods there."
+                self._report.about(owner, "warning", ("spec",), words)
 
     def _fit(
         self,
@@ -66,12 +65,13 @@ class Judge:
     ) -> Fit:
         def tell(severity: Severity, status: PodGangStatus, start: str = "") -> None:
             message = f"PodGang {gang.name}{start}: {status.message}"
-            self._say(owner, severity, _field(owner, gang, status), message, status.reason)
+            field = _field(owner, gang, status)
+            self._report.about(owner, severity, field, message, status.reason)
 
         if now.scheduled_pods >= gang.minimum:
             if (surplus := gang.pods - now.scheduled_pods) > 0:
                 words = f"PodGang {gang.name}: {surplus} surplus pods would wait."
-                self._say(owner, "warning", _TEMPLATE, words, "Surplus")
+                self._report.about(owner, "warning", _TEMPLATE, words, "Surplus")
             return Fit.NOW if self._sees_load else Fit.WHEN_EMPTY
         # Emptying the nodes also removes other workloads' pods from a shared quorum. So a gang that
         # only lacks capacity today is not called stuck because of what the empty cluster shows.
@@ -89,7 +89,7 @@ class Judge:
         if best.reason in _SHORT:
             if self._lacks_devices(simulation, owner):
                 words = "It needs devices, and no ResourceSlices and DeviceClasses were seen."
-                self._say(owner, "note", (), words)
+                self._report.about(owner, "note", (), words)
                 return Fit.UNKNOWN
             tell("error", best, ", even on empty nodes")
             return Fit.NEVER
@@ -97,9 +97,8 @@ class Judge:
             tell("warning", now)
             return Fit.NOT_NOW
         if now.reason != Reason.WAITING_FOR_BASE_GANG:
-            self._say(
-                owner, "note", (), f"Its fit is not known, as {_why_unknown(simulation, owner)}."
-            )
+            words = f"Its fit is not known, as {_why_unknown(simulation, owner)}."
+            self._report.about(owner, "note", (), words)
         return Fit.UNKNOWN
 
     def _may_exist_unseen(self, owner: SetReport, status: PodGangStatus, run: Simulation) -> bool:
@@ -123,16 +122,6 @@ class Judge:
         claiming = (set(p.claim_templates) - set(run.cache.domain_templates(p)) for p in pods)
         shared = any(len(pod.claims) > len(pod.claim_templates) for pod in pods)
         return (shared or any(claiming)) and not all(map(self._world.has, HARDWARE))
-
-    def _say(
-        self,
-        owner: SetReport,
-        severity: Severity,
-        path: Path,
-        words: str,
-        reason: str | None = None,
-    ) -> None:
-        self._report.add(owner.document.finding(severity, path, words, reason))
 
 
 def _statuses(run: Simulation, owner: SetReport) -> dict[str, PodGangStatus]:
