@@ -1,4 +1,4 @@
-"""Whether a set can be planned a few replicas at a time: only while nothing ties them together."""
+"""Whether a set can be planned a few replicas at a time: only while they are independent."""
 
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Workload

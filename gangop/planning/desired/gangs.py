@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gangop.api import names
-from gangop.api.podgang import GangClique, Halt, PodGangSpec
+from gangop.api.podgang import GangClique, Halt, PodGangSpec, Wave
 from gangop.backends.base import Backend
 from gangop.planning.desired.shapes import Shape
 from gangop.planning.devices import device_templates
-from gangop.planning.model import handovers, members, pod_slots, ranks, waves
+from gangop.planning.model import handovers, members, pod_slots, ranks
 from gangop.planning.model.members import PodsByClique
 from gangop.planning.model.records import NO_PLACEMENT, CliqueSet, Pod, StoredGang
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
@@ -23,13 +23,13 @@ from gangop.planning.spec import domain_scopes
 def as_recorded(
     owner: CliqueSet, stored: StoredGang, pods: PodsByClique, backends: tuple[Backend, ...] = ()
 ) -> Gang:
-    parsed_cliques, cliques = owner.parsed.cliques if owner.parsed else {}, []
+    """The gang as its PodGang has it, for a rollout to decide on or for a frozen set."""
+    cliques = []
     for spec in stored.spec.cliques:
         found = pods.get((stored.spec.set_replica, spec.group_replica, spec.name), [])
-        used, parsed = set(spec.indices), parsed_cliques.get(spec.name)
-        live = members.one_per_slot(
-            e for e in members.eligible(stored.spec, spec, found) if e[0] in used
-        )
+        used, parsed = set(spec.indices), owner.parsed_cliques.get(spec.name)
+        eligible = members.eligible(stored.spec, spec, found)
+        live = members.one_per_slot((index, pod) for index, pod in eligible if index in used)
         former = [(index, pod) for index, pod in found if live.get(index) is not pod]
         target = parsed.revision if parsed else None
         clique = Clique(spec, parsed, live, {}, target, former)
@@ -85,39 +85,24 @@ class GangBuilder:
 
     def build(self, replica: int, name: str, shape: Shape, base: Gang | None) -> Gang:
         owner, stored = self.observed.record, self.observed.gangs.get(name)
-        spec = (
-            self.decision.specs.get(name)
-            or (stored and stored.spec)
-            or self._new(replica, shape, base)
-        )
+        spec = self.decision.specs.get(name) or (stored and stored.spec)
+        spec = spec or self._new(replica, shape, base)
         recorded = {(clique.group_replica, clique.name): clique for clique in spec.cliques}
-        drafts = [
-            _Draft(
-                wanted,
-                recorded.get((wanted.group_replica, wanted.name)),
-                self.pods.get((replica, wanted.group_replica, wanted.name), []),
-            )
-            for wanted in shape
-        ]
+        drafts = []
+        for wanted in shape:
+            key = wanted.group_replica, wanted.name
+            drafts.append(_Draft(wanted, recorded.get(key), self.pods.get((replica, *key), [])))
         self._choose_revisions(spec, drafts)
         self._hold_shapes(drafts)
         for draft in drafts:
             self._find_members(spec, draft)
         if not self._rank(spec, stored, drafts):
-            # These pods have the old ranks in their environment.
-            spec = spec.model_copy(
-                update={"attempt": spec.attempt + 1, "attempt_started_at": self.now}
-            )
+            # The pods have the old ranks in their environment, so a new attempt replaces them.
+            attempt = {"attempt": spec.attempt + 1, "attempt_started_at": self.now}
+            spec = spec.model_copy(update=attempt)
             drafts = [_Draft(draft.wanted, None, draft.pods) for draft in drafts]
             self._rank(spec, stored, drafts)
-        started = _has_started(drafts)
-        joined = waves.assign(
-            [draft.wanted for draft in drafts],
-            [draft.before.wave if draft.before and started else None for draft in drafts],
-            stored.generation if stored and started else 0,
-        )
-        for draft, wave in zip(drafts, joined, strict=True):
-            draft.update(wave=wave)
+        _assign_waves(drafts, stored)
         cliques = [with_claims(owner, spec, self._clique(spec, d), self.backends) for d in drafts]
         changes = {"base_gang": base and base.name, "cliques": [clique.spec for clique in cliques]}
         spec = spec.model_copy(update=changes)
@@ -126,7 +111,7 @@ class GangBuilder:
         return Gang(owner, name, spec, stored, placement, cliques, self.backends, to_delete, base)
 
     def _new(self, replica: int, shape: Shape, base: Gang | None) -> PodGangSpec:
-        """Its PodGang may have been deleted under running pods, whose labels still tell."""
+        """A first spec. If its PodGang was deleted under running pods, their attempt goes on."""
         found = (self.pods.get((replica, each.group_replica, each.name), ()) for each in shape)
         attempts = (p.attempt for pods in found for _, p in pods if p.live or p.has_succeeded)
         return PodGangSpec(
@@ -142,7 +127,7 @@ class GangBuilder:
         return self.history.target.cliques[draft.wanted.name].revision
 
     def _fresh(self, replica: int, draft: _Draft) -> str:
-        """For what is built from nothing."""
+        """The revision for a clique that starts from nothing: the stable one if held."""
         stable, wanted = self.history.stable if self.decision.held else None, draft.wanted
         if stable is None or self.decision.is_surge(replica, wanted):
             return self._target(draft)
@@ -191,16 +176,16 @@ class GangBuilder:
                 continue
             if before is None:
                 then = self.history.clique(wanted.name, wanted.revision).template.spec
-                before = wanted.model_copy(
-                    update={"replicas": then.replicas, "min_available": then.minimum}
-                )
+                sizes = {"replicas": then.replicas, "min_available": then.minimum}
+                before = wanted.model_copy(update=sizes)
             reshaped = wanted.replicas and before.replicas and wanted.minimum != before.minimum
             if wanted.group or reshaped:
                 draft.update(replicas=before.replicas, min_available=before.min_available)
 
     def _find_members(self, spec: PodGangSpec, draft: _Draft) -> None:
         revisions = {self.history.clique(draft.wanted.name, draft.wanted.revision).revision}
-        if self.decision.held and not draft.wanted.group:  # Its slots are filled from both.
+        # While a rollout is held, a standalone clique may keep gated pods of either revision.
+        if self.decision.held and not draft.wanted.group:
             revisions |= {pod.revision for _, pod in draft.pods}
         eligible = members.eligible(spec, draft.before, draft.pods)
         draft.finished = set((draft.before and draft.before.finished) or ())
@@ -216,6 +201,7 @@ class GangBuilder:
         )
 
     def _given_up_template(self, spec: PodGangSpec, draft: _Draft) -> str | None:
+        """The claim template that requires alignment, if the gang has given alignment up."""
         devices = self.history.clique(draft.wanted.name, draft.wanted.revision).template.devices
         if spec.unaligned and devices and device_templates.effective(devices, True) != devices:
             return device_templates.name_of(self.observed.record, devices)
@@ -225,14 +211,10 @@ class GangBuilder:
         """Ranks are fixed while a pod has them. Returns False if a new attempt is better."""
         fresh = ranks.lay_out([draft.wanted for draft in drafts])
         inhabited = {ranks.world_of(d.wanted) for d in drafts if d.members or d.finished}
-        layout = [
-            draft.before.ranks
-            if draft.before and ranks.world_of(draft.wanted) in inhabited
-            else new
-            for draft, new in zip(drafts, fresh, strict=True)
-        ]
-        for draft, ranked in zip(drafts, layout, strict=True):
-            draft.update(ranks=ranked)
+        for draft, new in zip(drafts, fresh, strict=True):
+            kept = draft.before if ranks.world_of(draft.wanted) in inhabited else None
+            draft.update(ranks=kept.ranks if kept else new)
+        layout = [draft.wanted.ranks for draft in drafts]
         if layout == fresh or spec.halt:
             return True
         resized = any(a and b and a.count != b.count for a, b in zip(layout, fresh, strict=True))
@@ -245,13 +227,9 @@ class GangBuilder:
 
     def _clique(self, spec: PodGangSpec, draft: _Draft) -> Clique:
         wanted, before, target = draft.wanted, draft.before, self._target(draft)
-        indices = pod_slots.resize(
-            before.indices if before else sorted({*draft.members, *draft.finished}),
-            wanted.replicas,
-            wanted.min_available,
-            draft.members,
-            target,
-        )
+        slots = before.indices if before else sorted({*draft.members, *draft.finished})
+        minimum = wanted.min_available
+        indices = pod_slots.resize(slots, wanted.replicas, minimum, draft.members, target)
         live = {index: draft.members[index] for index in indices if index in draft.members}
         occupied = {index for index, pod in draft.pods if pod.live} | draft.finished
         replacements = self._replacements(spec, draft, indices, occupied)
@@ -263,18 +241,15 @@ class GangBuilder:
         )
         draft.update(handovers=handovers.outstanding(draft.wanted, live))
         lost = [e for e in members.eligible(spec, before, draft.pods) if e[0] not in occupied]
-        return Clique(
-            draft.wanted,
-            self.history.clique(wanted.name, wanted.revision),
-            live,
-            {} if spec.halt else members.cooling(lost, replacements, self.now),
-            target,
-            [(index, pod) for index, pod in draft.pods if live.get(index) is not pod],
-        )
+        parsed = self.history.clique(wanted.name, wanted.revision)
+        cooling = {} if spec.halt else members.cooling(lost, replacements, self.now)
+        former = [(index, pod) for index, pod in draft.pods if live.get(index) is not pod]
+        return Clique(draft.wanted, parsed, live, cooling, target, former)
 
     def _replacements(
         self, spec: PodGangSpec, draft: _Draft, indices: Sequence[int], occupied: set[int]
     ) -> dict[str, int]:
+        """How often each slot's pod has been replaced. The count gives the next pod its name."""
         owner, counts = self.observed.record, {}
         prefix = pod_slots.clique_name(owner, spec.set_replica, draft.wanted)
         recorded = (draft.before.replacements if draft.before else None) or {}
@@ -303,6 +278,17 @@ class GangBuilder:
             return index in clique.cooling or index in clique.finished
 
         return [pod for index, pod in clique.former if not pod.deleting and not stays(index, pod)]
+
+
+def _assign_waves(drafts: Sequence[_Draft], stored: StoredGang | None) -> None:
+    """A wave is the cliques that start together. Active ones that have none make up a new one."""
+    started = _has_started(drafts)
+    number = stored.generation if stored and started else 0
+    pairs = [(draft, draft.before.wave if draft.before and started else None) for draft in drafts]
+    total = sum(draft.wanted.minimum for draft, wave in pairs if wave is None)
+    for draft, wave in pairs:
+        pods = draft.wanted.minimum
+        draft.update(wave=(wave or Wave(number=number, pods=pods, total=total)) if pods else None)
 
 
 def _has_started(drafts: Sequence[_Draft]) -> bool:

@@ -13,7 +13,7 @@ from gangop.planning.model.workload import Gang, ScaleTarget
 from gangop.planning.spec.parsed_spec import ParsedSpec
 from gangop.planning.spec.problems import Problem
 
-# Their names go in one environment variable, which holds 128 KiB.
+# A preflight gets all its peers' names in one environment variable, which holds 128 KiB.
 MOST_PEERS = 500
 
 
@@ -34,17 +34,15 @@ def scale_targets(
     gangs: Sequence[StoredGang],
     living: Mapping[tuple[int, str], int],
 ) -> list[ScaleTarget]:
-    """The handles as they should be. One that was deleted gets its scale back from what runs."""
+    """The scale targets as they should be. A deleted one gets its scale back from what runs."""
     template = parsed.spec.template
     recorded = [clique for gang in gangs for clique in gang.spec.cliques]
     result = []
     for clique in template.standalone_cliques:
         name = names.join(observed.record.name, replica, clique.name)
         stored = observed.cliques.get(name)
-        last = next(
-            (c.replicas for c in recorded if c.name == clique.name),
-            living.get((replica, clique.name)),
-        )
+        sizes = (each.replicas for each in recorded if each.name == clique.name)
+        last = next(sizes, living.get((replica, clique.name)))
         spec = _spec(stored, clique.spec.replicas, clique.spec.minimum, last)
         result.append(ScaleTarget(CLIQUE.name, name, clique.name, spec, stored, {}))
     for group in template.groups:
@@ -73,6 +71,7 @@ def of_surge(new: list[ScaleTarget], core: Sequence[Sequence[ScaleTarget]]) -> l
 def _spec(
     stored: StoredScaleTarget | None, template: int, minimum: int, last: int | None
 ) -> HandleSpec:
+    """A stored scale stays until the template's replicas change, and then follows the template."""
     if stored is None:
         replicas = template if last is None or 0 < last < minimum else last
     else:
@@ -83,42 +82,37 @@ def _spec(
 def _pods_per_unit(parsed: ParsedSpec) -> dict[tuple[str, str], int]:
     template = parsed.spec.template
     sizes = {clique.name: clique.spec.replicas for clique in template.cliques}
-    return {(CLIQUE.name, clique.name): 1 for clique in template.standalone_cliques} | {
-        (SCALING_GROUP.name, group.name): sum(
-            max(sizes.get(name, 0), 1) for name in group.clique_names
-        )
-        for group in template.groups
-    }
+    pods = {(CLIQUE.name, clique.name): 1 for clique in template.standalone_cliques}
+    for group in template.groups:
+        counts = (max(sizes.get(name, 0), 1) for name in group.clique_names)
+        pods[SCALING_GROUP.name, group.name] = sum(counts)
+    return pods
 
 
-def _too_many(pods: int, cause: str) -> str:
-    return (
+def _too_many(pods: int, cause: str) -> Problem:
+    return Problem(
         f"{cause} would give the set {pods:,} pods, and the limit is {names.MAX_PODS:,} "
-        "(an idle clique counts as one): lower replicas, or split the workload into several sets."
+        "(an idle clique counts as one): lower replicas, or split the workload into several sets.",
+        "spec.replicas",
     )
 
 
 def template_size(parsed: ParsedSpec) -> int:
-    """Arithmetic alone, so that a huge set is refused before any of it is built."""
+    """Counts the set's pods by arithmetic, so that a huge set is refused before it is built."""
     template, per_unit = parsed.spec.template, _pods_per_unit(parsed)
-    per_replica = sum(max(clique.spec.replicas, 1) for clique in template.standalone_cliques) + sum(
-        max(group.replicas * per_unit[SCALING_GROUP.name, group.name], 1)
-        for group in template.groups
-    )
+    per_replica = sum(max(clique.spec.replicas, 1) for clique in template.standalone_cliques)
+    for group in template.groups:
+        per_replica += max(group.replicas * per_unit[SCALING_GROUP.name, group.name], 1)
     return parsed.spec.replicas * per_replica
 
 
 def template_size_problems(parsed: ParsedSpec) -> Iterator[Problem]:
     if (pods := template_size(parsed)) > names.MAX_PODS:
-        yield Problem(
-            _too_many(pods, "spec.replicas, with the replicas in spec.template,"), "spec.replicas"
-        )
+        yield _too_many(pods, "spec.replicas, with the replicas in spec.template,")
 
 
-def scale_problems(
-    parsed: ParsedSpec, replicas_in_view: Iterable[Sequence[ScaleTarget]]
-) -> Iterator[Problem]:
-    scaled = [target for own in replicas_in_view for target in own]
+def scale_problems(parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]]) -> Iterator[Problem]:
+    scaled = [target for own in scales for target in own]
     per_unit = _pods_per_unit(parsed)
     groups = {group.name: group for group in parsed.spec.template.groups}
 
@@ -129,7 +123,7 @@ def scale_problems(
         return f"spec.replicas of the {target.kind} {target.name}"
 
     if (total := sum(map(pods, scaled))) > names.MAX_PODS:
-        yield Problem(_too_many(total, field(max(scaled, key=pods))), "spec.replicas")
+        yield _too_many(total, field(max(scaled, key=pods)))
     for target in scaled:
         replicas, minimum = target.spec.replicas, target.spec.min_available
         if 0 < replicas < minimum:
@@ -140,10 +134,8 @@ def scale_problems(
             )
         hostname = names.join(target.name, max(replicas - 1, 0))
         if target.kind == SCALING_GROUP.name:
-            endings = (
-                names.join(name, max(parsed.cliques[name].template.spec.replicas - 1, 0))
-                for name in groups[target.member].clique_names
-            )
+            cliques = (parsed.cliques[name].template for name in groups[target.member].clique_names)
+            endings = (names.join(each.name, max(each.spec.replicas - 1, 0)) for each in cliques)
             hostname = names.join(hostname, max(endings, key=len))
         if len(hostname) > names.MAX_HOSTNAME:
             yield Problem(
@@ -156,24 +148,20 @@ def scale_problems(
 def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[Problem]:
     for gang in gangs:
         minimum = gang.minimum
+        start = f"The gang {gang.name} has a minimum of {minimum:,} pods, but"
         if gang.is_fitted and minimum > names.MAX_FITTED_PODS:
             yield Problem(
-                f"The gang {gang.name} has a minimum of {minimum:,} pods, but Fit takes at most "
-                f"{names.MAX_FITTED_PODS:,} at once: lower minAvailable, or set spec.admission to "
-                "Optimistic.",
+                f"{start} Fit takes at most {names.MAX_FITTED_PODS:,} at once: "
+                "lower minAvailable, or set spec.admission to Optimistic.",
                 "spec.admission",
             )
         elif minimum > MOST_PEERS and gang.owner.spec.template.preflight:
-            yield Problem(
-                f"The gang {gang.name} has a minimum of {minimum:,} pods, but "
-                f"spec.template.preflight takes at most {MOST_PEERS:,}: lower minAvailable, "
-                "or remove it.",
-                "spec.template.preflight",
-            )
+            path = "spec.template.preflight"
+            remedy = "lower minAvailable, or remove it."
+            yield Problem(f"{start} {path} takes at most {MOST_PEERS:,}: {remedy}", path)
         elif minimum > names.MAX_FITTED_PODS and gang.owner.spec.restarts_whole:
             yield Problem(
-                f"The gang {gang.name} has a minimum of {minimum:,} pods, but RestartGang keeps "
-                f"track of at most {names.MAX_FITTED_PODS:,}: lower minAvailable, or set "
-                "spec.template.recovery.onMemberLoss to ReplacePod.",
+                f"{start} RestartGang keeps track of at most {names.MAX_FITTED_PODS:,}: "
+                "lower minAvailable, or set spec.template.recovery.onMemberLoss to ReplacePod.",
                 "spec.template.recovery.onMemberLoss",
             )

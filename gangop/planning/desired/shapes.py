@@ -42,8 +42,6 @@ def shapes(
         templates = [parsed.cliques[name].template for name in group.clique_names]
         for index in range(size(target)):
             name = base_name if index < group.min_available else names.join(target.name, index)
-            found.setdefault(name, []).extend(
-                member(template, template.spec.replicas, group.name, index)
-                for template in templates
-            )
+            cliques = (member(each, each.spec.replicas, group.name, index) for each in templates)
+            found.setdefault(name, []).extend(cliques)
     return ((name, shape) for name, shape in found.items() if any(c.replicas for c in shape))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from gangop.planning.desired.workloads import WorkloadBuilder
+from gangop.planning.desired.workloads import Effects, build_workload
 from gangop.planning.model.results import Clock, StageResult
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Workload
@@ -21,9 +21,9 @@ class Desired(StageResult):
 
 
 def resolve(snapshot: Snapshot, now: datetime) -> Desired:
-    clock = Clock(now)
-    builders = [WorkloadBuilder(snapshot, s, clock) for s in snapshot.sets if not s.record.deleting]
-    built = filter(None, (builder.build() for builder in builders))
+    clock, effects = Clock(now), Effects()
+    live = (each for each in snapshot.sets if not each.record.deleting)
+    built = filter(None, (build_workload(snapshot, each, clock, effects) for each in live))
     workloads = [each.map_replicas(partial(halts.decide, now=now)) for each in built]
     for clique in (c for each in workloads for gang in each.gangs for c in gang.cliques):
         for _, moment in clique.cooling.values():
@@ -31,7 +31,7 @@ def resolve(snapshot: Snapshot, now: datetime) -> Desired:
     return Desired(
         workloads=workloads,
         topologies={each.record.uid: Topology(snapshot, each) for each in workloads},
-        writes=[write for builder in builders for write in builder.writes],
-        keys={key for builder in builders for key in builder.keys},
+        writes=effects.writes,
+        keys=effects.keys,
         requeue_at=clock.requeue_at,
     )

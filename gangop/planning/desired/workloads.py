@@ -1,7 +1,7 @@
 """Decides whether a set is accepted, and builds its replicas. One that is not is frozen."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, count, takewhile
 
@@ -14,7 +14,7 @@ from gangop.planning.devices import device_objects, shared_claims
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model import members
 from gangop.planning.model.actions import Write
-from gangop.planning.model.records import CliqueSet, StoredGang
+from gangop.planning.model.records import StoredGang
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 from gangop.planning.model.waits import Wait
@@ -42,43 +42,71 @@ def _require(problems: Iterable[Problem]) -> None:
         raise _NotAcceptedError(Wait(Reason.INVALID_SPEC, _summary(found), details))
 
 
-class WorkloadBuilder:
-    def __init__(self, snapshot: Snapshot, observed: SetSnapshot, clock: Clock) -> None:
-        self.writes: list[Write] = []
-        self.keys: set[Hashable] = set()
-        self._snapshot, self._observed, self._clock = snapshot, observed, clock
+@dataclass
+class Effects:
+    """The writes and dry run keys that building gives rise to, even for a set that is refused."""
+
+    writes: list[Write] = field(default_factory=list)
+    keys: set[Hashable] = field(default_factory=set)
+
+
+def build_workload(
+    snapshot: Snapshot, observed: SetSnapshot, clock: Clock, effects: Effects
+) -> Workload | None:
+    """Returns None while the dry run of a changed template is under way."""
+    try:
+        _require(observed.record.problems)
+        assert observed.record.parsed
+        _require(history.problems(observed, observed.record.parsed))
+        revisions = History(observed, observed.record.parsed)
+        return _Builder(snapshot, observed, revisions, clock, effects).build()
+    except _NotAcceptedError as error:
+        pods, recorded = members.by_clique(observed.pods), _by_replica(observed)
+        replicas = [_frozen(observed, index, recorded[index], pods) for index in sorted(recorded)]
+        return Workload(observed, replicas, error.args[0], frozen=True)
+
+
+def _by_replica(observed: SetSnapshot) -> dict[int, list[StoredGang]]:
+    """The stored gangs of each set replica, with the base gang first."""
+    found: dict[int, list[StoredGang]] = {}
+    for gang in sorted(observed.gangs.values(), key=lambda g: (bool(g.spec.base_gang), g.name)):
+        found.setdefault(gang.spec.set_replica, []).append(gang)
+    return found
+
+
+def _frozen(
+    observed: SetSnapshot, index: int, stored: Sequence[StoredGang], pods: members.PodsByClique
+) -> Replica:
+    owner = observed.record
+    targets = scale.scale_targets(observed, owner.parsed, index, stored, {}) if owner.parsed else []
+    built = [gangs.as_recorded(owner, gang, pods) for gang in stored]
+    return Replica(index, names.join(owner.name, index), targets, built, frozen=True)
+
+
+class _Builder:
+    """Builds a set as it would be with the target revision for its template."""
+
+    def __init__(
+        self, snapshot: Snapshot, written: SetSnapshot, history: History, clock: Clock, out: Effects
+    ) -> None:
+        observed = written
+        if history.target is not written.record.parsed:
+            observed = replace(written, record=replace(written.record, parsed=history.target))
+        self._snapshot, self._clock, self._effects = snapshot, clock, out
+        self._observed, self._owner = observed, observed.record
+        self._history, self._parsed = history, history.target
+        self._backends = podgroups.backends_of(snapshot, self._owner)
         self._pods = members.by_clique(observed.pods)
         self._extents = scale.extents(self._pods)
-        self._recorded: dict[int, list[StoredGang]] = {}
-        for gang in sorted(observed.gangs.values(), key=lambda g: (bool(g.spec.base_gang), g.name)):
-            self._recorded.setdefault(gang.spec.set_replica, []).append(gang)
+        self._recorded = _by_replica(observed)
 
     def build(self) -> Workload | None:
-        """None for the moment in which a dry run is under way."""
-        written = self._observed
-        try:
-            self._accept()
-            return self._part(written.window.replicas) if written.window else self._whole()
-        except _NotAcceptedError as error:
-            replicas = [self._frozen(written.record, index) for index in sorted(self._recorded)]
-            return Workload(written, replicas, error.args[0], frozen=True)
-
-    def _accept(self) -> None:
-        """From here on, the set is as it would be with the target revision for its template."""
-        snapshot, owner = self._snapshot, self._observed.record
-        _require(owner.problems)
-        assert owner.parsed
-        _require(history.problems(self._observed, owner.parsed))
-        self._history = History(self._observed, owner.parsed)
-        self._parsed = self._history.target
-        if self._parsed is not owner.parsed:
-            owner = replace(owner, parsed=self._parsed)
-            self._observed = replace(self._observed, record=owner)
-        self._owner, self._backends = owner, podgroups.backends_of(snapshot, owner)
+        snapshot, owner, window = self._snapshot, self._owner, self._observed.window
         _require(scale.template_size_problems(self._parsed))
         _require(podgroups.problems(snapshot, owner))
         _require(device_objects.problems(snapshot, owner))
         _require(fractions.problems(snapshot, owner, self._backends))
+        return self._part(window.replicas) if window else self._whole()
 
     def _whole(self) -> Workload | None:
         wanted = self._parsed.spec.replicas
@@ -100,7 +128,7 @@ class WorkloadBuilder:
         if not (self._history.is_stored or self._passes_dry_run(workload)):
             return None
         steps = list(self._history.writes(self._snapshot, workload))
-        self.writes += (step for step in steps if not isinstance(step, Wait))
+        self._effects.writes += (step for step in steps if not isinstance(step, Wait))
         return replace(workload, notices=[step for step in steps if isinstance(step, Wait)])
 
     def _part(self, indices: Sequence[int]) -> Workload:
@@ -114,8 +142,8 @@ class WorkloadBuilder:
 
     def _passes_dry_run(self, workload: Workload) -> bool:
         check = template_checks.check(self._snapshot, workload, self._clock)
-        self.writes += check.writes
-        self.keys |= check.keys
+        self._effects.writes += check.writes
+        self._effects.keys |= check.keys
         if check.pending and (failure := self._observed.write_failure):
             raise _NotAcceptedError(Wait(Reason.WRITE_FAILED, failure))
         _require(() if check.pending else check.problems)
@@ -145,7 +173,7 @@ class WorkloadBuilder:
         return decision
 
     def _differences(self, scales: Scales) -> Iterator[object]:
-        """Any that is true means that there may be something to replace, or to shed."""
+        """Yields a true value wherever there may be something to replace or to scale in."""
         revisions = {name: each.revision for name, each in self._parsed.cliques.items()}
         for index, own in scales.items():
             sizes = {each.member: each.spec.replicas for each in own if each.kind != CLIQUE.name}
@@ -165,7 +193,8 @@ class WorkloadBuilder:
             needed = [("Service", name), *((target.kind, target.name) for target in own)]
             if taken := self._taken([*needed, *((GANG.name, each) for each in wanted)]):
                 conflicts += taken
-                replicas.append(self._frozen(self._owner, index))
+                stored = self._recorded.get(index, ())
+                replicas.append(_frozen(self._observed, index, stored, self._pods))
                 continue
             built: list[Gang] = []
             for gang_name, shape in wanted.items():
@@ -174,13 +203,8 @@ class WorkloadBuilder:
         problem = conflicts[0]._replace(message=_summary(conflicts)) if conflicts else None
         return Workload(self._observed, replicas, problem, progress=decision.progress)
 
-    def _frozen(self, owner: CliqueSet, index: int) -> Replica:
-        parsed, stored = owner.parsed, self._recorded.get(index, ())
-        targets = scale.scale_targets(self._observed, parsed, index, stored, {}) if parsed else []
-        built = [gangs.as_recorded(owner, gang, self._pods) for gang in stored]
-        return Replica(index, names.join(owner.name, index), targets, built, frozen=True)
-
     def _taken(self, needed: Iterable[tuple[str, str]]) -> list[Wait]:
+        """A conflict for each needed kind and name that another owner's object already has."""
         return [
             Wait(
                 Reason.NAME_CONFLICT,

@@ -8,7 +8,7 @@ from gangop.api.crds import GANG, SET
 from gangop.api.schema import Json
 from gangop.planning.model.records import Claim, CliqueSet, Pod, Stored, Versioned
 
-# Of each sort. What is left over is planned again in the next pass.
+# The most writes of each sort in one pass, so that no set holds a worker for long. The rest follow.
 WRITES_PER_PASS = 500
 
 
@@ -79,7 +79,7 @@ class WriteStatus:
     event: tuple[str, str] | None = None
     """The reason and message of an Event, to follow once the status is stored."""
     delay: timedelta = timedelta()
-    """For how long it may be put off."""
+    """For how long the write may be put off, so that a later status can replace it."""
 
     @property
     def is_quiet(self) -> bool:
@@ -93,7 +93,7 @@ class NewPod:
     source: str
     """The field of the set that it is made from."""
     build: Callable[[], Json]
-    """Deferred, so that a large gang's bodies are never all in memory."""
+    """Builds the body when it is sent, so that a large gang's bodies are never all in memory."""
 
 
 @dataclass(frozen=True)
@@ -118,18 +118,9 @@ class CheckPod:
     pod: NewPod
 
 
-Write = (
-    Create
-    | Update
-    | Delete
-    | Release
-    | RemoveFinalizer
-    | OpenBarrier
-    | MeetCondition
-    | WriteStatus
-    | CheckPod
-)
-"""Its `owner` is the set that it is for, or None if it is for a GPU reservation."""
+PodWrite = Release | RemoveFinalizer | OpenBarrier
+Write = Create | Update | Delete | PodWrite | MeetCondition | WriteStatus | CheckPod
+"""A write's `owner` is the set that it is for, or None if it is for a GPU reservation."""
 
 
 def subject(write: Write) -> tuple[str, str, str]:

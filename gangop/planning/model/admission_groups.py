@@ -18,16 +18,16 @@ from gangop.planning.model.workload import Clique, Gang
 
 
 class Prerequisites(NamedTuple):
-    """How far the objects are that one gang needs before it can have pods."""
+    """Whether the objects exist that a gang needs before it can have pods."""
 
     has_scale_targets: bool = False
-    """Whether those of its replica are stored, so that its PodGang is stored or about to be."""
+    """Whether its replica's scale targets are stored, after which its PodGang is written."""
     is_recorded: bool = False
     """Whether its PodGang, and the PodGroups of other schedulers, are stored as they should be."""
     are_met: bool = False
     """Whether its Service exists too, so that pods may be created and released."""
     obstacle: Wait | None = None
-    """Why they cannot be met."""
+    """Why the prerequisites cannot be met."""
     pod_groups: Mapping[int, Group] = {}
     """What other schedulers are told of each wave."""
 
@@ -54,7 +54,7 @@ class PendingSlot(NamedTuple):
 
 @dataclass(eq=False)
 class PodBatch:
-    """A gang's minimum, what one clique of a started gang lacks of it, or one clique's surplus."""
+    """Slots of one gang: its minimum, the gap in a started clique's minimum, or a surplus."""
 
     gang: Gang
     prerequisites: Prerequisites
@@ -113,7 +113,7 @@ class AdmissionGroup:
 
     @cached_property
     def key(self) -> Hashable:
-        """A refusal is remembered under it. Any edit that could help changes it."""
+        """The key under which a refusal is remembered. Any edit that could help changes it."""
         return tuple((*b.gang.key, b.surplus, b.hold is None, b.shape) for b in self.batches)
 
     @property

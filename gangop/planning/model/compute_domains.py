@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gangop.api.status import ComputeDomainCounts, Details, Reason
-from gangop.planning.model.records import CliqueSet, ComputeDomain
+from gangop.planning.model.records import CliqueSet, ComputeDomain, Pod
 from gangop.planning.model.snapshot import Config, Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
@@ -20,13 +20,19 @@ def blocks(owner: CliqueSet, config: Config) -> bool:
 
 
 def is_quorum(domain: ComputeDomain | None, owner: CliqueSet, config: Config) -> bool:
+    """Whether the domain lets no pod start until numNodes nodes have joined it."""
     return blocks(owner, config) and domain is not None and domain.num_nodes > 0
+
+
+def claimants(snapshot: Snapshot, template: str) -> list[Pod]:
+    """The live pods that claim the domain, apart from those that claim an earlier one."""
+    domain = snapshot.domains[template]
+    return [pod for pod in snapshot.claimants[template] if not pod.is_stranded(domain)]
 
 
 def is_short(snapshot: Snapshot, template: str) -> bool:
     """Whether pods hold nodes for a domain that has too few, and that none has started in."""
-    domain = snapshot.domains[template]
-    pods = [pod for pod in snapshot.claimants[template] if not pod.is_stranded(domain)]
+    domain, pods = snapshot.domains[template], claimants(snapshot, template)
     nodes = {pod.node for pod in pods if pod.node}
     return 0 < len(nodes) < domain.num_nodes and all(pod.phase == "Pending" for pod in pods)
 
@@ -34,20 +40,14 @@ def is_short(snapshot: Snapshot, template: str) -> bool:
 def counts(
     snapshot: Snapshot, owner: CliqueSet, in_use: Iterable[str] = ()
 ) -> dict[str, ComputeDomainCounts]:
-    """By claim template. Those `in_use` may be of an earlier revision."""
+    """Node counts by claim template. `in_use` adds those that only older revisions name."""
     claimed = {*in_use, *(owner.parsed.claim_templates if owner.parsed else ())}
     return {
         template: ComputeDomainCounts(
             name=domain.name,
             blocking=is_quorum(domain, owner, snapshot.config),
             required_nodes=domain.num_nodes,
-            scheduled_nodes=len(
-                {
-                    p.node
-                    for p in snapshot.claimants[template]
-                    if p.node and not p.is_stranded(domain)
-                }
-            ),
+            scheduled_nodes=len({pod.node for pod in claimants(snapshot, template) if pod.node}),
             joined_nodes=len(domain.joined),
             ready_nodes=len(domain.ready),
         )
@@ -57,14 +57,12 @@ def counts(
 
 
 def missing(snapshot: Snapshot, templates: Iterable[str]) -> Wait | None:
-    """Such pods could not start anyway, and a quorum that is yet to come would be too late."""
+    """Why pods must wait for a claim template or its domain, whose quorum is unknown until then."""
     for name in sorted(templates):
         domain = snapshot.domains.get(name)
         if domain and domain.deleting:
-            return Wait(
-                Reason.WAITING_FOR_COMPUTE_DOMAIN,
-                f"ComputeDomain {domain.name} is being deleted. Create it again.",
-            )
+            message = f"ComputeDomain {domain.name} is being deleted. Create it again."
+            return Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, message)
         if domain or snapshot.claim_templates is None:
             continue
         template = snapshot.claim_templates.get(name)
@@ -80,10 +78,8 @@ def missing(snapshot: Snapshot, templates: Iterable[str]) -> Wait | None:
 
 
 def waiting(counts: ComputeDomainCounts, detail: str = "") -> Wait:
-    numbers = (
-        f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, "
-        f"{counts.ready_nodes} ready"
-    )
+    numbers = f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, "
+    numbers += f"{counts.ready_nodes} ready"
     if counts.blocking:
         message = f"needs {counts.required_nodes} nodes: {numbers}. {detail}{SETTING}"
     else:
@@ -95,17 +91,12 @@ def waiting(counts: ComputeDomainCounts, detail: str = "") -> Wait:
     return Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, f"ComputeDomain {counts.name} {message}")
 
 
-def blocker(
-    snapshot: Snapshot, gang: Gang, domain_counts: dict[str, ComputeDomainCounts]
-) -> str | None:
+def blocker(snapshot: Snapshot, gang: Gang, known: dict[str, ComputeDomainCounts]) -> str | None:
     """The claim template of a domain that keeps the gang's bound pods from starting."""
     for template in gang.claim_templates:
-        if counts := domain_counts.get(template):
-            starting = {
-                pod.node
-                for pod in gang.pods
-                if pod.node and pod.phase == "Pending" and template in pod.claim_templates
-            }
+        if counts := known.get(template):
+            pending = (pod for pod in gang.pods if pod.phase == "Pending")
+            starting = {pod.node for pod in pending if pod.node and template in pod.claim_templates}
             short = counts.blocking and counts.ready_nodes < counts.required_nodes
             if starting and (short or starting - snapshot.domains[template].ready):
                 return template

@@ -13,7 +13,7 @@ from gangop.planning.model.records import CliqueSet, Pod
 from gangop.planning.model.workload import Clique, Gang
 
 DEFAULT_TERMINATION_WAIT = "1m"
-# A PodGang holds about 1.5 MB. Pods beyond this number are placed afresh.
+# A PodGang holds about 1.5 MB, so it records this many pods' nodes. The others are placed afresh.
 MOST_HOMES = 2000
 
 
@@ -24,7 +24,7 @@ def restart(
     whole_replica: bool = False,
     bad_nodes: Set[str] = frozenset(),
 ) -> Gang:
-    """Begins a new attempt. With a cause it keeps its place, on the nodes and in the queue."""
+    """Begins a new attempt. With a cause, the gang keeps its nodes and its place in the queue."""
     budget, cliques = MOST_HOMES, []
     for clique, spec in zip(gang.cliques, gang.spec.cliques, strict=True):
         given: dict[str, Handover] = {}
@@ -48,9 +48,10 @@ def renew(
 ) -> Gang:
     """Gives up some slots of each clique, or with None all, which then start again as one wave."""
     chosen = {c: set(c.spec.indices if ks is None else ks) for c, ks in taken.items()}
-    out = ((c, index) for c in gang.cliques for index, pod in c.pods.items() if not pod.gated)
+    released = ((c, index) for c in gang.cliques for index, pod in c.pods.items() if not pod.gated)
     begun = gang.started or (gang.milestones.admitted and any(ks is None for ks in taken.values()))
-    if begun and all(index in chosen.get(clique, ()) for clique, index in out):
+    # If no released pod and no finished rank would be left, the whole gang starts again.
+    if begun and all(index in chosen.get(clique, ()) for clique, index in released):
         untouched = (c for c in gang.cliques if c.finished and taken.get(c, ()) is not None)
         if not any(untouched):
             return restart(gang, cause, now, bad_nodes=bad_nodes)
@@ -59,14 +60,12 @@ def renew(
         for index in sorted(indices):
             pod = clique.pods.get(index)
             if clique.started or str(index) in given or (pod and taken[clique] is None):
-                ended = (
-                    p for k, p in clique.former if k == index and p.finished and not p.deleting
-                )
-                handover = _handover(clique, index, cause, bad_nodes, pod or next(ended, None))
-                homeless = len(given) >= MOST_HOMES
-                given[str(index)] = (
-                    handover.model_copy(update={"node": None}) if homeless else handover
-                )
+                ended = (p for k, p in clique.former if k == index and p.finished)
+                pod = pod or next((each for each in ended if not each.deleting), None)
+                handover = _handover(clique, index, cause, bad_nodes, pod)
+                if len(given) >= MOST_HOMES:
+                    handover = handover.model_copy(update={"node": None})
+                given[str(index)] = handover
         whole = {"wave": None, "finished": None} if taken[clique] is None else {}
         gang = amend_clique(gang, clique, handovers=given or None, **whole)
     return gang
@@ -94,7 +93,7 @@ def _handover(
 
 
 def outstanding(spec: GangClique, members: Mapping[int, Pod]) -> dict[str, Handover] | None:
-    """They end together while the minimum is short, which saves a write for each pod."""
+    """The handovers still open. None ends until the minimum is ready, which saves many writes."""
     if not spec.handovers:
         return None
     served = {k for k, pod in members.items() if pod.ready} | set(spec.finished or ())
@@ -105,10 +104,8 @@ def outstanding(spec: GangClique, members: Mapping[int, Pod]) -> dict[str, Hando
 
 def rolling(clique: Clique) -> int:
     """How many slots a rollout has taken, whose successors are not ready."""
-    return sum(
-        each.cause == Cause.ROLLOUT and not ((pod := clique.pods.get(int(k))) and pod.ready)
-        for k, each in (clique.spec.handovers or {}).items()
-    )
+    taken = (k for k, each in (clique.spec.handovers or {}).items() if each.cause == Cause.ROLLOUT)
+    return sum(not (pod and pod.ready) for pod in map(clique.pods.get, map(int, taken)))
 
 
 def _patience(owner: CliqueSet) -> timedelta:
@@ -129,7 +126,6 @@ def awaited(batch: PodBatch, now: datetime) -> Iterator[tuple[Pod, datetime]]:
         for index, pod in clique.former:
             earlier = pod.attempt < gang.spec.attempt and not gang.started
             given_up = earlier or ((clique, index) in slots and clique.handover(index))
-            if given_up and pod.node and not pod.finished:
-                moment = (pod.gone_by or now) + wait
-                if moment > now:
-                    yield pod, moment
+            moment = (pod.gone_by or now) + wait
+            if given_up and pod.node and not pod.finished and moment > now:
+                yield pod, moment

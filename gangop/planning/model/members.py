@@ -15,7 +15,7 @@ PodsByClique = Mapping[CliqueKey, list[tuple[int, Pod]]]
 
 
 def by_clique(pods: Iterable[Pod]) -> PodsByClique:
-    """Groups by labels. A name is never parsed."""
+    """Groups pods, each with its slot index, by their labels. A pod's name is never parsed."""
     grouped: dict[CliqueKey, list[tuple[int, Pod]]] = {}
     for pod in pods:
         if slot := pod.slot:
@@ -38,7 +38,7 @@ def one_per_slot(pods: Iterable[tuple[int, Pod]]) -> dict[int, Pod]:
 def eligible(
     gang: PodGangSpec, clique: GangClique | None, pods: Iterable[tuple[int, Pod]]
 ) -> list[tuple[int, Pod]]:
-    """Leaves out those that the gang has given up."""
+    """The pods that may be members: those of this attempt that the gang has not given up."""
     given_up = {each.pod for each in ((clique and clique.handovers) or {}).values()}
     given_up.update((gang.setback and gang.setback.pods) or ())
     current = (each for each in pods if each[1].attempt >= gang.attempt)
@@ -71,6 +71,6 @@ def cooling(
 
 
 def replace_at(finished: Pod, replacements: int) -> datetime:
-    """Counted from the pod's creation, so that only a slot whose pods die young has to wait."""
+    """When the backoff ends. It counts from creation, so only a pod that fails quickly waits."""
     delay = REPLACEMENT_BACKOFF.after(replacements) if replacements > 1 else timedelta()
     return finished.created + delay

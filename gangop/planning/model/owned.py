@@ -1,4 +1,4 @@
-"""Keeps an object of another API as a set wants it. Its owners may add to it."""
+"""Builds the objects that a set owns in other APIs, and finds the writes that keep them current."""
 
 import hashlib
 import json
@@ -26,15 +26,10 @@ def replica_labels(owner: CliqueSet, replica: int | None) -> dict[str, str]:
 
 
 def metadata(owner: CliqueSet, replica: int | None, name: str) -> Json:
-    reference = {"apiVersion": names.API_VERSION, "kind": SET.name, "name": owner.name}
-    return {
-        "name": name,
-        "namespace": owner.namespace,
-        "labels": replica_labels(owner, replica),
-        "ownerReferences": [
-            reference | {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
-        ],
-    }
+    reference: Json = {"apiVersion": names.API_VERSION, "kind": SET.name, "name": owner.name}
+    reference |= {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
+    meta: Json = {"name": name, "namespace": owner.namespace}
+    return meta | {"labels": replica_labels(owner, replica), "ownerReferences": [reference]}
 
 
 def body(owner: CliqueSet, replica: int | None, head: Json, name: str, spec: Json) -> Json:
@@ -43,7 +38,7 @@ def body(owner: CliqueSet, replica: int | None, head: Json, name: str, spec: Jso
 
 
 def keep(snapshot: Snapshot, owner: CliqueSet, kind: str, wanted: Json) -> Write | Wait | None:
-    """The write that is due, or what is in the way."""
+    """Returns the write that is due, or a name conflict. Digests ignore what others have added."""
     name, annotations = wanted["metadata"]["name"], wanted["metadata"]["annotations"]
     stored = snapshot.get_object(kind, name)
     if not isinstance(stored, OwnedObject):
@@ -53,18 +48,16 @@ def keep(snapshot: Snapshot, owner: CliqueSet, kind: str, wanted: Json) -> Write
     if stored.digest == annotations[names.SPEC_DIGEST]:
         return None
     pointer = "/metadata/annotations/" + names.SPEC_DIGEST.replace("/", "~1")
-    values = (
-        {pointer: annotations[names.SPEC_DIGEST]}
-        if stored.digest
-        else {"/metadata/annotations": annotations}
-    )
+    values = {pointer: annotations[names.SPEC_DIGEST]}
+    if not stored.digest:  # It may have no annotations at all, for the pointer to lead into.
+        values = {"/metadata/annotations": annotations}
     return Update(owner, kind, stored, values | {"/spec": wanted["spec"]})
 
 
 def keep_all(
     snapshot: Snapshot, workload: Workload, kind: str, wanted: Mapping[str, Json]
 ) -> Iterator[Write | Wait]:
-    """For objects that no pod waits on. Those of the kind that are not wanted are deleted."""
+    """Keeps the wanted objects of one kind, and deletes the others unless a replica is frozen."""
     owner = workload.record
     for each in wanted.values():
         if step := keep(snapshot, owner, kind, each):
@@ -76,11 +69,9 @@ def keep_all(
 
 
 def in_the_way(kind: str, holder: Stored) -> Wait:
-    state = (
-        "is being deleted, and gangop makes it again once it has gone. Check its finalizers"
-        if holder.deleting
-        else "is not this set's, and gangop never adopts. Delete it, or rename the set"
-    )
+    state = "is not this set's, and gangop never adopts. Delete it, or rename the set"
+    if holder.deleting:
+        state = "is being deleted, and gangop makes it again once it has gone. Check its finalizers"
     details = Details(kind=kind, name=holder.name)
     return Wait(Reason.NAME_CONFLICT, f"The {kind} {holder.name} {state}.", details)
 

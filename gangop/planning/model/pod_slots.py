@@ -27,6 +27,7 @@ def _suffix(seed: str) -> str:
 
 
 def usefulness(pod: Pod | None, revision: str) -> tuple[int, ...]:
+    """A sort key by which the pod that is closest to serving is the greatest."""
     if pod is None:
         return ()
     scheduled, current = pod.node is not None, pod.revision == revision
@@ -45,11 +46,13 @@ def resize(
     def is_ready(index: int) -> bool:
         return index in pods and pods[index].ready
 
-    # Ranked slots first. Among equals the lower index stays, which leaves the fewest holes.
-    order = sorted(
-        slots, key=lambda k: (k < minimum, usefulness(pods.get(k), revision), -k), reverse=True
-    )
+    def merit(index: int) -> tuple[object, ...]:
+        return index < minimum, usefulness(pods.get(index), revision), -index
+
+    # Slots with a rank stay first. Among equals the lower index stays, to leave the fewest holes.
+    order = sorted(slots, key=merit, reverse=True)
     kept, shed = order[:replicas], order[replicas:]
+    # If too few of those are ready for the minimum, ready pods stay in place of unready ones.
     shortfall = minimum - sum(map(is_ready, kept))
     spare = [index for index in shed if is_ready(index)][: max(shortfall, 0)]
     unready = [index for index in reversed(kept) if not is_ready(index)]

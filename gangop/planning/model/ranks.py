@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gangop.api.podgang import GangClique, Ranks
 
 World = tuple[str | None, int | None]
+"""The group and group replica of cliques that share ranks. Both are None for standalone ones."""
 
 
 def world_of(clique: GangClique) -> World:
@@ -12,7 +13,7 @@ def world_of(clique: GangClique) -> World:
 
 
 def lay_out(cliques: Sequence[GangClique]) -> list[Ranks | None]:
-    """Ranks for a fresh start. An idle clique gets none, or its peers would wait for it."""
+    """Assigns ranks from 0. An idle clique gets none, or its peers would wait for it."""
     sizes: dict[World, int] = {}
     layout: list[Ranks | None] = []
     for clique in cliques:

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def record(cls: type[T]) -> type[T]:
-    """Frozen to the type checker alone, as a frozen dataclass is several times slower to build."""
+    """Makes a dataclass that only the type checker freezes, as a frozen one is slow to build."""
     return dataclass(slots=True, kw_only=True, unsafe_hash=True)(cls)
 
 
@@ -38,7 +38,7 @@ class Stored:
     """The UID of its controller."""
     deleting: bool = False
     replica: int | None = None
-    """Of its set, for a child that belongs to one."""
+    """The index of the set replica that the object belongs to, if any."""
 
     def owner_among(self, sets: "Mapping[str, CliqueSet]") -> "CliqueSet | None":
         """Anyone can write any UID into an owner reference, so the namespace must match too."""
@@ -66,7 +66,7 @@ class CliqueSet(Versioned):
 
     @property
     def spec(self) -> PodCliqueSetSpec:
-        """Only for a set whose spec can be read, as that of an accepted set can."""
+        """The spec. Use it only where that is known to be readable, as for an accepted set."""
         assert self.parsed
         return self.parsed.spec
 
@@ -91,7 +91,7 @@ class StoredGang(Versioned):
     status: PodGangStatus | None
     created: datetime
     health: Mapping[str, Health]
-    """That of its status, in today's form."""
+    """The health in its status, converted from any older stored form."""
 
     @property
     def placement(self) -> Placement:
@@ -123,6 +123,8 @@ class Service(Versioned):
 
 
 class Slot(NamedTuple):
+    """A pod's place in its set, from its labels. The first three fields identify its clique."""
+
     replica: int
     group_replica: int | None
     clique: str
@@ -141,7 +143,7 @@ class Reservation(Versioned):
 
 
 class Tenancy(NamedTuple):
-    """Of a holder or a fraction."""
+    """The GPUReservation that a holder pod or a fractional pod belongs to."""
 
     reservation_name: str
     reservation: str
@@ -169,10 +171,11 @@ class Pod(Stored):
     """The scheduler's or the kubelet's words on why it is not ready."""
     occupant: Occupant
     node_constraints: NodeConstraints | None = None
-    """Kept only while it has gangop's gate, as is the next."""
+    """This and `node_affinity` are kept only while the pod has gangop's gate, to save memory."""
     node_affinity: str | None = None
-    """As JSON."""
+    """The pod's own nodeAffinity, as JSON."""
     promised: str | None = None
+    """The node that was reserved for a pod that was created without the gate."""
     pinned: str | None = None
     """The one node of a member that is released and unbound. It outlasts a deleted PodGang."""
     nominated: str | None = None
@@ -180,16 +183,17 @@ class Pod(Stored):
     evictable: bool = True
     """False for a pod that would only come straight back to its node."""
     gone_by: datetime | None = None
+    """When the grace period of a terminating pod ends."""
     finalizers: tuple[str, ...] = ()
     generation: int | None = None
     restarts: int = 0
-    """Of all its containers."""
+    """The sum of its containers' restart counts."""
     exit_code: int | None = None
-    """That of a container that has failed, now or before its last restart."""
+    """The exit code of a container that has failed, in this run or before its last restart."""
     starting: bool = False
-    """Bound, and on its way to being ready for the first time."""
+    """Whether it is bound, and on its way to being ready for the first time."""
     bound_at: datetime | None = None
-    """Kept only while it is not ready."""
+    """When it was bound. This is kept only while it is not ready."""
     stamps: tuple[str | None, str | None] = (None, None)
     """When it was bound, and when it became ready, as the server writes those."""
     barred: bool = False
@@ -207,10 +211,10 @@ class Pod(Stored):
     """Whether any container of it has been started."""
     holds_virtual_device: bool = False
     forced: bool = False
-    """Deleted with no grace period."""
+    """Whether it was deleted with no grace period, so that it may still run on its node."""
     tenancy: Tenancy | None = None
     refused_since: datetime | None = None
-    """Of a holder that the scheduler has found no node for."""
+    """Since when the scheduler has found no node for this holder pod."""
 
     @property
     def is_holder(self) -> bool:
@@ -254,7 +258,7 @@ class ClaimTemplate(Stored):
     unmodelled: bool = False
     pairing: Pairing | None = None
     spec: str = "{}"
-    """As JSON."""
+    """The template's spec, as JSON."""
     shared_with: frozenset[str] = frozenset()
 
 
@@ -264,7 +268,7 @@ class Allocated(NamedTuple):
     id: DeviceId
     request: str
     conditions: tuple[str, ...] = ()
-    """Those that must be true before its pod is bound."""
+    """The binding conditions, which must be true before its pod is bound."""
     failures: tuple[str, ...] = ()
     met: frozenset[str] = frozenset()
     """All the conditions that are true on it."""
@@ -274,7 +278,7 @@ class Allocated(NamedTuple):
 @record
 class Claim(Versioned):
     devices: tuple[DeviceId, ...]
-    """Those that no other claim can have."""
+    """The devices that it holds exclusively, so that no other claim can have them."""
     users: frozenset[str]
     user_names: tuple[str, ...] = ()
     results: tuple[Allocated, ...] = ()
@@ -282,7 +286,7 @@ class Claim(Versioned):
     node: str | None = None
     allocated_at: datetime | None = None
     generated_for: str | None = None
-    """Its name in its pod."""
+    """For a claim made from a template, its name in the pod's spec.resourceClaims."""
 
     @property
     def awaits_gang(self) -> bool:
@@ -303,17 +307,14 @@ class OwnedObject(Versioned):
     """Another API's object that gangop keeps for a set, such as a PodGroup or an autoscaler."""
 
     digest: str
-    """Of the spec that gangop last wrote, which the server and the scheduler may add to."""
+    """A hash of the spec that gangop last wrote. The stored spec may have additions by others."""
     selector: Selector | None = None
-    """Of a PodDisruptionBudget."""
-
-
-GroupObject = OwnedObject
+    """The pod selector, if the object is a PodDisruptionBudget."""
 
 
 @record
 class Revision(Versioned):
-    """A ControllerRevision."""
+    """A ControllerRevision, which holds one version of a set's pod templates."""
 
     number: int
     cliques: Mapping[str, ParsedClique]

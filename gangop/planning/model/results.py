@@ -37,17 +37,19 @@ class StageResult:
     writes: Sequence[Write] = ()
     requeue_at: datetime | None = None
     keys: Set[Hashable] = frozenset()
-    """The refusals and dry runs that it still needs. The operator forgets all others."""
+    """The keys of the refusals and dry runs that it still needs. The operator forgets the rest."""
 
 
 class AttachRequest(NamedTuple):
+    """A gang's request for its turn to have devices attached on demand."""
+
     rank: tuple[Any, ...]
     owner: str
     gang: str
 
 
 class ReplicaCounts(NamedTuple):
-    """Of some replicas of one set. Each wait comes with its replica."""
+    """What some replicas add to their set's status. Each wait comes with its replica's index."""
 
     replicas: int = 0
     available: int = 0
@@ -69,7 +71,7 @@ class ReplicaCounts(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Plan(StageResult):
     creations: Sequence[CreatePods] = ()
-    """In the order in which they should get quota."""
+    """The pods to create, in the order in which they should get quota."""
 
     # For the admission queue. Each of these replaces all that the sets have said before.
     requests: Sequence[AdmissionRequest] = ()
@@ -92,5 +94,6 @@ class Plan(StageResult):
 
     @property
     def needs_another_pass(self) -> bool:
+        """Whether more may follow from these writes. Nothing follows from a mere status report."""
         quiet = sum(isinstance(write, WriteStatus) and write.is_quiet for write in self.writes)
         return bool(self.creations) or quiet < len(self.writes) or quiet >= WRITES_PER_PASS

@@ -1,4 +1,4 @@
-"""What sets and the planner of reservations tell each other."""
+"""The requests for shares of GPUs that sets send to the planner of reservations, and answers."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from gangop.planning.model.records import Pod, Reservation
 
 @dataclass(frozen=True, kw_only=True)
 class HolderSettings:
+    """The operator's settings for holder pods, each of which keeps one GPU for sharing."""
+
     scheduler_name: str = "default-scheduler"
     resource: str | None = None
     annotations: tuple[tuple[str, str], ...] = ()
@@ -46,7 +48,7 @@ class ShareRequest(NamedTuple):
     key: str
     wants: tuple[FractionalPod, ...]
     admission: AdmissionRequest
-    """For all the pods that go with them."""
+    """The admission request for all the pods that must start together with these."""
     fitted: bool
     patience: timedelta
     """How long it may hold some GPUs while it waits for others."""
@@ -62,12 +64,12 @@ class ShareRequest(NamedTuple):
 
 @dataclass
 class SetShares:
-    """Of one set. It replaces all that the set has said before."""
+    """All the shares that one set wants. It replaces what the set has asked for before."""
 
     slots: dict[str, str] = field(default_factory=dict)
-    """Those that may keep a share, each with its terms."""
+    """The slots that may keep a share, each with the terms that the share must have."""
     requests: dict[str, ShareRequest | None] = field(default_factory=dict)
-    """None for the moment in which its pods are being made."""
+    """The requests by key. One is None while its pods are being created."""
 
 
 class ShareWait(NamedTuple):

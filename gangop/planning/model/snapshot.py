@@ -10,22 +10,8 @@ from gangop.placement.admission import AdmissionResult, RequestKey
 from gangop.placement.devices import Device, DeviceId
 from gangop.placement.keys import PodKey, Vacancy
 from gangop.placement.nodes import CORDON, Node
-from gangop.planning.model.records import (
-    Claim,
-    ClaimTemplate,
-    CliqueSet,
-    ComputeDomain,
-    NodeRecord,
-    OwnedObject,
-    Pod,
-    Reservation,
-    Revision,
-    Service,
-    Stored,
-    StoredGang,
-    StoredScaleTarget,
-    TopologyBinding,
-)
+from gangop.planning.model import records
+from gangop.planning.model.records import Claim, ClaimTemplate, ComputeDomain, OwnedObject, Pod
 from gangop.planning.model.results import ReplicaCounts
 from gangop.planning.model.share_requests import HolderSettings, ShareWait
 
@@ -40,17 +26,18 @@ class Config:
     barrier_image: str = "busybox:1.37"
     reschedule_conditions: frozenset[str] = frozenset({"FabricDeviceReschedule"})
     namespaces: frozenset[str] = frozenset()
-    """Those in which it acts. Empty for all."""
+    """The namespaces in which the operator acts. Empty means all."""
     direct_launch: bool = True
     incremental_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
     holders: HolderSettings = field(default_factory=HolderSettings)
     samples: Callable[[str], bool] = lambda trace_id: True
+    """Says whether the trace with this id is sampled."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Refusal:
-    """The API server's last no to a creation."""
+    """The API server's last refusal to create a pod."""
 
     pod: str
     message: str
@@ -60,7 +47,7 @@ class Refusal:
 
 
 class Window(NamedTuple):
-    """The part of a set that is in view."""
+    """The replicas of a large set that this pass plans, with the counts of all the rest."""
 
     replicas: Sequence[int]
     rest: ReplicaCounts
@@ -73,24 +60,24 @@ class Window(NamedTuple):
 class SetSnapshot:
     """A set and the objects that it owns."""
 
-    record: CliqueSet
-    gangs: Mapping[str, StoredGang]
-    cliques: Mapping[str, StoredScaleTarget]
-    groups: Mapping[str, StoredScaleTarget]
-    services: Mapping[str, Service]
+    record: records.CliqueSet
+    gangs: Mapping[str, records.StoredGang]
+    cliques: Mapping[str, records.StoredScaleTarget]
+    groups: Mapping[str, records.StoredScaleTarget]
+    services: Mapping[str, records.Service]
     pods: Sequence[Pod]
     group_objects: Mapping[str, Mapping[str, OwnedObject]]
-    """By the name of their CRD, and then by their own."""
+    """Other schedulers' PodGroups, by the name of their CRD and then by their own."""
     write_failure: str | None = None
     window: Window | None = None
-    revisions: Mapping[str, Revision] = field(default_factory=dict)
+    revisions: Mapping[str, records.Revision] = field(default_factory=dict)
     owned: Mapping[str, Mapping[str, OwnedObject]] = field(default_factory=dict)
-    """By kind, and then by name."""
+    """Other objects that it owns, such as autoscalers, by kind and then by name."""
     domains: Mapping[str, ComputeDomain] = field(default_factory=dict)
     claim_templates: Mapping[str, ClaimTemplate] = field(default_factory=dict)
     claims: Mapping[str, Claim] = field(default_factory=dict)
-    reservations: Sequence[Reservation] = ()
-    """Those in which it has a share."""
+    reservations: Sequence[records.Reservation] = ()
+    """The GPUReservations in which the set has a share."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,13 +87,13 @@ class CachedObjects:
     objects: Mapping[str, Mapping[tuple[str, str], Any]]
     """By kind, and then by namespace and name."""
     pods_by_uid: Mapping[str, Pod]
-    sets_by_uid: Mapping[str, CliqueSet]
+    sets_by_uid: Mapping[str, records.CliqueSet]
 
     def claim(self, namespace: str, name: str) -> Claim | None:
         return self.objects["ResourceClaim"].get((namespace, name))
 
     def node(self, name: str) -> Node | None:
-        record: NodeRecord | None = self.objects["Node"].get(("", name))
+        record: records.NodeRecord | None = self.objects["Node"].get(("", name))
         return record.node if record else None
 
     def node_labels(self, name: str) -> Mapping[str, str] | None:
@@ -127,7 +114,7 @@ class Snapshot(CachedObjects):
     installed: Set[str]
     """The optional CRDs that the cluster has."""
     has_quota: bool
-    topologies: Mapping[str, TopologyBinding]
+    topologies: Mapping[str, records.TopologyBinding]
     foreign_budgets: Sequence[OwnedObject]
     """The namespace's PodDisruptionBudgets that no set owns."""
 
@@ -141,15 +128,15 @@ class Snapshot(CachedObjects):
     # What the API server answered to earlier creations and dry runs.
     refusals: Mapping[Hashable, Refusal]
     dry_runs: Mapping[Hashable, Pod | None]
-    """Those that passed, each with the pod as the server would store it, if it said."""
+    """The dry runs that passed, each with the pod that the server returned, if any."""
 
     # The admission queue, and the capacity that it has reserved.
     results: Mapping[RequestKey, AdmissionResult]
-    """Its answers to the requests of earlier passes."""
+    """The queue's answers to the admission requests of earlier passes."""
     promises: Mapping[str, str]
     """The node that any PodGang promises to a pod, by the pod's UID."""
     promised_nodes: Set[str]
-    """All nodes that are reserved for anyone. It is filled only when a loose pin needs it."""
+    """All nodes that are promised to any pod. It is filled only for a loose placement."""
     broken: Set[PodKey]
     """Pods of these sets whose promised node can no longer take them."""
     preempted: Set[str]
@@ -158,9 +145,9 @@ class Snapshot(CachedObjects):
 
     # Devices.
     claim_templates: Mapping[str, ClaimTemplate] | None
-    """Those that the sets name. None if the cluster does not serve that API."""
+    """The claim templates that the sets name. None if the cluster does not serve that API."""
     devices: Mapping[DeviceId, Device | None]
-    """Those that are allocated to the sets' pods for a clique's `devices`."""
+    """The devices that are allocated to the sets' pods for a clique's `devices`."""
     awaiting_gang: Set[str]
     """Unbound pods that are sure to get a device with gangop's binding condition."""
     claim_hosts: Mapping[str, str | None]
@@ -173,7 +160,7 @@ class Snapshot(CachedObjects):
     share_waits: Mapping[str, ShareWait]
     """What each request for shares of GPUs waits for."""
 
-    def get_object(self, kind: str, name: str) -> Stored | None:
-        """In the sets' namespace or at cluster scope, whoever owns it."""
+    def get_object(self, kind: str, name: str) -> records.Stored | None:
+        """Finds an object in the sets' namespace or at cluster scope, whoever owns it."""
         objects = self.objects[kind]
         return objects.get((self.sets[0].record.namespace, name)) or objects.get(("", name))

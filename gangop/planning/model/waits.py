@@ -12,7 +12,7 @@ class Wait(NamedTuple):
     reason: Reason
     message: str
     details: Details | None = None
-    """What `explain` and `check` go by, as they never read the message."""
+    """The facts as data, for `explain` and `check`, which never parse the message."""
 
 
 def most_telling(waits: Iterable[Wait | None]) -> Wait | None:

@@ -1,4 +1,8 @@
-"""A set as it should be, beside the pods that it has. No stage changes these once built."""
+"""A set as it should be, beside the pods that it has. No stage changes these once built.
+
+A Workload has Replicas, a Replica has Gangs, and a Gang has Cliques. A clique has numbered slots,
+each for one live pod, its member. A pod is released once gangop has lifted its scheduling gate.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -10,23 +14,12 @@ from typing import TypeVar, dataclass_transform
 from gangop.api import names
 from gangop.api.devices import Devices
 from gangop.api.handles import HandleSpec
-from gangop.api.podgang import (
-    Cause,
-    GangClique,
-    Handover,
-    Milestones,
-    Placement,
-    PodGangSpec,
-)
+from gangop.api.podgang import Cause, GangClique, Handover, Milestones, Placement, PodGangSpec
 from gangop.api.status import Reason
 from gangop.backends.base import Backend
 from gangop.planning.model import pod_slots
-from gangop.planning.model.records import (
-    CliqueSet,
-    Pod,
-    StoredGang,
-    StoredScaleTarget,
-)
+from gangop.planning.model.ranks import World, world_of
+from gangop.planning.model.records import CliqueSet, Pod, StoredGang, StoredScaleTarget
 from gangop.planning.model.snapshot import SetSnapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.spec.parsed_spec import ParsedClique
@@ -35,11 +28,12 @@ T = TypeVar("T")
 GangKey = tuple[str, str]
 """The set's UID and the gang's name. It stays the same when a stage amends the gang."""
 Parts = Sequence[tuple["Gang", "Clique"]]
+"""Some cliques, each with the gang that it is in."""
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def value(cls: type[T]) -> type[T]:
-    """Frozen to the type checker alone, like a record, but compared by identity."""
+    """Makes a dataclass that is compared by identity, and that only the type checker freezes."""
     return dataclass(eq=False)(cls)
 
 
@@ -52,11 +46,11 @@ class Clique:
     pods: Mapping[int, Pod]
     """The live member of each slot that has one."""
     cooling: Mapping[int, tuple[Pod, datetime]] = field(default_factory=dict)
-    """Slots whose last pod failed quickly, and when each may have another."""
+    """The slots in backoff after a quick failure, each with that pod and the end of the wait."""
     target: str | None = None
-    """The revision that it should come to have."""
+    """The revision that a rollout brings its pods to."""
     former: Sequence[tuple[int, Pod]] = ()
-    """Pods of its slots that still exist, but are no members."""
+    """Pods that exist but are not members, as they ended or were given up, with their slots."""
     domain: str | None = None
     """Its managed ComputeDomain, whose claim template has the same name."""
     devices: Devices | None = None
@@ -72,7 +66,7 @@ class Clique:
 
     @cached_property
     def needed(self) -> int:
-        """Live pods. A rank that has finished still counts towards the minimum."""
+        """How many live pods the minimum needs. A rank that has finished counts towards it."""
         return max(self.spec.minimum - len(self.finished), 0)
 
     @property
@@ -81,7 +75,7 @@ class Clique:
 
     @property
     def is_done(self) -> bool:
-        """Surplus that was never released is not waited for."""
+        """Whether its minimum has finished and no pod runs. Gated surplus is not waited for."""
         return not self.needed and not self.released
 
     def handover(self, index: int) -> Handover | None:
@@ -138,15 +132,16 @@ class Gang:
     owner: CliqueSet
     name: str
     spec: PodGangSpec
-    """As it is to be stored next."""
+    """The spec that its PodGang should have, which may not be stored yet."""
     stored: StoredGang | None
     stored_placement: Placement
-    """That of the attempt which its pods belong to."""
+    """The stored placement of the current attempt. One of an earlier attempt is ignored."""
     cliques: Sequence[Clique]
     backends: tuple[Backend, ...]
     to_delete: Sequence[Pod] = ()
     """Pods to delete once the spec that leaves them out is stored."""
     base: "Gang | None" = None
+    """For a scaled gang, the base gang of its set replica, which is scheduled first."""
 
     @cached_property
     def key(self) -> GangKey:
@@ -157,10 +152,9 @@ class Gang:
         return names.join(prefix, index)
 
     def pod_name(self, clique: Clique, index: int) -> str:
-        hostname, replaced = self.hostname(clique, index), clique.spec.replacements or {}
-        return pod_slots.pod_name(
-            self.owner, hostname, self.spec.attempt, replaced.get(str(index), 0)
-        )
+        hostname = self.hostname(clique, index)
+        replacement = (clique.spec.replacements or {}).get(str(index), 0)
+        return pod_slots.pod_name(self.owner, hostname, self.spec.attempt, replacement)
 
     @property
     def attaches_on_demand(self) -> bool:
@@ -182,7 +176,7 @@ class Gang:
     def avoided(self) -> set[str]:
         """Nodes, and domains as label=value, that its pods should take last.
 
-        A node on which pods failed counts only until the gang has run, and while it is mended.
+        A node on which pods failed counts only until the gang has run, and during a handover.
         """
         spec = self.spec
         found = {*((spec.setback.avoid if spec.setback else None) or ()), *(spec.vacated or ())}
@@ -205,6 +199,7 @@ class Gang:
 
     @cached_property
     def stored_promises(self) -> Mapping[str, str]:
+        """The node that is reserved for each pod, by UID, from the PodGang or the pod's own pin."""
         pins = {pod.uid: pod.pinned for pod in self.pods if pod.pinned and self.is_fitted}
         return (self.stored_placement.promises or {}) | pins
 
@@ -225,6 +220,7 @@ class Gang:
         return status is not None and status.reason == Reason.INSUFFICIENT_CAPACITY
 
     def home(self, pod: Pod) -> str | None:
+        """The node that the pod is bound to, or else the one that is promised to it."""
         return pod.node or self.stored_promises.get(pod.uid)
 
     @cached_property
@@ -236,6 +232,7 @@ class Gang:
 
     @cached_property
     def assembled_waves(self) -> set[int]:
+        """The started waves whose minimum is bound, or is recorded as having been bound."""
         short = {clique.wave for clique in self.cliques if not clique.minimum_scheduled}
         return self.started_waves - (short - set(self.stored_placement.assembled_waves or ()))
 
@@ -245,7 +242,7 @@ class Gang:
 
     @property
     def milestones(self) -> Milestones:
-        """Those that are stored for the current attempt."""
+        """The milestones that are stored for the current attempt."""
         return self.stored.milestones_of(self.spec.attempt) if self.stored else Milestones()
 
     @cached_property
@@ -271,6 +268,8 @@ class Gang:
 
 @value
 class ScaleTarget:
+    """The PodClique or PodCliqueScalingGroup through which a user or an autoscaler scales."""
+
     kind: str
     name: str
     member: str
@@ -299,13 +298,12 @@ class Replica:
         return replace(self, gangs=list(linked))
 
     @cached_property
-    def worlds(self) -> dict[tuple[str | None, int | None], list[tuple[Gang, Clique]]]:
+    def worlds(self) -> dict[World, list[tuple[Gang, Clique]]]:
         """The cliques that share ranks: those of each group replica, and the standalone ones."""
-        found: dict[tuple[str | None, int | None], list[tuple[Gang, Clique]]] = {}
+        found: dict[World, list[tuple[Gang, Clique]]] = {}
         for gang in self.gangs:
             for clique in gang.cliques:
-                world = clique.spec.group, clique.spec.group_replica
-                found.setdefault(world, []).append((gang, clique))
+                found.setdefault(world_of(clique.spec), []).append((gang, clique))
         return found
 
     @cached_property
@@ -321,7 +319,7 @@ class Replica:
 
 @dataclass
 class Progress:
-    """How a set's rollout stands."""
+    """How far a set's rollout has come, counted in pods and group replicas."""
 
     revision: str | None = None
     remaining: int = 0
@@ -330,9 +328,9 @@ class Progress:
     """Units beyond the scale: surge, and a scale-in that has to wait."""
     has_edits_waiting: bool = False
     impasse: str | None = None
-    """Why it can never go on as it is set up."""
+    """Why the rollout can never go on with the set's current settings."""
     is_at_rest: bool = False
-    """Whether no rollout had to be thought about."""
+    """Whether the revision is stored and there is nothing to replace or to scale in."""
 
 
 @value
@@ -344,7 +342,7 @@ class Workload:
     frozen: bool = False
     progress: Progress = field(default_factory=Progress)
     notices: Sequence[Wait] = ()
-    """What is amiss, but holds no pod."""
+    """Problems that are reported, but keep no pod from starting."""
 
     @property
     def record(self) -> CliqueSet:
@@ -356,7 +354,7 @@ class Workload:
 
     @property
     def active_gangs(self) -> Iterator[Gang]:
-        """Those that gangop may change, as their replica is not frozen."""
+        """The gangs that gangop may change, as their replica is not frozen."""
         return (gang for replica in self.replicas if not replica.frozen for gang in replica.gangs)
 
     def map_replicas(self, step: Callable[[Replica], Replica]) -> "Workload":

@@ -12,8 +12,11 @@ from gangop.planning.model.owned import metadata
 from gangop.planning.model.share_requests import AssignedShare
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
-from gangop.planning.pods import pod_devices, pod_shares, start_order
+from gangop.planning.pods import pod_devices, start_order
 from gangop.planning.spec import barriers
+
+Environment = dict[str, str | int | None]
+"""Variables for a pod's containers. One that is None is left unset, even if the template has it."""
 
 
 def new_pod(
@@ -58,10 +61,8 @@ def _body(
     if uids := [domain.uid for domain in domains if domain]:
         meta["annotations"][names.COMPUTE_DOMAINS] = ",".join(uids)
 
-    spec: Json = template.spec.pod_spec | {
-        "hostname": hostname,
-        "subdomain": names.join(owner.name, replica),
-    }
+    spec: Json = template.spec.pod_spec | {"hostname": hostname}
+    spec["subdomain"] = names.join(owner.name, replica)
     others = [gate for gate in spec.get("schedulingGates") or () if gate["name"] != names.GATE]
     spec["schedulingGates"] = [*others, {"name": names.GATE}]
     if priority := spec.get("priorityClassName") or parsed.priority_class:
@@ -69,8 +70,8 @@ def _body(
     spec = pod_devices.with_claims(spec, meta, gang, clique, index)
     environment = _environment(snapshot, gang, clique, index)
     if template.gpu_share:
-        spec = pod_shares.with_share(spec, meta, template.gpu_share, share, snapshot.config)
-        environment |= pod_shares.environment(share)
+        spec = pod_devices.with_share(spec, meta, template.gpu_share, share, snapshot.config)
+        environment |= pod_devices.share_environment(share)
     for key in ("initContainers", "containers"):
         if spec.get(key):
             spec[key] = [_with_environment(container, environment) for container in spec[key]]
@@ -86,10 +87,9 @@ def _body(
         environment["GANGOP_PEER_INDEX"] = peers.index(hostname)
         spec = pod_devices.with_preflight(spec, _with_environment(check, environment))
     if check or (is_initial and gang.owner.spec.device_readiness.wait_for):
-        spec = barriers.with_barrier(
-            spec, image, names.DEVICE_BARRIER, names.DEVICES_READY, first=True
-        )
-        meta["annotations"][names.DEVICES_READY] = "false"
+        annotation = names.DEVICES_READY
+        spec = barriers.with_barrier(spec, image, names.DEVICE_BARRIER, annotation, first=True)
+        meta["annotations"][annotation] = "false"
     if check or start_order.predecessors(gang, clique.spec.name):
         spec = barriers.with_barrier(spec, image)
         meta["annotations"][names.RELEASED] = "false"
@@ -109,14 +109,11 @@ def _labels(gang: Gang, clique: Clique, index: int) -> dict[str, str]:
     return labels
 
 
-def _environment(
-    snapshot: Snapshot, gang: Gang, clique: Clique, index: int
-) -> dict[str, str | int | None]:
-    """A value of None is left unset, even if the template has one."""
+def _environment(snapshot: Snapshot, gang: Gang, clique: Clique, index: int) -> Environment:
     owner, replica, spec, config = gang.owner, gang.spec.set_replica, clique.spec, snapshot.config
     service = f"{names.join(owner.name, replica)}.{owner.namespace}.svc.{config.cluster_domain}"
     peers = [peer for peer in gang.spec.cliques if ranks.world_of(peer) == ranks.world_of(spec)]
-    environment: dict[str, str | int | None] = {
+    environment: Environment = {
         "GANGOP_PCS_NAME": owner.name,
         "GANGOP_PCS_INDEX": replica,
         "GANGOP_PCLQ_NAME": pod_slots.clique_name(owner, replica, spec),
@@ -142,7 +139,7 @@ def _environment(
     }
 
 
-def _with_environment(container: Json, environment: dict[str, str | int | None]) -> Json:
+def _with_environment(container: Json, environment: Environment) -> Json:
     # Ours come first, so that the user's own can refer to them as $(NAME).
     ours = [{"name": k, "value": str(v)} for k, v in environment.items() if v is not None]
     theirs = [entry for entry in container.get("env") or () if entry["name"] not in environment]

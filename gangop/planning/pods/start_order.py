@@ -9,7 +9,7 @@ from gangop.planning.model.workload import Clique, Gang, Replica
 
 
 def predecessors(gang: Gang, name: str) -> list[str]:
-    """Those in this gang. One that is idle, or in another gang, stands for its own."""
+    """The gang's cliques that `name` starts after. An idle or absent one passes on to its own."""
     template = gang.owner.spec.template
     unexplored = list(template.starts_after(name))
     present = {c.name for c in gang.spec.cliques if c.replicas} if unexplored else set()
@@ -30,7 +30,7 @@ def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
     unready = [clique.spec for clique in gang.cliques if not clique.minimum_ready]
     missing = Counter(spec.name for spec in unready)
     if missing and gang.base is None and gang.milestones.running:
-        # From now on any replica of a group will do, or one that has no room would block for good.
+        # Once the gang has run, any replica of a group will do, as its own may never fit again.
         scaled = (clique for other in replica.gangs[1:] for clique in other.cliques)
         missing -= Counter(c.spec.name for c in scaled if c.spec.replicas and c.minimum_ready)
     peers = {(spec.group, spec.group_replica, spec.name) for spec in unready}
@@ -44,6 +44,7 @@ def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
 
 
 def openings(replica: Replica, gang: Gang, untested_waves: Set[int]) -> Iterator[OpenBarrier]:
+    """Opens the barriers of cliques that wait neither for another clique nor for a preflight."""
     waiting = awaited(replica, gang)
     for clique in gang.cliques:
         if clique not in waiting and clique.wave not in untested_waves:

@@ -11,7 +11,7 @@ from gangop.planning.spec import domain_scopes
 
 
 def unit_of(replica: Replica, history: History) -> RolloutUnit:
-    """A set replica as one unit, which is outdated if it has such parts."""
+    """A set replica as one unit. Its parts are the outdated cliques that must go all at once."""
     spec, standalone = history.target.spec, rollout_units.standalone_of(replica)
     base = [(g, clique) for g in replica.gangs if not g.spec.base_gang for clique in g.cliques]
     outdated = [each for each in replica.worlds.values() if rollout_units.whole(each).outdated]
@@ -25,7 +25,7 @@ def unit_of(replica: Replica, history: History) -> RolloutUnit:
         parts = changed if spec.update_strategy.type == "Coherent" else standalone
     ready = replica.available and not rollout_units.whole(standalone).moving
     if not parts and (replica.index >= spec.replicas or any(c.is_handed_over for _, c in base)):
-        # It stands in for another only at its full scale, as far as that has room.
+        # It can stand in for another replica only once all its pods that have capacity are ready.
         ready &= not any(map(_is_filling, replica.gangs))
     ended = any(gang.spec.halt == Halt.SUCCEEDED for gang, _ in base)
     absent = ended or (not ready and rollout_units.whole(base).absent)
@@ -33,11 +33,10 @@ def unit_of(replica: Replica, history: History) -> RolloutUnit:
 
 
 def _is_filling(gang: Gang) -> bool:
-    return any(
-        clique.ready + len(clique.finished)
-        < (clique.scheduled if rollout_units.lacks_capacity(gang) else clique.spec.replicas)
-        for clique in gang.cliques
-    )
+    """Whether pods have yet to become ready. If it lacks capacity, only bound ones count."""
+    full = rollout_units.lacks_capacity(gang)
+    expected = ((c, c.scheduled if full else c.spec.replicas) for c in gang.cliques)
+    return any(clique.ready + len(clique.finished) < count for clique, count in expected)
 
 
 def _shares_a_queue(gang: Gang, clique: Clique, history: History) -> bool:
@@ -59,10 +58,7 @@ def quorum_entered(snapshot: Snapshot, unit: RolloutUnit, history: History) -> s
         held = {name for pod in clique.pods.values() for name in pod.claim_templates}
         for name in set(history.target.cliques[clique.spec.name].claim_templates) - held:
             domain = snapshot.domains.get(name)
-            if (
-                clique.pods
-                and domain
-                and compute_domains.is_quorum(domain, gang.owner, snapshot.config)
-            ):
+            blocking = compute_domains.is_quorum(domain, gang.owner, snapshot.config)
+            if clique.pods and domain and blocking:
                 return domain.name
     return None

@@ -1,4 +1,4 @@
-"""The one budget for every ready unit that gangop takes away: for a rollout, or in a scale-in."""
+"""How many ready units may be taken away. A rollout and a scale-in draw on the same budget."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,14 @@ from gangop.planning.rollout.rollout_units import Component
 
 
 class Budget(NamedTuple):
+    """A component's maxUnavailable and maxSurge, in units."""
+
     down: int
     surge: int
 
 
 def floor(component: Component, down: int) -> int:
+    """How many units have to stay ready."""
     return max(component.minimum, component.attainable - down)
 
 
@@ -20,11 +23,9 @@ def surge(component: Component, budget: Budget) -> int:
 
 def shed(component: Component, budget: Budget | None, kept: int) -> None:
     """Drops the extras beyond `kept` that can be spared. There is a budget in a rollout only."""
-    # What has no room may be waiting for the very room that an extra holds.
-    least = min(
-        floor(component, budget.down) if budget else component.minimum, component.attainable
-    )
-    spare = component.ready - least
+    least = floor(component, budget.down) if budget else component.minimum
+    # A unit that lacks capacity is not waited for, as an extra may hold the capacity that it needs.
+    spare = component.ready - min(least, component.attainable)
     while len(component.extras) > kept and (spare > 0 or not component.extras[-1].ready):
         spare -= component.extras.pop().ready
 
@@ -33,5 +34,6 @@ def allowance(component: Component, budget: Budget) -> int:
     """How many ready units may go now."""
     if component.attainable > component.minimum or budget.surge:
         return max(component.ready - floor(component, budget.down), 0)
+    # With nothing above the minimum and no surge, one unit goes at a time, once all are ready.
     whole = sum(unit.ready for unit in component.core) >= component.minimum
     return int(whole and budget.down > 0)

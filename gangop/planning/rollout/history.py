@@ -19,9 +19,12 @@ from gangop.planning.spec.problems import Problem, at
 
 KIND = "ControllerRevision"
 DEFAULT_LIMIT = 10
+# The fields of a clique's template, outside its spec, that a revision stores and restores.
+_POD_FIELDS = ("labels", "annotations", "devices", "gpu_share")
 
 
 def read(name: str, data: Json) -> dict[str, ParsedClique]:
+    """Parses a ControllerRevision's data. The result is empty if gangop cannot read it."""
     try:
         cliques = [CliqueTemplate.model_validate(each) for each in data["cliques"]]
         priority = data.get("priorityClassName")
@@ -34,10 +37,8 @@ def problems(observed: SetSnapshot, parsed: ParsedSpec) -> Iterator[Problem]:
     name, usable = parsed.spec.update_strategy.rollback_to, _newest_first(observed, parsed)
     if name and name not in (each.name for each in usable):
         known = ", ".join(each.name for each in usable[:12]) or "those to come"
-        yield at(
-            "spec.updateStrategy.rollbackTo",
-            f"is {name}, which is not a revision of this set: remove it, or use one of {known}.",
-        )
+        complaint = f"is {name}, which is not a revision of this set: remove it, or use one of"
+        yield at("spec.updateStrategy.rollbackTo", f"{complaint} {known}.")
 
 
 def _newest_first(observed: SetSnapshot, parsed: ParsedSpec) -> list[Revision]:
@@ -46,6 +47,8 @@ def _newest_first(observed: SetSnapshot, parsed: ParsedSpec) -> list[Revision]:
 
 
 class History:
+    """Picks the target: the template as written, or a stored revision if paused or rolled back."""
+
     def __init__(self, observed: SetSnapshot, written: ParsedSpec) -> None:
         self._observed = observed
         self._stored = _newest_first(observed, written)
@@ -69,13 +72,15 @@ class History:
         }
 
     def clique(self, name: str, revision: str | None) -> ParsedClique:
-        """The target stands in for a revision that is not stored."""
+        """The clique at that revision. The target stands in for a revision that is not stored."""
         return self._known.get((name, revision or "")) or self.target.cliques[name]
 
     def reshapes(self, world: Sequence[GangClique]) -> bool:
         """Whether these cliques' next revision has another world size."""
         pairs = [(c, self.target.cliques[c.name]) for c in world if c.replicas]
-        return any(now.revision not in (None, then.revision) for now, then in pairs) and any(
+        if all(now.revision in (None, then.revision) for now, then in pairs):
+            return False
+        return any(
             now.min_available != then.template.spec.minimum
             or (now.group and now.replicas != then.template.spec.replicas)
             for now, then in pairs
@@ -85,6 +90,7 @@ class History:
         return any(revisions <= _hashes(each.cliques) for each in self._stored)
 
     def writes(self, snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
+        """Stores the target as the latest revision, and after that prunes the old ones."""
         owner, existing = workload.record, self._observed.revisions.get(self.name)
         number = self._stored[0].number + 1 if self._stored else 1
         if existing is None and (holder := snapshot.get_object(KIND, self.name)):
@@ -98,25 +104,23 @@ class History:
         elif not self.is_stored:
             yield Update(owner, KIND, existing, {"/revision": number})
         else:
-            yield from (Delete(owner, KIND, each) for each in self._surplus(workload))
+            yield from (Delete(owner, KIND, each) for each in self._expired(workload))
 
-    def _surplus(self, workload: Workload) -> list[Revision]:
+    def _expired(self, workload: Workload) -> list[Revision]:
+        """The revisions beyond revisionHistoryLimit that no gang could need for its pods."""
         limit = self.target.spec.update_strategy.revision_history_limit
         limit = DEFAULT_LIMIT if limit is None else limit
         if len(self._stored) <= limit + 1:
             return []
-        needed = {
-            frozenset((clique.name, clique.revision) for clique in gang.spec.cliques)
-            for gang in workload.gangs
-        }
+        gangs = workload.gangs
+        needed = {frozenset((c.name, c.revision) for c in gang.spec.cliques) for gang in gangs}
         uncovered = {pair for each in needed for pair in each}
         unused = []
         for revision in self._stored:
             has = _hashes(revision.cliques)
             whole = {each for each in needed if each <= has}
-            if not (
-                whole or uncovered & has or revision.name == self.name or revision is self.stable
-            ):
+            protected = revision.name == self.name or revision is self.stable
+            if not (whole or uncovered & has or protected):
                 unused.append(revision)
             needed, uncovered = needed - whole, uncovered - has
         return [each for each in unused[limit:] if not each.deleting]
@@ -127,7 +131,7 @@ def _hashes(cliques: Mapping[str, ParsedClique]) -> set[tuple[str, str | None]]:
 
 
 def _name(set_name: str, parsed: ParsedSpec) -> str:
-    """It covers the shape as well as the pods, but not the scale."""
+    """A revision's name hashes the pods and the world sizes, but not the scale."""
     standalone = {clique.name for clique in parsed.spec.template.standalone_cliques}
     content = {
         name: [each.revision, spec.minimum, None if name in standalone else spec.replicas]
@@ -138,8 +142,7 @@ def _name(set_name: str, parsed: ParsedSpec) -> str:
 
 
 def _data(parsed: ParsedSpec) -> Json:
-    fields: Json = {"name": True, "labels": True, "annotations": True, "devices": True}
-    fields["gpu_share"] = True
+    fields: Json = dict.fromkeys(("name", *_POD_FIELDS), True)
     fields["spec"] = {"replicas", "min_available", "pod_spec"}
     cliques = [
         each.template.model_dump(mode="json", by_alias=True, exclude_none=True, include=fields)
@@ -150,7 +153,7 @@ def _data(parsed: ParsedSpec) -> Json:
 
 
 def _with_pods_of(written: ParsedSpec, revision: Revision) -> ParsedSpec:
-    """Sizes go with the pods, where those of a group or of the standalone cliques differ."""
+    """The written spec with the revision's pods. A world whose pods differ gets its sizes too."""
     template = written.spec.template
     standalone = [clique.name for clique in template.standalone_cliques]
     cliques = dict(written.cliques)
@@ -160,19 +163,11 @@ def _with_pods_of(written: ParsedSpec, revision: Revision) -> ParsedSpec:
         for name in world:
             now, then = cliques[name].template, revision.cliques[name].template
             spec: Json = {"pod_spec": then.spec.pod_spec}
-            if world is not standalone or (
-                now.spec.replicas and now.spec.minimum != then.spec.minimum
-            ):
+            resized = now.spec.replicas and now.spec.minimum != then.spec.minimum
+            if world is not standalone or resized:
                 spec |= {"replicas": then.spec.replicas, "min_available": then.spec.min_available}
-            merged = now.model_copy(
-                update={
-                    "labels": then.labels,
-                    "annotations": then.annotations,
-                    "devices": then.devices,
-                    "gpu_share": then.gpu_share,
-                    "spec": now.spec.model_copy(update=spec),
-                }
-            )
+            restored = {field: getattr(then, field) for field in _POD_FIELDS}
+            merged = now.model_copy(update=restored | {"spec": now.spec.model_copy(update=spec)})
             cliques[name] = dataclasses.replace(revision.cliques[name], template=merged)
     changes = {
         "cliques": [each.template for each in cliques.values()],

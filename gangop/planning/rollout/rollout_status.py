@@ -1,6 +1,7 @@
 """Whether a rollout is making progress, and how to say so."""
 
 from datetime import datetime
+from functools import partial
 
 from gangop.api.podcliqueset import RolloutProgress
 from gangop.api.status import Reason
@@ -11,7 +12,7 @@ from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Workload
 
 
-def _limit(owner: CliqueSet) -> str:
+def _deadline(owner: CliqueSet) -> str:
     spec = owner.spec
     return spec.update_strategy.progress_deadline or spec.startup_timeout
 
@@ -20,33 +21,27 @@ def is_stalled(owner: CliqueSet, revision: str, now: datetime) -> bool:
     stored = owner.status.rollout
     if stored is None or stored.paused or owner.status.revision != revision:
         return False
-    return stored.progressed_at + parse_duration(_limit(owner)) <= now
+    return stored.progressed_at + parse_duration(_deadline(owner)) <= now
 
 
 def observe(
     workload: Workload, blocker: Wait | None, clock: Clock
 ) -> tuple[RolloutProgress | None, Wait | None]:
-    """`blocker` is what the set's gangs wait for."""
+    """Returns status.rollout, and the wait to report. `blocker` is what the gangs wait for."""
     owner, progress, now = workload.record, workload.progress, clock.now
     if workload.frozen or owner.parsed is None:
         return owner.status.rollout, None
     strategy = owner.parsed.spec.update_strategy
-    earlier = owner.status.rollout if owner.status.revision == progress.revision else None
-    started = (earlier and earlier.started_at) or (now if progress.remaining else None)
-    left = (
-        f"{progress.remaining} pods or group replicas have yet to be ready on {progress.revision}"
-    )
-    if strategy.paused and (progress.remaining or progress.has_edits_waiting):
-        what = left if progress.remaining else "The template has changed"
-        paused = RolloutProgress(
-            remaining=progress.remaining, progressed_at=now, started_at=started, paused=True
-        )
-        before = owner.status.rollout
-        return (
-            paused.model_copy(update={"progressed_at": before.progressed_at}) if before else paused,
-            Wait(Reason.ROLLOUT_PAUSED, f"{what}. Unset spec.updateStrategy.paused to go on."),
-        )
-    if progress.has_edits_waiting and not progress.remaining:
+    before, remaining = owner.status.rollout, progress.remaining
+    earlier = before if owner.status.revision == progress.revision else None
+    started = (earlier and earlier.started_at) or (now if remaining else None)
+    left = f"{remaining} pods or group replicas have yet to be ready on {progress.revision}"
+    report = partial(RolloutProgress, remaining=remaining, started_at=started)
+    if strategy.paused and (remaining or progress.has_edits_waiting):
+        what = left if remaining else "The template has changed"
+        wait = Wait(Reason.ROLLOUT_PAUSED, f"{what}. Unset spec.updateStrategy.paused to go on.")
+        return report(progressed_at=before.progressed_at if before else now, paused=True), wait
+    if progress.has_edits_waiting and not remaining:
         message = "The template has changed. Unset spec.updateStrategy.rollbackTo to roll it out."
         return None, Wait(Reason.ROLLOUT_PAUSED, message)
     if not progress.remaining or strategy.type == "OnDelete":
@@ -55,21 +50,19 @@ def observe(
             "ready. They go as soon as those are."
         )
         return None, Wait(Reason.SCALE_IN_DEFERRED, message) if progress.extra else None
-    before, since = owner.status.rollout, now
-    if before and not before.paused and owner.status.revision == progress.revision:
-        # A clique or group that is finished leaves both counts.
-        finished_one = progress.remaining < before.remaining and progress.done < before.done
-        since = now if progress.done > before.done or finished_one else before.progressed_at
-    state = RolloutProgress(
-        remaining=progress.remaining, done=progress.done, progressed_at=since, started_at=started
-    )
+    since = now
+    if earlier and not earlier.paused:
+        # A clique or group that is finished drops out of both counts, which is progress too.
+        finished_one = remaining < earlier.remaining and progress.done < earlier.done
+        since = now if progress.done > earlier.done or finished_one else earlier.progressed_at
+    state = report(done=progress.done, progressed_at=since)
     if progress.impasse:
         return state, Wait(Reason.ROLLOUT_STALLED, f"{left}, but {progress.impasse}")
     cause = f" {blocker.message}" if blocker else ""
-    if clock.has_passed(since + parse_duration(_limit(owner))):
+    if clock.has_passed(since + parse_duration(_deadline(owner))):
         return state, Wait(
             Reason.ROLLOUT_STALLED,
-            f"{left}, and none has become so for {_limit(owner)}.{cause} Remove the cause, correct "
-            "the template, or set spec.updateStrategy.rollbackTo.",
+            f"{left}, and none has become so for {_deadline(owner)}.{cause} Remove the cause, "
+            "correct the template, or set spec.updateStrategy.rollbackTo.",
         )
     return state, Wait(Reason.ROLLING_UPDATE, f"{left}.{cause}")

@@ -19,25 +19,31 @@ _LACKS_CAPACITY = {
 
 @dataclass(eq=False)
 class RolloutUnit:
+    """What is replaced as one: a standalone clique's pod, a group replica, or a set replica."""
+
     parts: Parts
     slot: int | None
-    """The one pod that it stands for. None if it is whole cliques."""
+    """The slot of the one pod that it stands for. None if it consists of whole cliques."""
     ready: bool
     outdated: bool
     moving: bool = False
-    """A rollout has replaced it, and it is not ready yet."""
+    """Whether its pods have been given up, and their successors are not ready yet."""
     absent: bool = False
-    """It has ended, or waits for room through no fault of a rollout, which cannot count on it."""
+    """Whether it has ended, or lacks capacity through no fault of a rollout, which skips it."""
 
 
 @dataclass(eq=False)
 class Component:
+    """The units that share a budget: those of one standalone clique, one group, or the set."""
+
     wanted: int
     minimum: int
     core: list[RolloutUnit]
+    """The units within the scale, which is `wanted`."""
     extras: list[RolloutUnit]
-    """Those beyond `wanted`, of which the last goes first."""
+    """The units beyond the scale, from a surge or a scale-in. The last one goes first."""
     member: str = ""
+    """The name of the clique or group in the template. It is empty for the set."""
     grouped: bool = False
 
     @classmethod
@@ -70,7 +76,7 @@ class Component:
 
     @property
     def is_unproven(self) -> bool:
-        """Whether a unit of the new revision has room, and is not ready."""
+        """Whether a unit of the new revision has capacity, but has yet to become ready."""
         return any(not (unit.outdated or unit.ready or unit.absent) for unit in self.core)
 
 
@@ -96,11 +102,9 @@ def standalone_of(replica: Replica) -> Parts:
 
 
 def _in_order(worlds: Mapping[int, Parts]) -> list[RolloutUnit]:
-    """One whose PodGang is missing holds its place, and counts for nothing."""
+    """A group's replicas by index. One with no PodGang keeps its place, and counts for nothing."""
     return [
-        whole(worlds[index])
-        if index in worlds
-        else RolloutUnit((), None, ready=False, outdated=False)
+        whole(worlds[index]) if index in worlds else RolloutUnit((), None, False, outdated=False)
         for index in range(max(worlds, default=-1) + 1)
     ]
 
@@ -110,6 +114,7 @@ def is_outdated(gang: Gang, clique: Clique) -> bool:
 
 
 def whole(parts: Parts) -> RolloutUnit:
+    """The unit that consists of all the pods of these cliques."""
     halted = any(gang.spec.halt for gang, _ in parts)
     ready = not halted and all(clique.minimum_ready for _, clique in parts)
     given = [each for _, clique in parts for each in (clique.spec.handovers or {}).values()]
@@ -118,14 +123,10 @@ def whole(parts: Parts) -> RolloutUnit:
         lacks_capacity(gang) or any(pod.trouble and not pod.node for pod in clique.pods.values())
         for gang, clique in unbound
     )
-    return RolloutUnit(
-        parts,
-        None,
-        ready,
-        outdated=any(is_outdated(*part) for part in parts),
-        moving=not ready and any(each.cause != Cause.RESTART for each in given),
-        absent=halted or (no_capacity and not any(map(_gave_up_node, given))),
-    )
+    outdated = any(is_outdated(*part) for part in parts)
+    moving = not ready and any(each.cause != Cause.RESTART for each in given)
+    absent = halted or (no_capacity and not any(map(_gave_up_node, given)))
+    return RolloutUnit(parts, None, ready, outdated, moving, absent)
 
 
 def _pod(gang: Gang, clique: Clique, index: int) -> RolloutUnit:
@@ -133,18 +134,14 @@ def _pod(gang: Gang, clique: Clique, index: int) -> RolloutUnit:
     ready = index in clique.finished or bool(pod and pod.ready)
     cause = handover.cause if handover else Cause.RESTART
     no_capacity = bool(pod and pod.trouble) or lacks_capacity(gang)
-    return RolloutUnit(
-        [(gang, clique)],
-        index,
-        ready,
-        outdated=not gang.spec.halt and clique.is_outdated(index),
-        moving=not ready and cause != Cause.RESTART,
-        absent=no_capacity and not (ready or (pod and pod.node) or _gave_up_node(handover)),
-    )
+    outdated = not gang.spec.halt and clique.is_outdated(index)
+    moving = not ready and cause != Cause.RESTART
+    absent = no_capacity and not (ready or (pod and pod.node) or _gave_up_node(handover))
+    return RolloutUnit([(gang, clique)], index, ready, outdated, moving, absent)
 
 
 def _gave_up_node(handover: Handover | None) -> bool:
-    """If its successor finds none, the new revision may be the reason."""
+    """Whether an update freed the slot's node. If the new pod finds none, its revision is why."""
     if handover is None or handover.cause == Cause.RESTART:
         return False
     return handover.cause == Cause.ROLLOUT or handover.node is not None

@@ -27,15 +27,17 @@ from gangop.planning.spec import domain_scopes
 
 @dataclass
 class Decision:
+    """The sizes and the amended PodGang specs from which the set's gangs are then built."""
+
     replicas: int
     sizes: dict[tuple[int, str, bool], int] = field(default_factory=dict)
-    """By set replica, member and whether it is a group, where the size may not be the scale."""
+    """Sizes that include surge and extras, by set replica, member and whether it is a group."""
     scales: dict[tuple[int, str | None], int] = field(default_factory=dict)
-    """By set replica and group. The standalone cliques are a group of one."""
+    """Scales without surge, by set replica and group. The standalone cliques are a group of one."""
     specs: dict[str, PodGangSpec] = field(default_factory=dict)
     progress: Progress = field(default_factory=Progress)
     held: bool = False
-    """Whether what is built now, surge apart, is built from the stable revision."""
+    """Whether the rollout is stopped, so new pods other than surge get the stable revision."""
 
     def is_surge(self, replica: int, clique: GangClique) -> bool:
         scale = self.scales.get((replica, clique.group))
@@ -61,20 +63,18 @@ class Rollout:
         self._taken: dict[tuple[Cause, Gang], dict[Clique, list[int] | None]] = {}
 
     def decide(self, replicas: Sequence[Replica]) -> Decision:
-        """They are in order, and include those beyond the scale that still exist."""
+        """`replicas` are in order of index, and include those beyond the scale that still exist."""
         own = {replica: list(rollout_units.components(replica)) for replica in replicas}
         units = {replica: atomic_updates.unit_of(replica, self._history) for replica in replicas}
         whole_set = Component.of(self._spec.replicas, 1, list(units.values()))
         core = replicas[: self._spec.replicas]
-        changed = {t.member for replica in core for t in own[replica] if t.remaining}
-        rolling = [
-            (r, component) for r in core for component in own[r] if component.member in changed
-        ]
+        changed = {c.member for replica in core for c in own[replica] if c.remaining}
+        rolling = {c: replica for replica in core for c in own[replica] if c.member in changed}
         progress = self._decision.progress
-        progress.remaining = sum(component.remaining for _, component in rolling)
-        progress.done = sum(component.done for _, component in rolling)
-        unproven = {replica for replica, component in rolling if component.is_unproven}
-        self._check_quorums(whole_set, [component for _, component in rolling])
+        progress.remaining = sum(component.remaining for component in rolling)
+        progress.done = sum(component.done for component in rolling)
+        unproven = {replica for component, replica in rolling.items() if component.is_unproven}
+        self._check_quorums(whole_set, rolling)
         # Once a revision has shown that it does not come up, nothing more is put on it unasked.
         stalled = rollout_status.is_stalled(self._owner, self._history.name, self._now)
         failing = stalled and bool(unproven or not progress.done)
@@ -82,40 +82,30 @@ class Rollout:
         self._decision.held = held and self._replaces and progress.remaining > 0
         repairs = self._active and not held
 
+        # Set replicas that must be replaced whole go first. The others then roll one at a time.
         self._roll_replicas(whole_set, repairs)
         current = None
         if self._active and not whole_set.serving_old:
-            waiting = dict.fromkeys(
-                replica for replica, component in rolling if component.serving_old
-            )
+            waiting = dict.fromkeys(replica for c, replica in rolling.items() if c.serving_old)
             current = min(waiting, key=lambda each: _turn(each, own[each], changed), default=None)
         for replica in replicas[: self._decision.replicas]:
             covered = {clique for _, clique in units[replica].parts}
-            left = [
-                component for component in own[replica] if not covered & _cliques(component.units)
-            ]
+            left = [each for each in own[replica] if not covered & _cliques(each.units)]
             goes_on = replica is current and not unproven - {replica}
             self._roll_components(replica, left, replica is current, goes_on, repairs)
             if not self._replaces and self._history.is_stored:
                 self._replace_what_was_deleted(replica)
-        self._carry_out()
-        self._decision.scales = {(index, None): 1 for index in range(self._spec.replicas)} | {
-            (r.index, component.member): component.wanted
-            for r in core
-            for component in own[r]
-            if component.grouped
-        }
+        self._hand_over()
+        scales = self._decision.scales
+        scales |= {(index, None): 1 for index in range(self._spec.replicas)}
+        scales |= {(r.index, c.member): c.wanted for r in core for c in own[r] if c.grouped}
         self._decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
         return self._decision
 
-    def _check_quorums(self, whole_set: Component, rolling: Sequence[Component]) -> None:
-        """The first unit would wait for peers that are replaced only once it is ready."""
-        units = whole_set.serving_old or [
-            unit for component in rolling for unit in component.serving_old
-        ]
-        entered = [
-            atomic_updates.quorum_entered(self._snapshot, unit, self._history) for unit in units
-        ]
+    def _check_quorums(self, whole_set: Component, rolling: Iterable[Component]) -> None:
+        """Stops if several units are to join a quorum, as the first would wait for the others."""
+        units = whole_set.serving_old or [unit for each in rolling for unit in each.serving_old]
+        entered = (atomic_updates.quorum_entered(self._snapshot, u, self._history) for u in units)
         if self._replaces and len(names := list(filter(None, entered))) > 1:
             self._active = False
             self._decision.progress.impasse = (
@@ -127,26 +117,18 @@ class Rollout:
         """Under OnDelete, a pod cannot come back alone into a world of another size."""
         for world in replica.worlds.values():
             lost = any(pod is None for _, c in world for pod in health.ranked(c).values())
-            if (
-                lost
-                and not world[0][0].spec.halt
-                and atomic_updates.is_reshaped(world, self._history)
-            ):
+            halted = world[0][0].spec.halt
+            if lost and not halted and atomic_updates.is_reshaped(world, self._history):
                 self._take([rollout_units.whole(world)], Cause.REPAIR)
 
     def _budget(self, component: Component, cliques: Iterable[str]) -> Budget:
+        """The strategy's budget. A blocking domain or a set that completes allows no surge."""
         down, surge = self._strategy.budget(component.wanted)
-        claimed = (
-            t for name in cliques for t in self._history.target.cliques[name].claim_templates
-        )
-        blocking = [
-            self._snapshot.domains[name].name
-            for name in claimed
-            if compute_domains.is_quorum(
-                self._snapshot.domains.get(name), self._owner, self._snapshot.config
-            )
-        ]
-        if component.member and compute_domains.blocks(self._owner, self._snapshot.config):
+        owner, config, target = self._owner, self._snapshot.config, self._history.target
+        claimed = (each for name in cliques for each in target.cliques[name].claim_templates)
+        domains = filter(None, map(self._snapshot.domains.get, claimed))
+        blocking = [each.name for each in domains if compute_domains.is_quorum(each, owner, config)]
+        if component.member and compute_domains.blocks(owner, config):
             own = (clique for unit in component.units for _, clique in unit.parts)
             scopes = ((c, domain_scopes.scope_of(c.parsed.template)) for c in own if c.parsed)
             blocking += (c.domain for c, scope in scopes if c.domain and scope and not scope[1])
@@ -171,20 +153,12 @@ class Rollout:
             self._take(component.serving_old[: budgets.allowance(component, budget)], Cause.ROLLOUT)
 
     def _roll_components(
-        self,
-        replica: Replica,
-        own: Sequence[Component],
-        current: bool,
-        goes_on: bool,
-        repairs: bool,
+        self, replica: Replica, own: list[Component], current: bool, goes_on: bool, repairs: bool
     ) -> None:
-        limits = {
-            component: self._budget(component, self._cliques_of(component)) for component in own
-        }
+        """Only the `current` replica surges, and it gives up ready units only if it `goes_on`."""
+        limits = {each: self._budget(each, self._cliques_of(each)) for each in own}
         in_step = self._strategy.type == "Coherent"
-        if in_step and not all(
-            limits[component].surge for component in own if component.serving_old
-        ):
+        if in_step and not all(limits[each].surge for each in own if each.serving_old):
             limits = {component: budget._replace(surge=0) for component, budget in limits.items()}
         for component, budget in limits.items():
             rolling = self._replaces and component.remaining > 0
@@ -197,22 +171,17 @@ class Rollout:
             if repairs:
                 self._repair(component)
             if not component.grouped and component.units:
-                self._aim(component, repairs)
+                self._fix_slots(component, repairs)
         if goes_on:
             for component, count in self._allowances(limits).items():
-                # A scaled gang's successor would only wait for a base that has no room.
+                # A scaled gang's successor would only wait for a base gang that lacks capacity.
                 free = (u for u in component.serving_old if not _waits_for_base(replica, u))
                 self._take(islice(free, count), Cause.ROLLOUT)
 
     def _allowances(self, limits: Mapping[Component, Budget]) -> Mapping[Component, int]:
         if self._strategy.type != "Coherent":
-            return {
-                component: budgets.allowance(component, budget)
-                for component, budget in limits.items()
-            }
-        changed = {
-            component: budget for component, budget in limits.items() if component.serving_old
-        }
+            return {each: budgets.allowance(each, budget) for each, budget in limits.items()}
+        changed = {each: budget for each, budget in limits.items() if each.serving_old}
         unasked = self._spec.replicas == 1 and self._strategy.max_unavailable is None
         if unasked and coherent.is_an_outage(changed):
             self._decision.progress.impasse = (
@@ -230,12 +199,12 @@ class Rollout:
         self._decision.progress.extra += len(component.extras)
 
     def _repair(self, component: Component) -> None:
-        """An outdated unit that does not serve costs nothing, so it goes first."""
+        """Replaces outdated units that are not ready. They serve no one, so they cost no budget."""
         broken = [unit for unit in component.units if unit.outdated and not unit.ready]
         under_way = sum(unit.moving and not unit.outdated for unit in component.units)
         self._take(broken[: max(handovers.MOST_HOMES - under_way, 0)], Cause.REPAIR)
 
-    def _aim(self, component: Component, repairs: bool) -> None:
+    def _fix_slots(self, component: Component, repairs: bool) -> None:
         """Fixes a standalone clique's slots, and the revision of its next pods."""
         gang, clique = component.units[0].parts[0]
         kept = [unit.slot for unit in component.units]
@@ -245,18 +214,19 @@ class Rollout:
             old = Counter(p.revision for p in clique.pods.values() if p.revision != clique.target)
             stable = self._history.stable if self._decision.held else None
             recorded = stable.cliques[component.member].revision if stable else clique.spec.revision
-            surging = (
-                len(kept) < self._decision.sizes[gang.spec.set_replica, component.member, False]
-            )
+            size = self._decision.sizes[gang.spec.set_replica, component.member, False]
+            surging = len(kept) < size
             growing = len(component.core) < component.wanted
             due = [unit for unit in empty if unit.moving or unit in component.extras]
+            # While the rollout is held, only a surge or a replacement under way gets the target.
             if growing or len(due) < len(empty) or not (due or surging):
                 revision = max(old, key=old.__getitem__, default=recorded)
-        self._amended[gang] = handovers.amend_clique(
-            self._amended.get(gang, gang), clique, replicas=len(kept), slots=kept, revision=revision
-        )
+        changes = {"replicas": len(kept), "slots": kept, "revision": revision}
+        amended = self._amended.get(gang, gang)
+        self._amended[gang] = handovers.amend_clique(amended, clique, **changes)
 
     def _take(self, units: Iterable[RolloutUnit], cause: Cause) -> None:
+        """Notes the slots to give up, or None for a whole clique. `_hand_over` applies them."""
         for unit in units:
             for gang, clique in unit.parts:
                 taken = self._taken.setdefault((cause, gang), {})
@@ -267,21 +237,20 @@ class Rollout:
                     pod = clique.pods.get(unit.slot)
                     slots += [unit.slot] if pod and not pod.gated else []
 
-    def _carry_out(self) -> None:
+    def _hand_over(self) -> None:
         for (cause, recorded), taken in self._taken.items():
             gang = self._amended.get(recorded, recorded)
             if gang.spec.attempt == recorded.spec.attempt:  # A restart has given up all its pods.
                 gang = handovers.renew(gang, taken, cause, self._now)
             for clique in taken:
                 gang = handovers.amend_clique(gang, clique, revision=clique.target)
-            # A changed template gets a fresh start.
+            # The new template may cure the failures, so backoff and restart count are reset.
             failure = gang.spec.last_failure
-            calm = failure and failure.model_copy(update={"not_before": failure.at, "streak": 0})
-            # Pods that were given up must stay so.
+            past = failure and failure.model_copy(update={"not_before": failure.at, "streak": 0})
+            # A setback that names pods is kept, or those pods would become members again.
             setback = gang.spec.setback if gang.spec.setback and gang.spec.setback.pods else None
-            self._amended[recorded] = gang.amended(
-                restarts=None, last_failure=calm, setback=setback
-            )
+            gang = gang.amended(restarts=None, last_failure=past, setback=setback)
+            self._amended[recorded] = gang
 
 
 def _waits_for_base(replica: Replica, unit: RolloutUnit) -> bool:
@@ -293,7 +262,7 @@ def _cliques(units: Iterable[RolloutUnit]) -> set[Clique]:
 
 
 def _turn(replica: Replica, own: Sequence[Component], changed: set[str]) -> tuple[object, ...]:
-    """One that is under way is finished first, and then those that do not serve."""
+    """Orders the replicas: one that is under way goes first, and then those that do not serve."""
     units = [unit for component in own if component.member in changed for unit in component.units]
     begun = any(not unit.outdated for unit in units)
     return not any(unit.moving for unit in units), not begun, replica.available, replica.index

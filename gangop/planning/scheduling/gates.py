@@ -13,13 +13,13 @@ def waits_for_base(gang: Gang) -> bool:
 
 
 def holds_back(base: Gang) -> bool:
-    """The part of it that a rollout has taken does not count, as that may never fit again."""
+    """Whether scaled gangs wait for this base. They skip its rolled cliques, which may not fit."""
     short = (clique for clique in base.cliques if not clique.minimum_scheduled)
     return bool(base.spec.halt) or not all(clique.is_handed_over for clique in short)
 
 
 def is_due(batch: PodBatch) -> bool:
-    """Whether all that goes before it is scheduled."""
+    """Whether all that goes before the batch is scheduled: the base gang, and then the minimum."""
     gang = batch.gang
     if waits_for_base(gang):
         return False

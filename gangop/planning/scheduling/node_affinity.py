@@ -13,6 +13,7 @@ from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang
 from gangop.planning.spec import barriers
 
+# A loosely placed pod is kept off at most this many nodes of other gangs, to bound its size.
 MOST_BARRED = 500
 
 
@@ -27,24 +28,18 @@ def at_release(
     constraints: Sequence[DomainConstraint],
     home: str | None = None,
 ) -> Json | None:
-    """None if the pod's own is to stay as it is."""
+    """Pins the pod to its promised node, or steers it if that is loose. None changes nothing."""
     node, own = gang.stored_promises.get(pod.uid), json.loads(pod.node_affinity or "{}")
     if node and not gang.stored_placement.loose:
         return narrowed(own, "matchFields", [_in(NODE_NAME, node)], [])
     labels = (snapshot.node_labels(node) if node else None) or {}
-    domains = [
-        (constraint, labels.get(constraint.label, constraint.value)) for constraint in constraints
-    ]
-    required = [
-        _in(constraint.label, value)
-        for constraint, value in domains
-        if value and constraint.required
-    ]
-    preferred = [
-        {"matchExpressions": [_in(constraint.label, value)]}
-        for constraint, value in domains
-        if value and not constraint.required
-    ]
+    required, preferred = list[Json](), list[Json]()
+    for constraint in constraints:
+        value = labels.get(constraint.label, constraint.value)
+        if value and constraint.required:
+            required.append(_in(constraint.label, value))
+        elif value:
+            preferred.append({"matchExpressions": [_in(constraint.label, value)]})
     if node:
         preferred.append({"matchFields": [_in(NODE_NAME, node)]})
         others = snapshot.promised_nodes - set(gang.stored_promises.values())
@@ -54,22 +49,21 @@ def at_release(
     elif home:
         preferred.append({"matchFields": [_in(NODE_NAME, home)]})
     avoid = sorted(gang.avoided)
-    if shunned := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
-        preferred.append({"matchFields": shunned})
+    if elsewhere := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
+        preferred.append({"matchFields": elsewhere})
     return narrowed(own, "matchExpressions", required, preferred) if required or preferred else None
 
 
 def pinned(spec: Json, node: str) -> Json:
     """A new pod's spec, with an affinity that only this node meets."""
     affinity = barriers.part(spec, "affinity")
-    own = narrowed(
-        barriers.part(affinity, "nodeAffinity"), "matchFields", [_in(NODE_NAME, node)], []
-    )
-    return spec | {"affinity": affinity | {"nodeAffinity": own}}
+    own = barriers.part(affinity, "nodeAffinity")
+    pin = narrowed(own, "matchFields", [_in(NODE_NAME, node)], [])
+    return spec | {"affinity": affinity | {"nodeAffinity": pin}}
 
 
 def narrowed(own: Json, kind: str, required: list[Json], preferred: list[Json]) -> Json:
-    """While a pod is gated, its terms may only be added to."""
+    """Adds to a node affinity, which is the only change that Kubernetes allows on a gated pod."""
     affinity = dict(own)
     if required:
         terms = affinity.get(REQUIRED, {}).get("nodeSelectorTerms")

@@ -20,6 +20,7 @@ from gangop.planning.spec.problems import Problem, at
 
 
 def _settings(owner: CliqueSet) -> dict[str, str]:
+    """All labels and annotations of the set and its cliques, from which backends read options."""
     settings = {**owner.annotations, **owner.labels}
     for clique in owner.spec.template.cliques:
         settings |= (clique.annotations or {}) | (clique.labels or {})
@@ -45,11 +46,9 @@ def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
         yield from (Problem(each, "metadata.labels") for each in backend.problems(_settings(owner)))
         for path, constraint in written if backend.places else ():
             if constraint.spread or not backend.packs:
-                yield at(
-                    f"{path}{'.spread' if backend.packs else ''}",
-                    "cannot be expressed to "
-                    f"{backend.title}: use the default scheduler, or create the set without it.",
-                )
+                remedy = "use the default scheduler, or create the set without it."
+                where = f"{path}.spread" if backend.packs else path
+                yield at(where, f"cannot be expressed to {backend.title}: {remedy}")
 
 
 class PodGroups(NamedTuple):
@@ -65,11 +64,8 @@ def describe(snapshot: Snapshot, workload: Workload) -> PodGroups:
         return PodGroups()
     settings = _settings(owner)
     template, levels = owner.parsed.spec.template, levels_of(snapshot, workload)
-    named = {
-        level
-        for _, each in topology_constraints.written(template)
-        for level in (each.packing.required, each.packing.preferred)
-    }
+    packings = (each.packing for _, each in topology_constraints.written(template))
+    named = {level for each in packings for level in (each.required, each.preferred)}
     labels = [label for level, label in levels.items() if level in named]
     binding = snapshot.topologies.get(topology_constraints.topology_name(template) or "")
     topology = binding.references.get("kai-scheduler") if binding else None
@@ -82,27 +78,19 @@ def describe(snapshot: Snapshot, workload: Workload) -> PodGroups:
         body = head | {"metadata": meta, "spec": kai.topology_spec(labels)}
         if not snapshot.get_object(kai.TOPOLOGY.name, topology):
             writes.append(Create(owner, kai.TOPOLOGY.name, body))
-    by_gang = {
-        gang.key: {
-            wave: _group(gang, wave, levels, topology, settings)
-            for wave in sorted({clique.wave for clique in gang.cliques if clique.spec.wave})
-        }
-        for gang in workload.active_gangs
-        if not gang.spec.halt
-    }
+    by_gang = {}
+    for gang in workload.active_gangs:
+        if not gang.spec.halt:
+            waves = sorted({clique.wave for clique in gang.cliques if clique.spec.wave})
+            by_gang[gang.key] = {n: _group(gang, n, levels, topology, settings) for n in waves}
     return PodGroups(by_gang, writes)
 
 
 def _group(
-    gang: Gang,
-    wave: int,
-    levels: Mapping[str, str],
-    topology: str | None,
-    settings: Mapping[str, str],
+    gang: Gang, wave: int, levels: Mapping[str, str], topology: str | None, settings: dict[str, str]
 ) -> Group:
-    """Cliques that wake get a group of their own, as a scheduler may lag behind a changed one."""
-    owner = gang.owner
-    template = owner.spec.template
+    """Each wave gets a group of its own, as a scheduler may be slow to see a change to one."""
+    template = gang.owner.spec.template
     of_groups = {group.name: group.topology_constraint for group in template.groups}
 
     def packing(constraint: TopologyConstraint | None) -> Packing:
@@ -116,16 +104,11 @@ def _group(
             labels = {names.CLIQUE: spec.name}
             labels |= {names.GROUP_REPLICA: str(spec.group_replica)} if spec.group else {}
             initial_members = spec.wave.total
-            members.append(
-                Member(
-                    spec.key,
-                    min(spec.wave.pods, spec.minimum),
-                    labels,
-                    packing(clique.parsed.template.topology_constraint),
-                    spec.group and names.join(spec.group, spec.group_replica),
-                    packing(of_groups.get(spec.group or "")),
-                )
-            )
+            minimum = min(spec.wave.pods, spec.minimum)
+            own = packing(clique.parsed.template.topology_constraint)
+            parent = spec.group and names.join(spec.group, spec.group_replica)
+            of_parent = packing(of_groups.get(spec.group or ""))
+            members.append(Member(spec.key, minimum, labels, own, parent, of_parent))
     stem = gang.name[:52]
     return Group(
         name=f"{stem}-{digest([gang.name, wave])}" if wave else gang.name,

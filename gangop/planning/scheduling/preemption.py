@@ -8,8 +8,9 @@ from gangop.placement.preemption import Victim
 from gangop.planning.model.connected_groups import linked
 from gangop.planning.model.records import CliqueSet, Pod, StoredGang
 
-# Beyond its grace period, after which a terminating pod's room is no longer counted on.
+# This long after its grace period a terminating pod is stuck, and its capacity is not counted on.
 PATIENCE = timedelta(minutes=1)
+# The kinds of victim, in the order in which they are taken.
 _SURPLUS, _OTHER, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
 
 
@@ -34,7 +35,7 @@ def candidates(
     preempted: Set[str],
     now: datetime,
 ) -> list[Victim]:
-    """Cheapest first. `pods` are all that have a node, or the promise of one."""
+    """The possible victims, cheapest first. `pods` are all that are bound or promised a node."""
     staying = [pod for pod in pods if not pod.deleting and pod.uid not in preempted]
     leaving = [
         frozenset([pod.uid])
@@ -62,7 +63,7 @@ def candidates(
     for together in linked(quorums.values()):
         found.append((_QUORUM, [pod for replica in together for pod in replicas[replica]]))
 
-    def is_fair_game(pod: Pod) -> bool:
+    def is_preemptible(pod: Pod) -> bool:
         lower = pod.occupant.priority < request.priority
         return lower and pod.evictable and pod.owner not in request.owners + request.spared
 
@@ -73,12 +74,12 @@ def candidates(
         last = (-slot.replica, -(slot.group_replica or 0), -slot.pod_index) if slot else ()
         return tier, max(pod.occupant.priority for pod in members), youth, last, members[0].name
 
-    allowed = sorted((each for each in found if all(map(is_fair_game, each[1]))), key=cost)
+    allowed = sorted((each for each in found if all(map(is_preemptible, each[1]))), key=cost)
     return leaving + [frozenset(pod.uid for pod in members) for _, members in allowed]
 
 
 def has_passed(request: AdmissionRequest, pod: Pod, owner: CliqueSet, gang: StoredGang) -> bool:
-    """Whether the pod's gang came after the demand in the queue, and was let in before it."""
+    """Whether the pod's gang was behind the request in the queue, but was admitted before it."""
     admitted = gang.milestones_of(gang.spec.attempt).admitted
     behind = (-pod.occupant.priority, owner.seniority) > (-request.priority, request.seniority[0])
     return behind and (admitted is None or admitted >= request.since)

@@ -1,4 +1,4 @@
-"""Turns topology constraints into ties, and reads from the pods' nodes which domain each has.
+"""Turns a set's topology rules into domain constraints, and finds the domain that each one has.
 
 No domain is stored. It is where the scope's bound and promised pods are, so later gangs, surplus
 and replacements follow them, and a scope with no pods left is free to move.
@@ -23,6 +23,8 @@ from gangop.planning.spec import sharing, topology_constraints
 
 
 class Rule(NamedTuple):
+    """One level of a topologyConstraint. `rule[1:]` is equal for all the rules of one spread."""
+
     scope: str
     """The set replica, group replica or clique that it keeps together."""
     level: str
@@ -50,20 +52,18 @@ def _rules(scope: str, family: str, written: TopologyConstraint | None) -> Itera
 
 
 class Topology:
-    """Of one set."""
+    """The topology rules of one set, and the domains that its pods are in."""
 
     def __init__(self, snapshot: Snapshot, workload: Workload) -> None:
         self._snapshot, self._workload, self._owner = snapshot, workload, workload.record
         self._levels = levels_of(snapshot, workload)
         parsed = self._owner.parsed
         self._template = parsed.spec.template if parsed else None
-        self._constrained = bool(
-            self._template and any(topology_constraints.written(self._template))
-        )
+        self._constrained = bool(parsed and any(topology_constraints.written(parsed.spec.template)))
         self._quorums: dict[str, Counter[str | None]] = {}
 
     def rules(self, gang: Gang, clique: Clique) -> list[Rule]:
-        """Broadest first."""
+        """The rules of the clique's set replica, its group replica and itself, in that order."""
         if not (self._constrained and self._template and clique.parsed and clique.spec.replicas):
             return []
         replica, spec = names.join(self._owner.name, gang.spec.set_replica), clique.spec
@@ -71,9 +71,8 @@ class Topology:
         for group in self._template.groups:
             if group.name == spec.group:
                 whole = names.join(replica, group.name)
-                found += _rules(
-                    names.join(whole, spec.group_replica), whole, group.topology_constraint
-                )
+                scope = names.join(whole, spec.group_replica)
+                found += _rules(scope, whole, group.topology_constraint)
         name = pod_slots.clique_name(self._owner, gang.spec.set_replica, spec)
         return [*found, *_rules(name, "", clique.parsed.template.topology_constraint)]
 
@@ -104,15 +103,14 @@ class Topology:
         value = _commonest(Counter(self._values((pod.node for pod in pods), label)))
         if value is None or any(constraint.label == label for constraint in constraints):
             return ()
-        return (
-            DomainConstraint((self._owner.uid, gang.name, world), "nvlink", label, False, value),
-        )
+        key = self._owner.uid, gang.name, world
+        return (DomainConstraint(key, "nvlink", label, False, value),)
 
     def role(self, clique: Clique) -> str:
         return f"{self._owner.name}/{clique.spec.name}"
 
     def obstacle(self, gang: Gang) -> Wait | None:
-        """A required level never falls open."""
+        """Why a required rule cannot be applied. The gang then waits, and does not ignore it."""
         for rule in (r for clique in gang.cliques for r in self.rules(gang, clique) if r.required):
             if rule.level not in self._levels:
                 details = Details(topology_level=rule.level)
@@ -150,27 +148,23 @@ class Topology:
             )
         if name not in self._snapshot.topologies:
             return f"{start} the ClusterTopologyBinding {name} does not exist. Create it."
-        return (
-            f"{start} the ClusterTopologyBinding {name} has only {', '.join(self._levels)}. Add it."
-        )
+        known = ", ".join(self._levels)
+        return f"{start} the ClusterTopologyBinding {name} has only {known}. Add it."
 
     def _values(self, nodes: Iterator[str | None], label: str) -> Iterator[str | None]:
         known = (self._snapshot.node_labels(node) for node in nodes if node)
         return (labels.get(label) for labels in known if labels is not None)
 
     def _of_quorums(self, clique: Clique) -> Iterator[DomainConstraint]:
+        """The pods of a managed or blocking ComputeDomain must share one NVLink domain."""
         label, snapshot = BUILT_IN_LEVELS["nvlink"], self._snapshot
         for template in clique.claim_templates:
             domain = snapshot.domains.get(template)
-            if domain and (
-                template == clique.domain
-                or compute_domains.is_quorum(domain, self._owner, snapshot.config)
-            ):
+            blocking = compute_domains.is_quorum(domain, self._owner, snapshot.config)
+            if domain and (template == clique.domain or blocking):
                 if template not in self._quorums:
-                    pods = (p for p in snapshot.claimants[template] if not p.is_stranded(domain))
-                    homes = (
-                        pod.node or pod.pinned or snapshot.promises.get(pod.uid) for pod in pods
-                    )
+                    pods = compute_domains.claimants(snapshot, template)
+                    homes = (p.node or p.pinned or snapshot.promises.get(p.uid) for p in pods)
                     self._quorums[template] = Counter(self._values(homes, label))
                 value = _commonest(self._quorums[template])
                 yield DomainConstraint(domain.uid, "nvlink", label, value=value, lenient=True)
@@ -181,6 +175,7 @@ class Topology:
         if hosts and self._template:
             where = self._owner.name, self._template, gang.spec.set_replica, clique.spec
             first, second = ({s.claim for s in sharing.of_pod(*where, index)} for index in (0, 1))
+            # A claim that two of the clique's pods have is one that all of them share.
             for name in sorted(first & second & hosts.keys()):
                 value = next(self._values(iter([hosts[name]]), label), None)
                 yield DomainConstraint((self._owner.uid, name), "host", label, value=value)
@@ -192,6 +187,7 @@ class Topology:
 
     @cached_property
     def _landed(self) -> dict[Rule, Counter[str | None]]:
+        """For each rule, how many bound or promised pods are in each domain."""
         landed: dict[Rule, Counter[str | None]] = {}
         for gang, clique, rule in self._ruled():
             if label := self._levels.get(rule.level):

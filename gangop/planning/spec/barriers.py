@@ -13,6 +13,7 @@ _SCRIPT = 'trap "exit 143" TERM; until [ "$(cat "$1")" = true ]; do sleep 1 & wa
 
 
 def clash(pod_spec: Json, name: str = names.BARRIER) -> str | None:
+    """Returns the name if a container or volume of the user's already has it."""
     lists = (pod_spec.get(key) for key in ("containers", "initContainers", "volumes"))
     entries = (entry for each in lists if isinstance(each, list) for entry in each)
     return name if any(isinstance(e, dict) and e.get("name") == name for e in entries) else None
@@ -26,7 +27,7 @@ def with_barrier(
     *,
     first: bool = False,
 ) -> Json:
-    """Adds it after the init containers that the pod has so far, or before them."""
+    """Adds a barrier after the init containers that the pod has so far, or before them."""
     source = {"fieldPath": f"metadata.annotations['{annotation}']"}
     volume = {"name": name, "downwardAPI": {"items": [{"path": "released", "fieldRef": source}]}}
     container = {
@@ -57,12 +58,13 @@ def restricted(user: int | None = None) -> Json:
 
 
 def part(holder: Json, key: str) -> Json:
+    """The object under that key, or an empty one. A podSpec is unchecked, so it may be anything."""
     value = holder.get(key)
     return value if isinstance(value, dict) else {}
 
 
 def _resources(container: Json) -> Json:
-    """A copy of another container's changes nothing for quota, LimitRanges or the QoS class."""
+    """Copies a container's resources, so that quota, LimitRanges and QoS class are unaffected."""
     resources = part(container, "resources")
     return {
         bound: {k: v for k, v in amounts.items() if k in ("cpu", "memory", "ephemeral-storage")}

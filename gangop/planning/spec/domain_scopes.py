@@ -21,7 +21,7 @@ def group_in(annotations: Annotations) -> str | None:
 
 
 def resolved(spec: PodCliqueSetSpec, clique: CliqueTemplate, of_set: Annotations) -> CliqueTemplate:
-    """A clique overrides its group, which overrides the set."""
+    """Annotates the clique with its domain. A clique overrides its group, and that the set."""
     group = next((each for each in spec.template.groups if clique.name in each.clique_names), None)
     name, extra = group_in(clique.annotations), {}
     if name is None and group:
@@ -48,16 +48,14 @@ def scope_of(clique: CliqueTemplate) -> tuple[str, bool] | None:
 def asks_for_gpus(container: Json) -> bool:
     resources = container.get("resources")
     bounds = map(resources.get, ("limits", "requests")) if isinstance(resources, dict) else ()
-    return any(
-        isinstance(each, dict) and str(each.get("nvidia.com/gpu", 0)) != "0" for each in bounds
-    )
+    amounts = (each.get("nvidia.com/gpu", 0) for each in bounds if isinstance(each, dict))
+    return any(str(amount) != "0" for amount in amounts)
 
 
 def uses_gpus(clique: CliqueTemplate) -> bool:
     lists = (clique.spec.pod_spec.get(key) for key in ("containers", "initContainers"))
-    containers = (
-        c for each in lists if isinstance(each, list) for c in each if isinstance(c, dict)
-    )
+    entries = (entry for each in lists if isinstance(each, list) for entry in each)
+    containers = (entry for entry in entries if isinstance(entry, dict))
     return clique.devices is not None or any(map(asks_for_gpus, containers))
 
 
@@ -72,14 +70,10 @@ def problems(spec: PodCliqueSetSpec, of_set: Annotations) -> Iterator[Problem]:
     for path, annotations in places:
         name = group_in(annotations)
         if name is not None and not (len(name) <= 63 and re.fullmatch(DNS_LABEL, name)):
-            yield at(
-                f"{path}.annotations[{names.MNNVL_GROUP}]",
-                f"is not a DNS label: use at most 63 of a-z, 0-9 and inner hyphens, or {_NONE}.",
-            )
+            remedy = f"use at most 63 of a-z, 0-9 and inner hyphens, or {_NONE}."
+            yield at(f"{path}.annotations[{names.MNNVL_GROUP}]", f"is not a DNS label: {remedy}")
     with_gpus = {clique.name for clique in template.cliques if uses_gpus(clique)}
     for path, domain, cliques in asking:
         if domain and with_gpus.isdisjoint(cliques):
-            yield at(
-                f"{path}.computeDomain",
-                "has no clique with GPUs: give one nvidia.com/gpu or devices, or remove it.",
-            )
+            remedy = "give one nvidia.com/gpu or devices, or remove it."
+            yield at(f"{path}.computeDomain", f"has no clique with GPUs: {remedy}")

@@ -2,16 +2,48 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
-from gangop.api.schema import Json
+from gangop.api.schema import Json, Model
 from gangop.planning.spec import domain_scopes
-from gangop.planning.spec.podspec import PodSpecOutline
 from gangop.planning.spec.problems import Problem, at
 from gangop.planning.spec.revisions import revision
 from gangop.planning.spec.validation import problems
+
+
+class _Part(Model):
+    model_config = ConfigDict(validate_by_name=False)
+
+
+class _Named(_Part):
+    name: str
+
+
+class _Container(_Part):
+    env: list[_Named] | None = None
+
+
+class _Claim(_Part):
+    resource_claim_template_name: str | None = None
+
+
+class PodSpecOutline(_Part):
+    """The parts of a podSpec that gangop reads or extends. The API server checks all the rest."""
+
+    containers: Annotated[list[_Container], Field(min_length=1)]
+    init_containers: list[_Container] | None = None
+    scheduling_gates: list[_Named] | None = None
+    resource_claims: list[_Claim] | None = None
+    scheduler_name: str | None = None
+    priority_class_name: str | None = None
+
+    @property
+    def claim_templates(self) -> tuple[str, ...]:
+        claimed = (claim.resource_claim_template_name for claim in self.resource_claims or ())
+        return tuple(sorted({name for name in claimed if name}))
 
 
 @dataclass(frozen=True)
@@ -53,7 +85,7 @@ def assemble(spec: PodCliqueSetSpec, cliques: Mapping[str, ParsedClique]) -> Par
 def read_spec(
     raw: Json, annotations: Mapping[str, str] | None = None
 ) -> tuple[ParsedSpec | None, tuple[Problem, ...]]:
-    """Returns the blueprint, if the spec has a readable shape, and all that is wrong with it."""
+    """Returns the parsed spec, if it has a readable shape, and all that is wrong with it."""
     try:
         spec = PodCliqueSetSpec.model_validate(raw)
     except ValidationError as error:
@@ -73,9 +105,8 @@ def read_spec(
 
 def _described(error: ValidationError, root: str) -> Iterator[Problem]:
     for detail in error.errors(include_url=False):
-        path = root + "".join(
-            f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"]
-        )
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"])
+        path = root + "".join(parts)
         match detail["type"]:
             case "missing":
                 present = ", ".join(sorted(detail["input"])) or "nothing"

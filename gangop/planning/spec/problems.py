@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# The remedy for a field that cannot be changed on an existing set.
+RECREATE = "create the set again"
+
 
 class Problem(NamedTuple):
     message: str

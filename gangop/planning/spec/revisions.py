@@ -77,4 +77,4 @@ def _amount(value: Any) -> str:
     try:
         return str(parse_quantity(str(value)))
     except ValueError:
-        return _text(value)  # The API server will name it.
+        return _text(value)  # The API server reports the bad quantity.

@@ -7,24 +7,22 @@ from gangop.api import names
 from gangop.api.features import SharedClaim
 from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
 from gangop.api.podgang import GangClique
-from gangop.planning.spec.problems import Problem, at
+from gangop.planning.spec.problems import RECREATE, Problem, at
 
 
 class ClaimUse(NamedTuple):
     claim: str
     entry: SharedClaim
     replica: int | None
-    """None if all set replicas have it."""
+    """The set replica that the claim belongs to. None if all replicas share it."""
 
 
 def written(template: SetTemplate) -> Iterator[tuple[str, list[SharedClaim]]]:
     root = "spec.template"
     places = [(root, template.resource_sharing)]
     places += ((f"{root}.cliques[{n}]", c.resource_sharing) for n, c in enumerate(template.cliques))
-    places += (
-        (f"{root}.podCliqueScalingGroups[{position}]", group.resource_sharing)
-        for position, group in enumerate(template.groups)
-    )
+    for position, group in enumerate(template.groups):
+        places.append((f"{root}.podCliqueScalingGroups[{position}]", group.resource_sharing))
     return ((f"{path}.resourceSharing", entries) for path, entries in places if entries)
 
 
@@ -42,52 +40,39 @@ def of_pod(
         for entry in entries or ():
             if _reaches(entry, clique):
                 part = "all" if entry.scope == "AllReplicas" else number
-                everyone = owner == set_name and part == "all"
-                yield ClaimUse(
-                    names.join(owner, part, entry.name), entry, None if everyone else replica
-                )
+                scope = None if owner == set_name and part == "all" else replica
+                yield ClaimUse(names.join(owner, part, entry.name), entry, scope)
 
 
 def _reaches(entry: SharedClaim, clique: GangClique) -> bool:
-    only = entry.filter
-    return (
-        only is None
-        or clique.name in (only.child_clique_names or ())
-        or clique.group in (only.child_scaling_group_names or ())
-    )
+    if (only := entry.filter) is None:
+        return True
+    cliques, groups = only.child_clique_names or (), only.child_scaling_group_names or ()
+    return clique.name in cliques or clique.group in groups
 
 
 def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
-    template, again = spec.template, "create the set again"
+    template, remove = spec.template, f"{RECREATE} without it."
     inline = {each.name for each in template.resource_claim_templates or ()}
     for position, each in enumerate(template.resource_claim_templates or ()):
         claim = each.template_spec.get("spec")
         devices = claim.get("devices") if isinstance(claim, dict) else None
         if not (isinstance(devices, dict) and devices.get("requests")):
-            yield at(
-                f"spec.template.resourceClaimTemplates[{position}].templateSpec",
-                f"has no spec.devices.requests: {again} with at least one.",
-            )
+            path = f"spec.template.resourceClaimTemplates[{position}].templateSpec"
+            yield at(path, f"has no spec.devices.requests: {RECREATE} with at least one.")
     cliques, groups = ({each.name for each in kind} for kind in (template.cliques, template.groups))
     for path, entries in written(template):
         for position, entry in enumerate(entries):
             where, only = f"{path}[{position}]", entry.filter
             if entry.name in (earlier.name for earlier in entries[:position]):
-                yield at(f"{where}.name", f"repeats {entry.name}: {again} with each name once.")
+                yield at(f"{where}.name", f"repeats {entry.name}: {RECREATE} with each name once.")
             if entry.namespace and entry.name in inline:
-                yield at(
-                    f"{where}.namespace", f"is set for an inline template: {again} without it."
-                )
+                yield at(f"{where}.namespace", f"is set for an inline template: {remove}")
             if only is None:
                 continue
             unknown = set(only.child_clique_names or ()) - cliques
             unknown |= set(only.child_scaling_group_names or ()) - groups
             if unknown:
-                yield at(
-                    f"{where}.filter", f"has the unknown name {min(unknown)}: {again} without it."
-                )
+                yield at(f"{where}.filter", f"has the unknown name {min(unknown)}: {remove}")
             elif not (only.child_clique_names or only.child_scaling_group_names):
-                yield at(
-                    f"{where}.filter",
-                    f"is empty, so no pod would get the claim: {again} without it.",
-                )
+                yield at(f"{where}.filter", f"is empty, so no pod would get the claim: {remove}")

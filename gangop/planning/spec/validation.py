@@ -13,7 +13,7 @@ from gangop.api.units import parse_duration
 from gangop.placement.devices import CLASS_RESOURCE, TWINS
 from gangop.placement.needs import HOSTNAME, REQUIRED
 from gangop.planning.spec import barriers, sharing, topology_constraints
-from gangop.planning.spec.problems import Problem, at
+from gangop.planning.spec.problems import RECREATE, Problem, at
 
 _CLIQUES = "spec.template.cliques"
 _GROUPS = "spec.template.podCliqueScalingGroups"
@@ -44,13 +44,9 @@ def _group_membership(template: SetTemplate) -> Iterator[Problem]:
         path = f"{_GROUPS}[{position}].cliqueNames"
         for name in group.clique_names:
             if name not in known:
-                yield at(path, f"has the unknown clique {name}: use a name from {_CLIQUES}.")
-            elif name in homes:
-                yield at(
-                    path,
-                    f"repeats the clique {name}, which is already in the group "
-                    f"{homes[name]}: create the set again with each clique in at most one group.",
-                )
+                remedy = f"{RECREATE} with each clique in at most one group."
+                where = f"which is already in the group {homes[name]}"
+                yield at(path, f"repeats the clique {name}, {where}: {remedy}")
             homes.setdefault(name, group.name)
 
 
@@ -59,45 +55,37 @@ def _start_order(template: SetTemplate) -> Iterator[Problem]:
     for position, clique in enumerate(template.cliques):
         for name in after[clique.name]:
             if name not in after:
-                yield at(
-                    f"{_CLIQUES}[{position}].spec.startsAfter",
-                    f"has the unknown clique {name}: "
-                    f"create the set again with a name from {_CLIQUES}.",
-                )
+                yield _unknown_clique(f"{_CLIQUES}[{position}].spec.startsAfter", name)
     for position, clique in enumerate(template.cliques):
         needed = [names.BARRIER] if template.starts_after(clique.name) or template.preflight else []
         if template.preflight or (template.device_readiness and template.device_readiness.wait_for):
             needed += [names.DEVICE_BARRIER, names.PREFLIGHT]
         for taken in filter(None, (barriers.clash(clique.spec.pod_spec, name) for name in needed)):
-            yield at(
-                f"{_CLIQUES}[{position}].spec.podSpec",
-                f"has a container or volume named {taken}, "
-                "but the start barrier needs that name: rename it.",
-            )
+            remedy = "but the start barrier needs that name: rename it."
+            path = f"{_CLIQUES}[{position}].spec.podSpec"
+            yield at(path, f"has a container or volume named {taken}, {remedy}")
     try:
         graphlib.TopologicalSorter(after).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        yield at(
-            f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter",
-            "makes a cycle, "
-            f"{' after '.join(cycle)}: create the set again without one of these entries.",
-        )
+        path = f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter"
+        remedy = f"{RECREATE} without one of these entries."
+        yield at(path, f"makes a cycle, {' after '.join(cycle)}: {remedy}")
+
+
+def _unknown_clique(path: str, name: str) -> Problem:
+    return at(path, f"has the unknown clique {name}: {RECREATE} with a name from {_CLIQUES}.")
 
 
 def _autoscaling(template: SetTemplate) -> Iterator[Problem]:
     def bounds(path: str, config: AutoScaling, replicas: int, minimum: int) -> Iterator[Problem]:
         least = config.least(replicas, minimum)
         if least < minimum:
-            yield at(
-                f"{path}.minReplicas",
-                f"is {least}, below minAvailable {minimum}: raise it. "
-                "A minAvailable that is left out follows replicas.",
-            )
+            remedy = "raise it. A minAvailable that is left out follows replicas."
+            yield at(f"{path}.minReplicas", f"is {least}, below minAvailable {minimum}: {remedy}")
         if config.max_replicas < (needed := max(replicas, least)):
-            yield at(
-                f"{path}.maxReplicas", f"is {config.max_replicas}: raise it to at least {needed}."
-            )
+            remedy = f"raise it to at least {needed}."
+            yield at(f"{path}.maxReplicas", f"is {config.max_replicas}: {remedy}")
 
     standalone = {clique.name for clique in template.standalone_cliques}
     for position, clique in enumerate(template.cliques):
@@ -115,32 +103,23 @@ def _autoscaling(template: SetTemplate) -> Iterator[Problem]:
 def _completion(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     positions = {clique.name: position for position, clique in enumerate(spec.template.cliques)}
     if spec.completion and not spec.deciding_cliques:
-        yield at(
-            "spec.completion",
-            "needs a clique that can finish: set restartPolicy to Never or "
-            "OnFailure in its podSpec.",
-        )
+        remedy = "set restartPolicy to Never or OnFailure in its podSpec."
+        yield at("spec.completion", f"needs a clique that can finish: {remedy}")
     for name in spec.deciding_cliques:
         if name not in positions:
-            yield at(
-                "spec.completion.cliques",
-                f"has the unknown clique {name}: create the set again with a name from {_CLIQUES}.",
-            )
+            yield _unknown_clique("spec.completion.cliques", name)
         elif not spec.template.cliques[positions[name]].spec.can_finish:
-            yield at(
-                f"{_CLIQUES}[{positions[name]}].spec.podSpec.restartPolicy",
-                f"is Always, so {name} would never finish: set it to Never or OnFailure.",
-            )
+            path = f"{_CLIQUES}[{positions[name]}].spec.podSpec.restartPolicy"
+            remedy = "set it to Never or OnFailure."
+            yield at(path, f"is Always, so {name} would never finish: {remedy}")
 
 
 def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     template = spec.template
     for position, clique in enumerate(template.cliques):
         path, devices = f"{_CLIQUES}[{position}].devices", clique.devices
-        if (
-            devices
-            and devices.gpu.count * (1 + (devices.nic.per_gpu if devices.nic else 0)) > MOST_DEVICES
-        ):
+        nics = devices.nic.per_gpu if devices and devices.nic else 0
+        if devices and devices.gpu.count * (1 + nics) > MOST_DEVICES:
             yield at(path, f"has over {MOST_DEVICES} devices: lower gpu.count or nic.perGPU.")
         lists = (clique.spec.pod_spec.get(key) or () for key in ("containers", "initContainers"))
         known = [container.get("name") for each in lists for container in each]
@@ -148,7 +127,7 @@ def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
             path = f"{_CLIQUES}[{position}].gpuShare"
             if devices or _asks_for_whole_gpus(clique):
                 yield at(path, "is beside whole GPUs, in devices or in a container: drop one.")
-            for field in _beyond_a_holder(clique.spec.pod_spec):
+            for field in _rules_against_sharing(clique.spec.pod_spec):
                 yield at(
                     path,
                     f"pins each pod to its GPU, which podSpec.{field} could contradict: "
@@ -157,31 +136,25 @@ def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
         asker = clique.gpu_share or devices
         for name in (asker and asker.containers) or ():
             if name not in known:
-                yield at(
-                    f"{path}.containers",
-                    f"has the unknown container {name}: use one of its podSpec.",
-                )
+                remedy = "use one of its podSpec."
+                yield at(f"{path}.containers", f"has the unknown container {name}: {remedy}")
     claims = any(c.devices or c.spec.pod_spec.get("resourceClaims") for c in template.cliques)
     if spec.device_readiness.wait_for and not (claims or any(sharing.written(template))):
         yield at("spec.template.deviceReadiness.waitFor", "needs devices: add some, or remove it.")
     if parse_duration(spec.binding_timeout) > parse_duration("10m"):
         yield at("spec.template.deviceReadiness.timeout", "is past the scheduler's 10m: lower it.")
     if template.preflight is not None:
-        env = template.preflight.get("env") or []
+        path, env = "spec.template.preflight", template.preflight.get("env") or []
         if not template.preflight.get("image"):
-            yield at("spec.template.preflight.image", "is required: add it.")
+            yield at(f"{path}.image", "is required: add it.")
         if "restartPolicy" in template.preflight:
-            yield at(
-                "spec.template.preflight.restartPolicy", "would keep it from ending: remove it."
-            )
+            yield at(f"{path}.restartPolicy", "would keep it from ending: remove it.")
         if not (isinstance(env, list) and all(isinstance(e, dict) and "name" in e for e in env)):
-            yield at(
-                "spec.template.preflight.env", "must be a list of entries that each have a name."
-            )
+            yield at(f"{path}.env", "must be a list of entries that each have a name.")
 
 
-def _beyond_a_holder(spec: Json) -> Iterator[str]:
-    """Required rules that neither gangop nor a holder's scheduler would know of."""
+def _rules_against_sharing(spec: Json) -> Iterator[str]:
+    """The podSpec's required scheduling rules that are ignored when a shared GPU is chosen."""
 
     def entries(value: object) -> list[Json]:
         return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
@@ -215,9 +188,7 @@ def _clique_fields(template: SetTemplate) -> Iterator[Problem]:
     for position, clique in enumerate(template.cliques):
         path, pod_spec = f"{_CLIQUES}[{position}]", clique.spec.pod_spec
         if (role := clique.spec.role_name) and role in roles:
-            yield at(
-                f"{path}.spec.roleName", f"repeats {role}: create the set again with unique roles."
-            )
+            yield at(f"{path}.spec.roleName", f"repeats {role}: {RECREATE} with unique roles.")
         roles.add(role)
         for field, why in _SET_BY_GANGOP.items():
             if pod_spec.get(field):
