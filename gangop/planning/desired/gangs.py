@@ -147,11 +147,8 @@ class GangBuilder:
                 revisions.append(max(seen, key=seen.__getitem__, default=fresh))
         if revisions != list(map(self._target, drafts)) and not spec.halt:
             empty = not any(p.live and p.attempt >= spec.attempt for d in drafts for _, p in d.pods)
-            chosen: set[tuple[str, str | None]] = {
-                (draft.wanted.name, revision)
-                for draft, revision in zip(drafts, revisions, strict=True)
-                if draft.wanted.replicas
-            }
+            pairs = zip(drafts, revisions, strict=True)
+            chosen = {(d.wanted.name, revision) for d, revision in pairs if d.wanted.replicas}
             if empty and not self.history.is_one_revision(chosen):
                 # A gang is never rebuilt half old and half new.
                 revisions = [self._fresh(spec.set_replica, draft) for draft in drafts]

@@ -127,11 +127,9 @@ def scale_problems(parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]]) -> I
     for target in scaled:
         replicas, minimum = target.spec.replicas, target.spec.min_available
         if 0 < replicas < minimum:
-            yield Problem(
-                f"{field(target)} is {replicas}, below minAvailable {minimum}: "
-                f"scale it to at least {minimum}, or to 0 for idle.",
-                "spec.replicas",
-            )
+            remedy = f"scale it to at least {minimum}, or to 0 for idle."
+            message = f"{field(target)} is {replicas}, below minAvailable {minimum}: {remedy}"
+            yield Problem(message, "spec.replicas")
         hostname = names.join(target.name, max(replicas - 1, 0))
         if target.kind == SCALING_GROUP.name:
             cliques = (parsed.cliques[name].template for name in groups[target.member].clique_names)

@@ -1,10 +1,10 @@
 """Divides a set replica into gangs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE
-from gangop.api.podcliqueset import CliqueTemplate
 from gangop.api.podgang import GangClique
 from gangop.planning.model.workload import ScaleTarget
 from gangop.planning.spec.parsed_spec import ParsedSpec
@@ -20,28 +20,20 @@ def shapes(
 ) -> Iterator[tuple[str, Shape]]:
     """The base gang and then the scaled gangs, by name. A gang with no pods does not exist."""
 
-    def member(
-        template: CliqueTemplate, replicas: int, group: str | None = None, index: int | None = None
-    ) -> GangClique:
-        return GangClique(
-            name=template.name,
-            group=group,
-            group_replica=index,
-            replicas=replicas,
-            min_available=template.spec.minimum,
-        )
+    def member(name: str, replicas: int, **place: Any) -> GangClique:
+        minimum = parsed.cliques[name].template.spec.minimum
+        return GangClique(name=name, replicas=replicas, min_available=minimum, **place)
 
     groups = {group.name: group for group in parsed.spec.template.groups}
     found: dict[str, Shape] = {base_name: []}
     for target in scale_targets:
         if target.kind == CLIQUE.name:
-            template = parsed.cliques[target.member].template
-            found[base_name].append(member(template, size(target)))
+            found[base_name].append(member(target.member, size(target)))
             continue
         group = groups[target.member]
-        templates = [parsed.cliques[name].template for name in group.clique_names]
+        sizes = [(name, parsed.cliques[name].template.spec.replicas) for name in group.clique_names]
         for index in range(size(target)):
             name = base_name if index < group.min_available else names.join(target.name, index)
-            cliques = (member(each, each.spec.replicas, group.name, index) for each in templates)
+            cliques = (member(*each, group=group.name, group_replica=index) for each in sizes)
             found.setdefault(name, []).extend(cliques)
     return ((name, shape) for name, shape in found.items() if any(c.replicas for c in shape))

@@ -8,17 +8,18 @@ from itertools import chain, count, takewhile
 from gangop.api import names
 from gangop.api.crds import CLIQUE, GANG
 from gangop.api.status import Details, Reason
-from gangop.planning.desired import gangs, scale, shapes, template_checks
+from gangop.planning.desired import gangs, scale, shapes
 from gangop.planning.desired.divisibility import NeedsWholeSetError
 from gangop.planning.devices import device_objects, shared_claims
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model import members
-from gangop.planning.model.actions import Write
+from gangop.planning.model.actions import CheckPod, Write
 from gangop.planning.model.records import StoredGang
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang, Progress, Replica, ScaleTarget, Workload
+from gangop.planning.pods.builder import new_pod
 from gangop.planning.rollout import history
 from gangop.planning.rollout.history import History
 from gangop.planning.rollout.rollouts import Decision, Rollout
@@ -141,13 +142,31 @@ class _Builder:
         return self._workload(scales, Decision(self._parsed.spec.replicas, progress=progress))
 
     def _passes_dry_run(self, workload: Workload) -> bool:
-        check = template_checks.check(self._snapshot, workload, self._clock)
-        self._effects.writes += check.writes
-        self._effects.keys |= check.keys
-        if check.pending and (failure := self._observed.write_failure):
+        """Tries one pod of each changed clique, so that no pod is given up for a bad template."""
+        snapshot, owner, parsed = self._snapshot, self._owner, self._parsed.cliques
+        live = ((p.slot.clique, p.revision) for p in self._observed.pods if p.slot and p.live)
+        outdated = {name for name, has in live if name in parsed and has != parsed[name].revision}
+        parts = ((gang, c) for gang in workload.gangs for c in gang.cliques if c.spec.replicas)
+        samples = {c.spec.name: (gang, c) for gang, c in parts if c.spec.name in outdated}
+        templates = list(device_objects.missing_templates(snapshot, owner)) if samples else []
+        self._effects.writes += templates
+        problems, pending = list[Problem](), bool(templates)
+        for name, (gang, clique) in samples.items():
+            self._effects.keys.add(key := (owner.uid, name, parsed[name].revision))
+            if key in snapshot.dry_runs:
+                continue
+            refusal = snapshot.refusals.get(key)
+            if not refusal or self._clock.has_passed(refusal.retry_at):
+                new = replace(clique, parsed=parsed[name])
+                new = gangs.with_claims(owner, gang.spec, new, gang.backends)
+                self._effects.writes.append(CheckPod(owner, key, new_pod(snapshot, gang, new, 0)))
+            if refusal:
+                problems.append(Problem(f"{refusal.message} Correct the template, or restore it."))
+            pending |= refusal is None
+        if pending and (failure := self._observed.write_failure):
             raise _NotAcceptedError(Wait(Reason.WRITE_FAILED, failure))
-        _require(() if check.pending else check.problems)
-        return not check.pending
+        _require(() if pending else problems)
+        return not pending
 
     def _scale_targets(self, index: int) -> list[ScaleTarget]:
         recorded = self._recorded.get(index, ())
@@ -161,10 +180,8 @@ class _Builder:
         differs = len(scales) > decision.replicas or any(self._differences(scales))
         if differs:
             view = partial(gangs.as_recorded, self._owner, pods=self._pods, backends=self._backends)
-            replicas = [
-                Replica(index, "", own, list(map(view, self._recorded.get(index, ()))))
-                for index, own in scales.items()
-            ]
+            stored = {index: list(map(view, self._recorded.get(index, ()))) for index in scales}
+            replicas = [Replica(index, "", own, stored[index]) for index, own in scales.items()]
             rollout = Rollout(self._snapshot, self._owner, history, self._clock.now)
             decision = rollout.decide(replicas)
         progress = decision.progress

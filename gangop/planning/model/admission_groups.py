@@ -81,11 +81,9 @@ class PodBatch:
     @property
     def shape(self) -> Hashable:
         """Equal for batches whose pods cost the same quota."""
-        return tuple(
-            (clique.spec.name, clique.spec.group_replica is None, clique.parsed.revision, size)
-            for clique, size in Counter(slot.clique for slot in self.slots).items()
-            if clique.parsed
-        )
+        sizes = Counter(slot.clique for slot in self.slots)
+        parsed = ((c.spec, c.parsed.revision, size) for c, size in sizes.items() if c.parsed)
+        return tuple((s.name, s.group_replica is None, revision, n) for s, revision, n in parsed)
 
 
 @dataclass(eq=False)

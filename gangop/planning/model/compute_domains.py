@@ -80,15 +80,13 @@ def missing(snapshot: Snapshot, templates: Iterable[str]) -> Wait | None:
 def waiting(counts: ComputeDomainCounts, detail: str = "") -> Wait:
     numbers = f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, "
     numbers += f"{counts.ready_nodes} ready"
-    if counts.blocking:
-        message = f"needs {counts.required_nodes} nodes: {numbers}. {detail}{SETTING}"
-    else:
+    start = f"ComputeDomain {counts.name}"
+    message = f"{start} needs {counts.required_nodes} nodes: {numbers}. {detail}{SETTING}"
+    if not counts.blocking:
         why = "computeDomainMode is NonBlocking" if counts.required_nodes else "numNodes is 0"
-        message = (
-            f"is not ready on all of the gang's nodes: {numbers}. There is no quorum, as {why}. "
-            "If this lasts, check the driver's daemon pods."
-        )
-    return Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, f"ComputeDomain {counts.name} {message}")
+        message = f"{start} is not ready on all of the gang's nodes: {numbers}. "
+        message += f"There is no quorum, as {why}. If this lasts, check the driver's daemon pods."
+    return Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, message)
 
 
 def blocker(snapshot: Snapshot, gang: Gang, known: dict[str, ComputeDomainCounts]) -> str | None:

@@ -64,13 +64,9 @@ def cooling(
     for index, pod in lost:
         # A deleted pod counts only while a finalizer keeps it, or these would pile up.
         if bool(pod.finalizers) if pod.deleting else pod.finished:
-            moment = replace_at(pod, replacements.get(str(index), 0))
+            count = replacements.get(str(index), 0)
+            # The backoff counts from creation, so only a slot whose pods fail quickly has to wait.
+            moment = pod.created + (REPLACEMENT_BACKOFF.after(count) if count > 1 else timedelta())
             if moment > max([now, *found.get(index, ())[1:]]) and str(index) in replacements:
                 found[index] = pod, moment
     return found
-
-
-def replace_at(finished: Pod, replacements: int) -> datetime:
-    """When the backoff ends. It counts from creation, so only a pod that fails quickly waits."""
-    delay = REPLACEMENT_BACKOFF.after(replacements) if replacements > 1 else timedelta()
-    return finished.created + delay

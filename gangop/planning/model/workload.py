@@ -365,15 +365,11 @@ class Workload:
     @cached_property
     def strays(self) -> list[Pod]:
         """Pods of replicas that the set no longer has, and pods with no identity left."""
+        if self.frozen:
+            return []
         frozen = {replica.index for replica in self.replicas if replica.frozen}
-        cliques = {
-            (gang.spec.set_replica, clique.group_replica, clique.name)
-            for gang in self.gangs
-            for clique in gang.spec.cliques
-        }
-        return [
-            pod
-            for pod in (() if self.frozen else self.observed.pods)
-            if not pod.deleting
-            if not pod.slot or (pod.slot.replica not in frozen and pod.slot[:3] not in cliques)
-        ]
+        specs = (gang.spec for gang in self.gangs)
+        known = {(s.set_replica, c.group_replica, c.name) for s in specs for c in s.cliques}
+        staying = (pod for pod in self.observed.pods if not pod.deleting)
+        unknown = (pod for pod in staying if not pod.slot or pod.slot[:3] not in known)
+        return [pod for pod in unknown if not pod.slot or pod.slot.replica not in frozen]

@@ -97,12 +97,8 @@ def _body(
 
 
 def _labels(gang: Gang, clique: Clique, index: int) -> dict[str, str]:
-    labels = {
-        names.GANG: gang.name,
-        names.CLIQUE: clique.spec.name,
-        names.POD_INDEX: str(index),
-        names.ATTEMPT: str(gang.spec.attempt),
-    }
+    labels = {names.GANG: gang.name, names.CLIQUE: clique.spec.name}
+    labels |= {names.POD_INDEX: str(index), names.ATTEMPT: str(gang.spec.attempt)}
     if group := clique.spec.group:
         labels[names.SCALING_GROUP] = names.join(gang.owner.name, gang.spec.set_replica, group)
         labels[names.GROUP_REPLICA] = str(clique.spec.group_replica)

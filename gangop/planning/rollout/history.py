@@ -1,7 +1,8 @@
 """A set's stored revisions, and which of them its pods are being brought to."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -65,11 +66,8 @@ class History:
         stable = observed.revisions.get(observed.record.status.stable_revision or "")
         self.stable = stable if stable in self._stored else None
         """The last revision that the whole set ran."""
-        self._known = {
-            (name, clique.revision): clique
-            for cliques in [*(each.cliques for each in self._stored[::-1]), self.target.cliques]
-            for name, clique in cliques.items()
-        }
+        versions = [*(each.cliques for each in reversed(self._stored)), self.target.cliques]
+        self._known = {(name, c.revision): c for each in versions for name, c in each.items()}
 
     def clique(self, name: str, revision: str | None) -> ParsedClique:
         """The clique at that revision. The target stands in for a revision that is not stored."""
@@ -80,13 +78,11 @@ class History:
         pairs = [(c, self.target.cliques[c.name]) for c in world if c.replicas]
         if all(now.revision in (None, then.revision) for now, then in pairs):
             return False
-        return any(
-            now.min_available != then.template.spec.minimum
-            or (now.group and now.replicas != then.template.spec.replicas)
-            for now, then in pairs
-        )
+        sizes = [(now, then.template.spec) for now, then in pairs]
+        resized = any(now.group and now.replicas != then.replicas for now, then in sizes)
+        return resized or any(now.min_available != then.minimum for now, then in sizes)
 
-    def is_one_revision(self, revisions: set[tuple[str, str | None]]) -> bool:
+    def is_one_revision(self, revisions: Set[tuple[str, str | None]]) -> bool:
         return any(revisions <= _hashes(each.cliques) for each in self._stored)
 
     def writes(self, snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
@@ -133,21 +129,18 @@ def _hashes(cliques: Mapping[str, ParsedClique]) -> set[tuple[str, str | None]]:
 def _name(set_name: str, parsed: ParsedSpec) -> str:
     """A revision's name hashes the pods and the world sizes, but not the scale."""
     standalone = {clique.name for clique in parsed.spec.template.standalone_cliques}
-    content = {
-        name: [each.revision, spec.minimum, None if name in standalone else spec.replicas]
-        for name, each in parsed.cliques.items()
-        for spec in [each.template.spec]
-    }
+    content = {}
+    for name, clique in parsed.cliques.items():
+        scale = None if name in standalone else clique.template.spec.replicas
+        content[name] = [clique.revision, clique.template.spec.minimum, scale]
     return f"{set_name}-{owned.digest(content)}"
 
 
 def _data(parsed: ParsedSpec) -> Json:
     fields: Json = dict.fromkeys(("name", *_POD_FIELDS), True)
     fields["spec"] = {"replicas", "min_available", "pod_spec"}
-    cliques = [
-        each.template.model_dump(mode="json", by_alias=True, exclude_none=True, include=fields)
-        for each in parsed.cliques.values()
-    ]
+    dump = partial(CliqueTemplate.model_dump, mode="json", by_alias=True, exclude_none=True)
+    cliques = [dump(each.template, include=fields) for each in parsed.cliques.values()]
     priority = parsed.spec.template.priority_class_name
     return {"cliques": cliques} | ({"priorityClassName": priority} if priority else {})
 
@@ -169,9 +162,7 @@ def _with_pods_of(written: ParsedSpec, revision: Revision) -> ParsedSpec:
             restored = {field: getattr(then, field) for field in _POD_FIELDS}
             merged = now.model_copy(update=restored | {"spec": now.spec.model_copy(update=spec)})
             cliques[name] = dataclasses.replace(revision.cliques[name], template=merged)
-    changes = {
-        "cliques": [each.template for each in cliques.values()],
-        "priority_class_name": next(iter(revision.cliques.values())).priority_class,
-    }
-    spec_then = written.spec.model_copy(update={"template": template.model_copy(update=changes)})
-    return assemble(spec_then, cliques)
+    priority = next(iter(revision.cliques.values())).priority_class
+    changes = {"cliques": [c.template for c in cliques.values()], "priority_class_name": priority}
+    template = template.model_copy(update=changes)
+    return assemble(written.spec.model_copy(update={"template": template}), cliques)

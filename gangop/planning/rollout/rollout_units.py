@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from gangop.api.crds import CLIQUE
 from gangop.api.podgang import Cause, Handover
@@ -103,10 +104,9 @@ def standalone_of(replica: Replica) -> Parts:
 
 def _in_order(worlds: Mapping[int, Parts]) -> list[RolloutUnit]:
     """A group's replicas by index. One with no PodGang keeps its place, and counts for nothing."""
-    return [
-        whole(worlds[index]) if index in worlds else RolloutUnit((), None, False, outdated=False)
-        for index in range(max(worlds, default=-1) + 1)
-    ]
+    missing = partial(RolloutUnit, (), None, ready=False, outdated=False)
+    count = max(worlds, default=-1) + 1
+    return [whole(worlds[index]) if index in worlds else missing() for index in range(count)]
 
 
 def is_outdated(gang: Gang, clique: Clique) -> bool:
@@ -119,10 +119,8 @@ def whole(parts: Parts) -> RolloutUnit:
     ready = not halted and all(clique.minimum_ready for _, clique in parts)
     given = [each for _, clique in parts for each in (clique.spec.handovers or {}).values()]
     unbound = [(g, c) for g, c in parts if not c.minimum_scheduled]
-    no_capacity = any(
-        lacks_capacity(gang) or any(pod.trouble and not pod.node for pod in clique.pods.values())
-        for gang, clique in unbound
-    )
+    refused = any(pod.trouble and not pod.node for _, c in unbound for pod in c.pods.values())
+    no_capacity = refused or any(lacks_capacity(gang) for gang, _ in unbound)
     outdated = any(is_outdated(*part) for part in parts)
     moving = not ready and any(each.cause != Cause.RESTART for each in given)
     absent = halted or (no_capacity and not any(map(_gave_up_node, given)))

@@ -249,8 +249,8 @@ class Rollout:
             past = failure and failure.model_copy(update={"not_before": failure.at, "streak": 0})
             # A setback that names pods is kept, or those pods would become members again.
             setback = gang.spec.setback if gang.spec.setback and gang.spec.setback.pods else None
-            gang = gang.amended(restarts=None, last_failure=past, setback=setback)
-            self._amended[recorded] = gang
+            reset = {"restarts": None, "last_failure": past, "setback": setback}
+            self._amended[recorded] = gang.amended(**reset)
 
 
 def _waits_for_base(replica: Replica, unit: RolloutUnit) -> bool:

@@ -12,6 +12,7 @@ from gangop.planning.model.records import CliqueSet, Pod, StoredGang
 PATIENCE = timedelta(minutes=1)
 # The kinds of victim, in the order in which they are taken.
 _SURPLUS, _OTHER, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
+_Option = tuple[int, Sequence[Pod]]
 
 
 def takes_capacity(pod: Pod) -> bool:
@@ -37,11 +38,8 @@ def candidates(
 ) -> list[Victim]:
     """The possible victims, cheapest first. `pods` are all that are bound or promised a node."""
     staying = [pod for pod in pods if not pod.deleting and pod.uid not in preempted]
-    leaving = [
-        frozenset([pod.uid])
-        for pod in pods
-        if is_leaving(pod, now) or (pod.uid in preempted and not pod.deleting)
-    ]
+    going = (p for p in pods if is_leaving(p, now) or (p.uid in preempted and not p.deleting))
+    leaving = [frozenset([pod.uid]) for pod in going]
     replicas: dict[Hashable, list[Pod]] = {}
     quorums: dict[Hashable, set[Hashable]] = {}
     for pod in staying:
@@ -53,7 +51,7 @@ def candidates(
         for gang in gangs_of(owner):
             gangs.setdefault((gang.namespace, owner, gang.spec.set_replica), []).append(gang)
 
-    found: list[tuple[int, Sequence[Pod]]] = []
+    found: list[_Option] = []
     for members in replicas.values():
         first = members[0]
         parts = _parts(members, gangs.get(_replica(first), ())) if first.slot else ()
@@ -67,7 +65,7 @@ def candidates(
         lower = pod.occupant.priority < request.priority
         return lower and pod.evictable and pod.owner not in request.owners + request.spared
 
-    def cost(victim: tuple[int, Sequence[Pod]]) -> tuple[object, ...]:
+    def cost(victim: _Option) -> tuple[object, ...]:
         tier, members = victim
         youth = -min(pod.created for pod in members).timestamp()
         slot = members[0].slot
@@ -89,9 +87,7 @@ def _replica(pod: Pod) -> Hashable:
     return (pod.namespace, pod.owner, pod.slot.replica) if pod.slot else pod.uid
 
 
-def _parts(
-    members: Sequence[Pod], gangs: Iterable[StoredGang]
-) -> Iterator[tuple[int, Sequence[Pod]]]:
+def _parts(members: Sequence[Pod], gangs: Iterable[StoredGang]) -> Iterator[_Option]:
     """The surplus pods and the scaled gangs of one set replica."""
     cliques: dict[Hashable, list[Pod]] = {}
     for pod in members:

@@ -116,12 +116,11 @@ class Topology:
                 details = Details(topology_level=rule.level)
                 return Wait(Reason.TOPOLOGY_UNAVAILABLE, self._unknown(rule.level), details)
             if list(self._landed.get(rule, ())) == [None]:
-                return Wait(
-                    Reason.TOPOLOGY_UNAVAILABLE,
-                    f"The nodes of {rule.scope} have lost the label {self._levels[rule.level]}, so "
-                    f"its {rule.level} domain is unknown. Restore the label.",
-                    Details(topology_level=rule.level, node_label=self._levels[rule.level]),
-                )
+                label = self._levels[rule.level]
+                message = f"The nodes of {rule.scope} have lost the label {label}, so its "
+                message += f"{rule.level} domain is unknown. Restore the label."
+                details = Details(topology_level=rule.level, node_label=label)
+                return Wait(Reason.TOPOLOGY_UNAVAILABLE, message, details)
         return None
 
     def report(self, gang: Gang) -> Iterator[Domain]:

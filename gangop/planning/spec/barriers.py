@@ -12,11 +12,10 @@ _NOBODY = 65534
 _SCRIPT = 'trap "exit 143" TERM; until [ "$(cat "$1")" = true ]; do sleep 1 & wait; done'
 
 
-def clash(pod_spec: Json, name: str = names.BARRIER) -> str | None:
-    """Returns the name if a container or volume of the user's already has it."""
-    lists = (pod_spec.get(key) for key in ("containers", "initContainers", "volumes"))
-    entries = (entry for each in lists if isinstance(each, list) for entry in each)
-    return name if any(isinstance(e, dict) and e.get("name") == name for e in entries) else None
+def clashes(pod_spec: Json, name: str) -> bool:
+    """Whether a container or volume of the user's already has that name."""
+    named = entries(pod_spec, "containers", "initContainers", "volumes")
+    return any(each.get("name") == name for each in named)
 
 
 def with_barrier(
@@ -61,6 +60,12 @@ def part(holder: Json, key: str) -> Json:
     """The object under that key, or an empty one. A podSpec is unchecked, so it may be anything."""
     value = holder.get(key)
     return value if isinstance(value, dict) else {}
+
+
+def entries(holder: Json, *keys: str) -> list[Json]:
+    """The objects in the lists under those keys. Values of any other type are left out."""
+    lists = (value for key in keys if isinstance(value := holder.get(key), list))
+    return [entry for each in lists for entry in each if isinstance(entry, dict)]
 
 
 def _resources(container: Json) -> Json:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from gangop.api import names
 from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
 from gangop.api.schema import DNS_LABEL, Json
+from gangop.planning.spec import barriers
 from gangop.planning.spec.problems import Problem, at
 
 _KEYS = (names.MNNVL_GROUP, "grove.io/mnnvl-group")
@@ -46,16 +47,13 @@ def scope_of(clique: CliqueTemplate) -> tuple[str, bool] | None:
 
 
 def asks_for_gpus(container: Json) -> bool:
-    resources = container.get("resources")
-    bounds = map(resources.get, ("limits", "requests")) if isinstance(resources, dict) else ()
-    amounts = (each.get("nvidia.com/gpu", 0) for each in bounds if isinstance(each, dict))
-    return any(str(amount) != "0" for amount in amounts)
+    resources = barriers.part(container, "resources")
+    bounds = (barriers.part(resources, bound) for bound in ("limits", "requests"))
+    return any(str(each.get("nvidia.com/gpu", 0)) != "0" for each in bounds)
 
 
 def uses_gpus(clique: CliqueTemplate) -> bool:
-    lists = (clique.spec.pod_spec.get(key) for key in ("containers", "initContainers"))
-    entries = (entry for each in lists if isinstance(each, list) for entry in each)
-    containers = (entry for entry in entries if isinstance(entry, dict))
+    containers = barriers.entries(clique.spec.pod_spec, "containers", "initContainers")
     return clique.devices is not None or any(map(asks_for_gpus, containers))
 
 

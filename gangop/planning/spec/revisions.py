@@ -13,21 +13,10 @@ from gangop.api.podcliqueset import CliqueTemplate
 from gangop.api.units import parse_quantity
 
 # The order of env, envFrom and initContainers has meaning, as has that of args.
-_UNORDERED = frozenset(
-    {
-        "claims",
-        "containers",
-        "hostAliases",
-        "imagePullSecrets",
-        "ports",
-        "resourceClaims",
-        "schedulingGates",
-        "tolerations",
-        "topologySpreadConstraints",
-        "volumeDevices",
-        "volumeMounts",
-        "volumes",
-    }
+_UNORDERED = (
+    {"containers", "ports", "volumes", "volumeMounts", "volumeDevices", "claims", "resourceClaims"}
+    | {"schedulingGates", "tolerations", "topologySpreadConstraints"}
+    | {"hostAliases", "imagePullSecrets"}
 )
 _QUANTITY_MAPS = frozenset({"limits", "requests", "overhead"})
 # Unlike `emptyDir: {}` or an empty label selector, these mean nothing when they are empty.
@@ -63,9 +52,9 @@ def _canonical(value: Any, key: str) -> Any:
         return value
     if key in _QUANTITY_MAPS:
         return {name: _amount(amount) for name, amount in value.items()}
-    fields = ({"protocol": "TCP"} if key == "ports" else {}) | {
-        name: _canonical(child, name) for name, child in value.items() if child is not None
-    }
+    fields = {name: _canonical(child, name) for name, child in value.items() if child is not None}
+    if key == "ports":
+        fields.setdefault("protocol", "TCP")
     return {
         name: child
         for name, child in fields.items()

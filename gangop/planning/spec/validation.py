@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gangop.api import names
 from gangop.api.devices import MOST_DEVICES
 from gangop.api.features import AutoScaling
-from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec, SetTemplate
+from gangop.api.podcliqueset import PodCliqueSetSpec, SetTemplate
 from gangop.api.schema import Json
 from gangop.api.units import parse_duration
 from gangop.placement.devices import CLASS_RESOURCE, TWINS
@@ -44,6 +44,8 @@ def _group_membership(template: SetTemplate) -> Iterator[Problem]:
         path = f"{_GROUPS}[{position}].cliqueNames"
         for name in group.clique_names:
             if name not in known:
+                yield at(path, f"has the unknown clique {name}: use a name from {_CLIQUES}.")
+            elif name in homes:
                 remedy = f"{RECREATE} with each clique in at most one group."
                 where = f"which is already in the group {homes[name]}"
                 yield at(path, f"repeats the clique {name}, {where}: {remedy}")
@@ -60,7 +62,7 @@ def _start_order(template: SetTemplate) -> Iterator[Problem]:
         needed = [names.BARRIER] if template.starts_after(clique.name) or template.preflight else []
         if template.preflight or (template.device_readiness and template.device_readiness.wait_for):
             needed += [names.DEVICE_BARRIER, names.PREFLIGHT]
-        for taken in filter(None, (barriers.clash(clique.spec.pod_spec, name) for name in needed)):
+        for taken in (name for name in needed if barriers.clashes(clique.spec.pod_spec, name)):
             remedy = "but the start barrier needs that name: rename it."
             path = f"{_CLIQUES}[{position}].spec.podSpec"
             yield at(path, f"has a container or volume named {taken}, {remedy}")
@@ -121,18 +123,16 @@ def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
         nics = devices.nic.per_gpu if devices and devices.nic else 0
         if devices and devices.gpu.count * (1 + nics) > MOST_DEVICES:
             yield at(path, f"has over {MOST_DEVICES} devices: lower gpu.count or nic.perGPU.")
-        lists = (clique.spec.pod_spec.get(key) or () for key in ("containers", "initContainers"))
-        known = [container.get("name") for each in lists for container in each]
+        containers = barriers.entries(clique.spec.pod_spec, "containers", "initContainers")
+        known = [container.get("name") for container in containers]
         if clique.gpu_share:
             path = f"{_CLIQUES}[{position}].gpuShare"
-            if devices or _asks_for_whole_gpus(clique):
+            if devices or _asks_for_whole_gpus(containers, clique.gpu_share.device_class_name):
                 yield at(path, "is beside whole GPUs, in devices or in a container: drop one.")
             for field in _rules_against_sharing(clique.spec.pod_spec):
-                yield at(
-                    path,
-                    f"pins each pod to its GPU, which podSpec.{field} could contradict: "
-                    "use topologyConstraint, or anti-affinity by kubernetes.io/hostname.",
-                )
+                remedy = "use topologyConstraint, or anti-affinity by kubernetes.io/hostname."
+                pins = f"pins each pod to its GPU, which podSpec.{field} could contradict"
+                yield at(path, f"{pins}: {remedy}")
         asker = clique.gpu_share or devices
         for name in (asker and asker.containers) or ():
             if name not in known:
@@ -155,31 +155,22 @@ def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
 
 def _rules_against_sharing(spec: Json) -> Iterator[str]:
     """The podSpec's required scheduling rules that are ignored when a shared GPU is chosen."""
-
-    def entries(value: object) -> list[Json]:
-        return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
-
     affinity = barriers.part(spec, "affinity")
-    if entries(barriers.part(affinity, "podAffinity").get(REQUIRED)):
+    if barriers.entries(barriers.part(affinity, "podAffinity"), REQUIRED):
         yield "affinity.podAffinity"
-    apart = entries(barriers.part(affinity, "podAntiAffinity").get(REQUIRED))
+    apart = barriers.entries(barriers.part(affinity, "podAntiAffinity"), REQUIRED)
     if any(term.get("topologyKey") != HOSTNAME for term in apart):
         yield "affinity.podAntiAffinity"
-    spreads = entries(spec.get("topologySpreadConstraints"))
+    spreads = barriers.entries(spec, "topologySpreadConstraints")
     if any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads):
         yield "topologySpreadConstraints"
 
 
-def _asks_for_whole_gpus(clique: CliqueTemplate) -> bool:
-    assert clique.gpu_share
-    whole = {*TWINS, CLASS_RESOURCE + clique.gpu_share.device_class_name}
-    lists = (clique.spec.pod_spec.get(key) or () for key in ("containers", "initContainers"))
-    return any(
-        name in whole and str(amount) != "0"
-        for container in itertools.chain(*lists)
-        for bound in ("limits", "requests")
-        for name, amount in barriers.part(barriers.part(container, "resources"), bound).items()
-    )
+def _asks_for_whole_gpus(containers: list[Json], device_class: str) -> bool:
+    whole = {*TWINS, CLASS_RESOURCE + device_class}
+    resources = (barriers.part(container, "resources") for container in containers)
+    bounds = (barriers.part(each, bound) for each in resources for bound in ("limits", "requests"))
+    return any(str(amounts.get(name, 0)) != "0" for amounts in bounds for name in whole)
 
 
 def _clique_fields(template: SetTemplate) -> Iterator[Problem]:
@@ -198,11 +189,9 @@ def _clique_fields(template: SetTemplate) -> Iterator[Problem]:
                 yield at(f"{path}.labels", f"has {key}, but that prefix is gangop's: use another.")
         schedulers.append(pod_spec.get("schedulerName") or "default-scheduler")
         if schedulers[-1] != schedulers[0]:
-            yield at(
-                f"{path}.spec.podSpec.schedulerName",
-                f"is {schedulers[-1]}, but the first clique "
-                f"has {schedulers[0]}: give all cliques the same scheduler.",
-            )
+            differs = f"is {schedulers[-1]}, but the first clique has {schedulers[0]}"
+            remedy = "give all cliques the same scheduler."
+            yield at(f"{path}.spec.podSpec.schedulerName", f"{differs}: {remedy}")
 
 
 def _hostname_clashes(template: SetTemplate) -> Iterator[Problem]:
@@ -211,11 +200,9 @@ def _hostname_clashes(template: SetTemplate) -> Iterator[Problem]:
     patterns = [(prefixes.get(c.name, "") + c.name).split("-") for c in template.cliques]
     for first, second in itertools.combinations(patterns, 2):
         if len(first) == len(second) and all(map(_may_be_equal, first, second)):
-            yield at(
-                _CLIQUES,
-                f"and {_GROUPS} give two pods one hostname, by {'-'.join(first)} and "
-                f"{'-'.join(second)}: create the set again with one of them renamed.",
-            )
+            both = f"by {'-'.join(first)} and {'-'.join(second)}"
+            remedy = f"{RECREATE} with one of them renamed."
+            yield at(_CLIQUES, f"and {_GROUPS} give two pods one hostname, {both}: {remedy}")
 
 
 def _may_be_equal(first: str, second: str) -> bool:
