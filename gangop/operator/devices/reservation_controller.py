@@ -53,17 +53,17 @@ class ReservationController:
 
     async def _pass(self, tasks: asyncio.TaskGroup) -> None:
         planned = self._broker.plan(self._refusals, self._clock())
-        if doubts := planned.doubts:
-            for doubt in doubts:
-                await self._cache.refresh(*doubt)
+        if missing := planned.missing:
+            for key in missing:
+                await self._cache.refresh(*key)
             planned = self._broker.plan(self._refusals, self._clock())
-            if planned.doubts - doubts:
+            if planned.missing - missing:
                 self._queue.add(None)
                 return
         if self._broker.adopt(planned):
             self._queue.add(None)
-        if planned.deadline:
-            self._queue.add_after(None, (planned.deadline - self._clock()).total_seconds())
+        if requeue_at := planned.clock.requeue_at:
+            self._queue.add_after(None, (requeue_at - self._clock()).total_seconds())
         due = {subject(write): write for write in planned.writes}
         self._refusals = {key: words for key, words in self._refusals.items() if key in due}
         self._retries = {key: retry for key, retry in self._retries.items() if key in due}
@@ -88,9 +88,8 @@ class ReservationController:
             self._retries.pop(key, None)
         except ApiError as error:
             logger.warning("Cannot write the %s %s/%s for a GPU reservation: %s", *key, error)
-            self._refusals[key] = (
-                f"The API server refused the {key[0]} {key[2]}: {error.message.rstrip('. ')}."
-            )
+            words = error.message.rstrip(". ")
+            self._refusals[key] = f"The API server refused the {key[0]} {key[2]}: {words}."
             tries = self._retries.get(key, (0, 0.0))[0] + 1
             self._retries[key] = tries, time.monotonic() + BACKOFF.seconds(tries)
         finally:

@@ -1,4 +1,4 @@
-"""Carries word between the sets, the planner of reservations and the admission queue."""
+"""Passes requests and answers between the sets, the GPU reservations and the admission queue."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -14,7 +14,7 @@ from gangop.planning.model.share_requests import SetShares, ShareWait
 
 
 class Broker:
-    """All that it remembers comes back with the next pass over each set."""
+    """Nothing that it remembers is stored, as the next pass over each set brings it back."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class Broker:
         self.asked: dict[str, AdmissionRequest] = {}
         self._cache, self._tracker, self._queue, self._ask = cache, tracker, queue, ask
         self._interests: dict[str, SetShares] = {}
-        self._heard: set[str] = set()
+        self._planned_sets: set[str] = set()
         self._penalties: Mapping[str, Penalty] = {}
         cache.reservations.on_change(self._on_reservation)
         cache.pods.on_change(self._on_pod)
@@ -44,13 +44,13 @@ class Broker:
             now, before = interests.get(owner, SetShares()), self._interests.pop(owner, SetShares())
             if now.slots or now.requests:
                 self._interests[owner] = now
-            # At once, so that the room passes straight to the demand that the set makes next.
+            # Withdrawn at once, so that the capacity passes straight to the set's next request.
             if over := [k for k in before.requests.keys() - now.requests.keys() if k in self.asked]:
                 self._ask(over, [])
                 self.asked = {key: each for key, each in self.asked.items() if key not in over}
-            if now != before or (owner not in self._heard and any(self._cache.reservations)):
+            if now != before or (owner not in self._planned_sets and any(self._cache.reservations)):
                 self.wake()
-            (self._heard.add if exists else self._heard.discard)(owner)
+            (self._planned_sets.add if exists else self._planned_sets.discard)(owner)
 
     def on_capacity(self) -> None:
         if any(interest.requests for interest in self._interests.values()):
@@ -64,7 +64,7 @@ class Broker:
             reservations=list(cache.reservations),
             tenants={uid: cache.pods.find("tenant", uid) for uid in cache.pods.values("tenant")},
             interests=self._interests,
-            unheard={uid for uid in cache.sets_by_uid if uid not in self._heard},
+            unplanned_sets={uid for uid in cache.sets_by_uid if uid not in self._planned_sets},
             objects=cache.objects(),
             pods_by_uid=cache.pods_by_uid,
             sets_by_uid=cache.sets_by_uid,
@@ -79,7 +79,7 @@ class Broker:
         return plan(snapshot, now)
 
     def adopt(self, planned: ReservationPlan) -> bool:
-        """Returns whether that calls for another pass."""
+        """Takes over a plan's requests and answers. Returns whether another pass is needed."""
         asked, self.asked = self.asked, planned.asked
         answers, self.answers = self.answers, planned.answers
         changed = asked != planned.asked or self._penalties != planned.penalties

@@ -18,9 +18,8 @@ def find(
     snapshot: Snapshot, topologies: Topologies, group: AdmissionGroup, clock: Clock
 ) -> Wait | None:
     for batch in group.batches:
-        obstacle = batch.prerequisites.obstacle or topologies[batch.gang.owner.uid].obstacle(
-            batch.gang
-        )
+        gang = batch.gang
+        obstacle = batch.prerequisites.obstacle or topologies[gang.owner.uid].obstacle(gang)
         if wait := obstacle or _backoff(batch, clock) or _predecessors(batch, clock):
             return wait
     if group.queued:
@@ -44,12 +43,10 @@ def _is_cut_short(gang: Gang) -> bool:
 
 
 def _backoff(batch: PodBatch, clock: Clock) -> Wait | None:
-    """A backoff holds only the pods that it is about, and never the mending of their peers."""
+    """A backoff holds only the pods that it is about, and never replacements for their peers."""
     setback, failure = batch.gang.spec.setback, batch.gang.spec.last_failure
-    for cause in (
-        setback if setback and (not batch.refill or setback.pods) else None,
-        failure if not (batch.refill or batch.surplus) else None,
-    ):
+    setback = setback if setback and (not batch.refill or setback.pods) else None
+    for cause in setback, (None if batch.refill or batch.surplus else failure):
         if cause and not clock.has_passed(cause.not_before):
             message = f"{cause.message} It tries again at {cause.not_before:%H:%M:%S} UTC."
             said = setback.scheduler_message if setback and cause is setback else None

@@ -49,9 +49,8 @@ def admit(
     """Sets the group's `direct`, unless a dry run or the queue's answer calls for gates."""
     batch, gang, admission = group.batches[0], group.batches[0].gang, result.by_group[group]
     samples: dict[Clique, Pod] = {}
-    keys = {
-        c: _dry_run(snapshot, gang, c, result) for c in dict.fromkeys(s.clique for s in batch.slots)
-    }
+    cliques = dict.fromkeys(slot.clique for slot in batch.slots)
+    keys = {clique: _dry_run(snapshot, gang, clique, result) for clique in cliques}
     for clique, key in keys.items():
         if (pod := snapshot.dry_runs.get(key)) and _is_plain(pod):
             # Preemption needs stored victims, and so gates.
@@ -60,18 +59,15 @@ def admit(
             return
     # It asks while its PodGang is on its way, but holds no capacity while its writes fail.
     failing = any(each.write_failure for each in snapshot.sets if each.record.uid == gang.owner.uid)
-    prepared = batch.prerequisites.are_met or (
-        batch.prerequisites.has_scale_targets and not failing
-    )
+    stored = batch.prerequisites
+    prepared = stored.are_met or (stored.has_scale_targets and not failing)
     if len(samples) < len(keys) or not prepared:
         admission.direct = {}
         return
     planned = {slot: PlannedPod(gang.owner.namespace, gang.pod_name(*slot)) for slot in batch.slots}
     result.planned.update((key, samples[slot.clique]) for slot, key in planned.items())
-    candidates = [
-        Candidate(batch, slot, samples[slot.clique], key) for slot, key in planned.items()
-    ]
-    result.requests.append(request := requests.build(topologies, group, candidates))
+    candidates = [Candidate(batch, s, samples[s.clique], key) for s, key in planned.items()]
+    result.requests.append(request := requests.build(topologies, candidates))
     answer = snapshot.results.get(request.key)
     if answer is None:
         admission.direct = {}
@@ -80,7 +76,7 @@ def admit(
 
 
 def _dry_run(snapshot: Snapshot, gang: Gang, clique: Clique, result: Admitted) -> Hashable:
-    """Asks for one, unless it is answered or another replica has asked. Returns its key."""
+    """Asks for a dry run, unless it is answered or another replica has asked. Returns its key."""
     assert clique.parsed
     key = gang.owner.uid, gang.owner.generation, clique.spec.name, clique.parsed.revision
     if not (key in snapshot.dry_runs or key in snapshot.refusals or key in result.keys):

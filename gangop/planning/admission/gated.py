@@ -53,9 +53,8 @@ class GatedAdmission:
         victims = {gang: self._victims(gang, nodes) for gang in gangs}
         # Stored promises stand unless a victim is stuck or a node has become unfit. Those of a
         # scaled gang also yield while its base waits, as they could be the very nodes it lacks.
-        sound = None not in victims.values() and all(
-            m.key not in self._snapshot.broken for m in candidates
-        )
+        broken = self._snapshot.broken
+        sound = None not in victims.values() and all(m.key not in broken for m in candidates)
         promised = (m.key for m in candidates if m.key in m.batch.gang.stored_promises)
         kept = set(promised if sound and not after else ())
         wanting = [each for each in candidates if each.key not in kept]
@@ -63,7 +62,7 @@ class GatedAdmission:
             del wanting[SURPLUS_PER_REQUEST:]
         admission.stored, answer = not wanting, None
         if wanting:
-            request = requests.build(self._topologies, group, wanting, after)
+            request = requests.build(self._topologies, wanting, after)
             answer = self._snapshot.results.get(request.key)
             if not sound and isinstance(answer, Grant) and _is_stored(answer, gangs):
                 return  # This is the grant that broke. The queue drops it once nobody asks for it.
@@ -75,7 +74,7 @@ class GatedAdmission:
             if group.all_or_nothing:
                 return
         grant = answer if isinstance(answer, Grant) else None
-        self._promise(group, candidates, kept, grant)
+        self._promise(candidates, kept, grant)
         for gang in gangs if kept else ():
             self._result.promises[gang.key].victims.update(pod.uid for pod in victims[gang] or ())
             self.evict(gang, victims[gang] or ())
@@ -86,14 +85,14 @@ class GatedAdmission:
         admission.cleared = placed and not admission.victims
 
     def evict(self, gang: Gang, victims: Iterable[Pod]) -> None:
-        """A set that gangop manages gives up its own pods instead, so that it can say why."""
+        """Deletes victims. A set that gangop manages gives up its own, so that it can say why."""
         for pod in victims:
             owner = pod.owner_among(self._snapshot.sets_by_uid)
             if not pod.deleting and not (owner and owner.is_managed):
                 self._result.writes.append(Delete(gang.owner, "Pod", pod, preempted=True))
 
     def give_up_alignment(self, gangs: Iterable[Gang]) -> None:
-        """Their gated pods are then made again, with a claim template that does not require it."""
+        """Marks gangs as unaligned, so that their gated pods are made again with laxer claims."""
         for gang in gangs:
             done = gang.spec.unaligned or gang.key in self._result.amended
             if gang.stored and gang.is_steady and not done:
@@ -101,20 +100,14 @@ class GatedAdmission:
                 self._result.writes.append(Update(gang.owner, GANG.name, gang.stored, values))
                 self._result.amended.add(gang.key)
 
-    def _promise(
-        self,
-        group: AdmissionGroup,
-        candidates: Sequence[Candidate],
-        kept: Set[PodKey],
-        grant: Grant | None,
-    ) -> None:
-        for batch, _, pod, key in candidates:
+    def _promise(self, pods: Sequence[Candidate], kept: Set[PodKey], grant: Grant | None) -> None:
+        for batch, _, pod, key in pods:
             promises = self._result.promises[batch.gang.key]
             if key in kept:
                 promises.nodes[pod.uid] = batch.gang.stored_promises[pod.uid]
             elif grant and key in grant.nodes:
                 promises.nodes[pod.uid] = grant.nodes[key]
-                promises.loose = not grant.modelled or requests.has_often_timed_out(group)
+                promises.loose = not grant.modelled or requests.has_often_timed_out(batch.group)
 
     def _bases_pending(self, group: AdmissionGroup) -> tuple[RequestKey, ...] | None:
         """The requests of base gangs that must be granted first. None if one has yet to ask."""
@@ -127,10 +120,8 @@ class GatedAdmission:
 
     def _victims(self, gang: Gang, nodes: Set[str]) -> list[Pod] | None:
         """Its stored victims that are still in the way. None if one is stuck there."""
-        stored = filter(
-            None, map(self._snapshot.pods_by_uid.get, gang.stored_placement.victims or ())
-        )
-        present = [pod for pod in stored if preemption.takes_capacity(pod)]
+        stored = map(self._snapshot.pods_by_uid.get, gang.stored_placement.victims or ())
+        present = [pod for pod in stored if pod and preemption.takes_capacity(pod)]
         present = [pod for pod in present if pod.node in nodes or not pod.deleting]
         stuck = any(map(self._clock.has_passed, filter(None, map(preemption.stuck_at, present))))
         return None if stuck else present
@@ -141,10 +132,8 @@ def _is_stored(grant: Grant, gangs: Sequence[Gang]) -> bool:
 
 
 def _denied(snapshot: Snapshot, group: AdmissionGroup, denial: Denial) -> Wait:
-    who, details = (
-        "The gang" if group.all_or_nothing else "The surplus",
-        Details(topology_level=denial.level),
-    )
+    who = "The gang" if group.all_or_nothing else "The surplus"
+    details = Details(topology_level=denial.level)
     if group.quorum:
         who = "The ComputeDomain's quorum"
         claimed = (snapshot.domains.get(name) for name in sorted(group.batches[0].claim_templates))

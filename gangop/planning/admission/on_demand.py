@@ -19,7 +19,7 @@ _QUEUED = Wait(
 
 
 def _request(gang: Gang, tier: int) -> AttachRequest:
-    """The tiers are: out already, a minimum, surplus."""
+    """Tier 0 is a gang that is released already, 1 is a minimum, and 2 is surplus."""
     assert gang.stored
     priority = max((pod.occupant.priority for pod in gang.pods), default=0)
     rank = tier, -priority, gang.spec.attempt_started_at, gang.owner.seniority, gang.name
@@ -46,7 +46,7 @@ def kept_turns(snapshot: Snapshot, workloads: Sequence[Workload]) -> Iterator[At
 def take_turn(
     snapshot: Snapshot, group: AdmissionGroup, admission: Admission, turns: list[AttachRequest]
 ) -> Wait | None:
-    """For a unit that lacks nothing else. Only replacements need no turn."""
+    """Asks for the turn of a group that lacks nothing else. Replacement pods need no turn."""
     due, wait = list(filter(gates.is_due, group.batches)), _QUEUED
     for batch in due:
         gang = batch.gang

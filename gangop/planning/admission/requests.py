@@ -28,36 +28,30 @@ def gated_candidates(slots: Iterable[tuple[PodBatch, PendingSlot]]) -> list[Cand
 
 
 def build(
-    topologies: Topologies,
-    group: AdmissionGroup,
-    candidates: Sequence[Candidate],
-    after: tuple[RequestKey, ...] = (),
+    topologies: Topologies, candidates: Sequence[Candidate], after: tuple[RequestKey, ...] = ()
 ) -> AdmissionRequest:
+    """The candidates are of one group. `after` are the requests that must be granted first."""
     cliques: dict[Clique, list[Candidate]] = {}
     for candidate in candidates:
         cliques.setdefault(candidate.slot.clique, []).append(candidate)
-    pods, gang = [candidate.pod for candidate in candidates], candidates[0].batch.gang
+    group, gang = candidates[0].batch.group, candidates[0].batch.gang
+    pods = [candidate.pod for candidate in candidates]
     index = (gang.cliques[0].spec.group_replica or 0) if gang.base else 0
+    # Older sets go first. Within a set, all base gangs, and then the scaled gangs by their index.
+    seniority = gang.owner.seniority, bool(gang.base), index, gang.spec.set_replica, pods[0].name
+    # No pod is preempted for a gang that has another gate, or that has often failed to bind.
+    preempts = all(pod.preempts and len(pod.gates) == 1 for pod in pods)
     return AdmissionRequest(
         key=frozenset(candidate.key for candidate in candidates),
         pod_sets=tuple(_pod_set(topologies, own) for own in cliques.values()),
         owners=tuple(sorted({batch.gang.owner.uid for batch in group.batches})),
         priority=min(pod.occupant.priority for pod in pods),
-        # Older sets first. Within a set, all base gangs, and then the scaled gangs by their index.
-        seniority=(
-            gang.owner.seniority,
-            bool(gang.base),
-            index,
-            gang.spec.set_replica,
-            pods[0].name,
-        ),
+        seniority=seniority,
         since=max(pod.created for pod in pods),
         replica=gang.spec.set_replica,
-        # No victim may fall for a gang that has another gate, or that has often failed to bind.
-        preempts=all(pod.preempts and len(pod.gates) == 1 for pod in pods)
-        and not has_often_timed_out(group),
+        preempts=preempts and not has_often_timed_out(group),
         surplus=not group.all_or_nothing,
-        refill=all(map(mends, group.batches)),
+        refill=all(map(replaces_pods, group.batches)),
         after=after,
         avoid=frozenset().union(*(batch.gang.avoided for batch in group.batches)),
     )
@@ -67,17 +61,16 @@ def has_homes(batch: PodBatch) -> bool:
     return any(slot.home for slot in batch.slots)
 
 
-def mends(batch: PodBatch) -> bool:
+def replaces_pods(batch: PodBatch) -> bool:
     """Whether it replaces pods of a minimum that was bound, or pods that were handed over."""
     known = batch.gang.milestones.scheduled is not None and not batch.gang.started
     return has_homes(batch) or (not batch.surplus and (batch.refill or known))
 
 
 def has_often_timed_out(group: AdmissionGroup) -> bool:
-    return any(
-        setback.reason == Reason.SCHEDULING_TIMEOUT and setback.count >= TIMEOUTS_BEFORE_LOOSE
-        for setback in filter(None, (batch.gang.spec.setback for batch in group.batches))
-    )
+    setbacks = filter(None, (batch.gang.spec.setback for batch in group.batches))
+    timeouts = (each.count for each in setbacks if each.reason == Reason.SCHEDULING_TIMEOUT)
+    return any(count >= TIMEOUTS_BEFORE_LOOSE for count in timeouts)
 
 
 def _pod_set(topologies: Topologies, candidates: Sequence[Candidate]) -> PodSet:
@@ -86,7 +79,5 @@ def _pod_set(topologies: Topologies, candidates: Sequence[Candidate]) -> PodSet:
     constraints = topology.constraints(batch.gang, clique)
     if batch.refill and candidates[0].pod.occupant.requests.is_accelerated:
         constraints += topology.near_peers(batch.gang, clique, constraints)
-    homes = tuple(
-        (candidate.key, home) for candidate in candidates if (home := candidate.slot.home)
-    )
+    homes = tuple((each.key, home) for each in candidates if (home := each.slot.home))
     return PodSet(topology.role(clique), tuple(m.key for m in candidates), constraints, homes)

@@ -17,7 +17,7 @@ from gangop.planning.scheduling import gates
 
 @dataclass
 class Admission:
-    """How one group stands. Of the three waits, the first that is set is the one reported."""
+    """How far one group's admission has got. The first of the three waits that is set is shown."""
 
     blocker: Wait | None = None
     """Why it may not ask for capacity yet."""

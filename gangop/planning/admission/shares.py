@@ -1,4 +1,4 @@
-"""A set's side of its GPU shares. `gpu_sharing/` plans the reservations that they are taken from.
+"""Asks for a set's GPU shares. `gpu_sharing/` plans the reservations that they are taken from.
 
 A pod's claims cannot change. So a fraction is first made without one, which checks it and shows
 what it needs, and is made again once all of its gang's shares are recorded.
@@ -41,9 +41,7 @@ class ShareAdmission:
         self._gated, self._result = gated, result
         self._recorded: dict[tuple[str, str], list[AssignedShare]] = {}
 
-    def find_assigned(
-        self, workloads: Sequence[Workload], groups: Sequence[AdmissionGroup]
-    ) -> None:
+    def read_shares(self, workloads: Sequence[Workload], groups: Sequence[AdmissionGroup]) -> None:
         """Finds the shares that pods may be made for, and deletes pods that were made otherwise."""
         interests = self._result.interests
         interests.update((w.record.uid, SetShares(dict(_fractional_slots(w)))) for w in workloads)
@@ -53,9 +51,8 @@ class ShareAdmission:
             holder = self._snapshot.pods_by_uid.get(each.spec.gpu.holder) if each.spec.gpu else None
             for share in (each.spec.shares or ()) if holder and holder.live else ():
                 if share.set_uid == uid and not (each.spec.closed or share.revoked):
-                    self._recorded.setdefault((uid, share.slot), []).append(
-                        AssignedShare(each, share)
-                    )
+                    recorded = self._recorded.setdefault((uid, share.slot), [])
+                    recorded.append(AssignedShare(each, share))
         for together in (each for group in groups for each in _together(group)):
             found = [self._assigned(batch, slot) for batch, slot in together]
             for (batch, slot), assigned in zip(together, found, strict=True):
@@ -74,7 +71,7 @@ class ShareAdmission:
                 served += together
             else:
                 admission.unshared.update(slot for _, slot in together)
-            # What goes later must not hold a share that what goes first could need.
+            # A group that cannot start soon must not hold a share that an earlier one could need.
             held = group.refusal or any(batch.hold for batch in group.batches)
             stalled = admission.blocker and not vacancies.keeps_capacity(group, admission)
             if held or stalled or not any(map(gates.is_due, group.batches)):
@@ -108,14 +105,10 @@ class ShareAdmission:
     def _request(self, group: AdmissionGroup, together: Fractions, assembled: bool) -> None:
         admission, gang = self._result.by_group[group], together[0][0].gang
         key, request = f"{gang.owner.uid}/{gang.hostname(*together[0][1])}", None
-        unserved = (
-            s.pod and not s.pod.tenancy and s not in self._result.shares for _, s in together
-        )
+        unserved = (s.pod and not (s.pod.tenancy or s in self._result.shares) for _, s in together)
         if assembled and all(unserved):
-            candidates = requests.gated_candidates(
-                group.slots if group.all_or_nothing else together
-            )
-            whole = requests.build(self._topologies, group, candidates)
+            slots = group.slots if group.all_or_nothing else together
+            whole = requests.build(self._topologies, requests.gated_candidates(slots))
             where = {uid: each.constraints for each in whole.pod_sets for uid in each.pods}
             pods = tuple(_fraction(m, where[m.key]) for m in requests.gated_candidates(together))
             timeout = parse_duration(gang.owner.spec.template.scheduling_timeout)
@@ -133,7 +126,7 @@ class ShareAdmission:
 
 
 def _fractional_slots(workload: Workload) -> Iterator[tuple[str, str]]:
-    """Each may keep its share, until admission finds that it cannot use that soon."""
+    """The hostname and terms of each slot that may keep its share, unless admission gives it up."""
     for gang in workload.active_gangs:
         for clique in gang.cliques:
             if fractions.share_of(clique) and not gang.spec.halt:
@@ -147,11 +140,9 @@ def _together(group: AdmissionGroup) -> list[Fractions]:
 
 
 def _fraction(candidate: Candidate, constraints: tuple[DomainConstraint, ...]) -> FractionalPod:
-    gang, clique = candidate.batch.gang, candidate.slot.clique
-    share, hostname = fractions.share_of(clique), gang.hostname(*candidate.slot)
+    gang, slot, pod = candidate.batch.gang, candidate.slot, candidate.pod
+    share, hostname = fractions.share_of(slot.clique), gang.hostname(*slot)
     assert share
-    terms, spec = fractions.terms(gang, clique), fractions.pod_spec(clique)
+    terms, spec = fractions.terms(gang, slot.clique), fractions.pod_spec(slot.clique)
     owner = gang.owner
-    return FractionalPod(
-        owner.name, owner.uid, hostname, share, terms, candidate.pod, spec, constraints
-    )
+    return FractionalPod(owner.name, owner.uid, hostname, share, terms, pod, spec, constraints)

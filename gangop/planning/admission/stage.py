@@ -26,18 +26,18 @@ def admit(
     groups: Sequence[AdmissionGroup],
     now: datetime,
 ) -> Admitted:
-    clock, gangs = Clock(now), (gang for each in workloads for gang in each.gangs)
+    clock, promises = Clock(now), {}
+    for gang in (gang for each in workloads for gang in each.gangs):
+        promises[gang.key] = Promises(dict(gang.open_promises), bool(gang.stored_placement.loose))
     result = Admitted(
         by_group={group: Admission() for group in groups},
-        promises={
-            g.key: Promises(dict(g.open_promises), bool(g.stored_placement.loose)) for g in gangs
-        },
+        promises=promises,
         turns=list(on_demand.kept_turns(snapshot, workloads)),
         released=set(snapshot.vacancies),
     )
     gated = GatedAdmission(snapshot, topologies, groups, result, clock)
     shares = ShareAdmission(snapshot, topologies, gated, result)
-    shares.find_assigned(workloads, groups)
+    shares.read_shares(workloads, groups)
     for group in groups:
         if direct.is_eligible(snapshot, topologies, group):
             direct.admit(snapshot, topologies, group, result)
@@ -50,7 +50,7 @@ def admit(
         if assembled and not (lacks_shares and group.all_or_nothing):
             gated.admit(group)
             admission.blocker = on_demand.take_turn(snapshot, group, admission, result.turns)
-        if admission.denial:  # A GPU's node has no capacity for the pod, or another pod has none.
+        if admission.denial:  # A group that cannot be placed must not keep GPUs from others.
             shares.give_up(with_shares)
         if vacancies.keeps_capacity(group, admission):
             result.released.difference_update(vacancies.kept(group, result.amended))

@@ -1,17 +1,17 @@
-"""For how long the place of a lost pod is kept: only while its replacement can use it soon."""
+"""Keeps the capacity of a lost pod reserved, but only while its replacement can use it soon."""
 
 from collections.abc import Iterator, Set
 
 from gangop.api.status import Reason
 from gangop.placement.keys import Vacancy
-from gangop.planning.admission.requests import has_homes, mends
+from gangop.planning.admission.requests import has_homes, replaces_pods
 from gangop.planning.admission.results import Admission
 from gangop.planning.model.admission_groups import AdmissionGroup
 from gangop.planning.model.records import Slot
 from gangop.planning.model.workload import GangKey
 from gangop.planning.scheduling import gates
 
-# That is up to a backoff of 20 s. For a longer one, the nodes are better given to another gang.
+# Three failures in a row mean a backoff of 20 s. Beyond that, another gang gets the nodes.
 LONGEST_STREAK = 3
 _FAILURES = (
     Reason.MIN_AVAILABLE_BREACHED,
@@ -36,12 +36,14 @@ def keeps_capacity(group: AdmissionGroup, admission: Admission) -> bool:
 
 
 def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:
-    """Those of its slots that have no promised node of their own yet."""
+    """The vacancies of the group's slots that have no promised node of their own yet."""
     for batch in group.batches:
         gang = batch.gang
         # Until its spec is stored, it is not known whether a lost pod's gang will restart.
         undecided = not gang.is_steady or gang.key in amended
-        for clique, index in batch.slots if (mends(batch) or undecided) and not batch.hold else ():
+        if batch.hold or not (undecided or replaces_pods(batch)):
+            continue
+        for clique, index in batch.slots:
             pod, spec = clique.pods.get(index), clique.spec
             if pod is None or pod.uid not in gang.stored_promises:
                 slot = Slot(gang.spec.set_replica, spec.group_replica, spec.name, index)

@@ -1,4 +1,4 @@
-"""A HorizontalPodAutoscaler for each handle whose clique or group asks for one."""
+"""A HorizontalPodAutoscaler for each scale target whose clique or group asks for one."""
 
 from collections.abc import Iterator
 
@@ -24,17 +24,10 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Wait]:
     for replica in workload.replicas:
         for target in () if replica.frozen else replica.scale_targets:
             if (autoscaling := configs[target.kind, target.member]) and target.stored:
-                reference = {
-                    "apiVersion": names.API_VERSION,
-                    "kind": target.kind,
-                    "name": target.name,
-                }
+                reference = {"apiVersion": names.API_VERSION, "kind": target.kind}
                 least = autoscaling.least(target.spec.template_replicas, target.spec.min_available)
-                spec: Json = {
-                    "scaleTargetRef": reference,
-                    "minReplicas": least,
-                    "maxReplicas": autoscaling.max_replicas,
-                }
+                spec: Json = {"scaleTargetRef": reference | {"name": target.name}}
+                spec |= {"minReplicas": least, "maxReplicas": autoscaling.max_replicas}
                 spec |= {"metrics": autoscaling.metrics} if autoscaling.metrics else {}
                 wanted[target.name] = owned.body(owner, replica.index, _HEAD, target.name, spec)
     return owned.keep_all(snapshot, workload, KIND, wanted)

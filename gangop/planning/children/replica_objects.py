@@ -1,4 +1,4 @@
-"""Keeps a set's Services, handles and PodGangs as they should be."""
+"""Keeps a set's Services, scale targets, PodGangs and PodGroups as they should be."""
 
 from collections.abc import Iterator, Mapping
 
@@ -25,7 +25,7 @@ _COPIED_ANNOTATIONS = "gangop.io/template-annotations"
 def record(
     snapshot: Snapshot, workload: Workload, topology: Topology, pod_groups: PodGroups
 ) -> tuple[list[Write], dict[GangKey, Prerequisites]]:
-    """The writes that are due, and how far each gang's objects are without them."""
+    """The writes that are due, and which of each gang's prerequisites are stored already."""
     owner, writes = workload.record, list[Write]()
     found = {gang.key: Prerequisites() for gang in workload.gangs}
     for replica in workload.replicas:
@@ -54,7 +54,7 @@ def _body(kind: str, meta: Json, spec: Json) -> Json:
 def _service(workload: Workload, replica: Replica) -> Iterator[Write]:
     owner, stored = workload.record, workload.observed.services.get(replica.name)
     publish = owner.spec.template.headless_service_config.publish_not_ready_addresses
-    # Every label is tested on every pod of the namespace, each time that the endpoints change.
+    # The selector is short, as Kubernetes tests it on every pod whenever the endpoints change.
     selector = {names.SET: owner.name, names.SET_REPLICA: str(replica.index)}
     spec = {"selector": selector, "publishNotReadyAddresses": publish}
     if stored is None:
@@ -95,7 +95,7 @@ def _gang(gang: Gang) -> Iterator[Write | Wait]:
 def _group_objects(
     snapshot: Snapshot, gang: Gang, topology: Topology, groups: Mapping[int, Group]
 ) -> Iterator[Write | Wait]:
-    """A PodGroup that is in the way holds the gang, as pods that joined it would lose it."""
+    """Another owner's PodGroup of the same name holds the gang, whose pods must not join it."""
     if any(backend.packs for backend in gang.backends) and (wait := topology.obstacle(gang)):
         yield wait  # Its PodGroup must not lose a required level, so that is left as it is.
         return

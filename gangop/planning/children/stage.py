@@ -6,32 +6,29 @@ needs no recovery code: the next pass finds the same work to do.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import chain
 
-from gangop.planning.children import autoscalers, disruption_budgets, leftovers, replica_objects
-from gangop.planning.devices import (
-    device_objects,
-    initial_members,
-    managed_domains,
-    shared_claims,
-    stuck_claims,
-)
+from gangop.api.crds import CLIQUE, GANG, SCALING_GROUP
+from gangop.planning.children import autoscalers, disruption_budgets, replica_objects
+from gangop.planning.devices import device_objects, initial_members, managed_domains, shared_claims
 from gangop.planning.devices.stage import DeviceWaits
-from gangop.planning.model.actions import WRITES_PER_PASS, Write
+from gangop.planning.model.actions import WRITES_PER_PASS, Delete, Write
 from gangop.planning.model.admission_groups import Prerequisites
 from gangop.planning.model.owned import Unclaimable
 from gangop.planning.model.results import Clock, StageResult
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
-from gangop.planning.model.workload import Clique, GangKey, Workload
+from gangop.planning.model.workload import Clique, Gang, GangKey, Workload
 from gangop.planning.pods import start_order
 from gangop.planning.recovery import completion
 from gangop.planning.scheduling import podgroups
+from gangop.planning.scheduling.podgroups import PodGroups
 from gangop.planning.scheduling.topology import Topologies
 
-# What a step of this stage can find: a write, a notice that holds no pod, or a missing claim.
+# What a step of this stage can find: a write, a notice that holds up no pod, or a missing claim.
 Step = Write | Wait | Unclaimable
+STUCK_CLAIMS_AFTER = timedelta(seconds=10)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +36,7 @@ class Children(StageResult):
     prerequisites: Mapping[GangKey, Prerequisites]
     unclaimable: Mapping[Clique, Wait]
     notices: Mapping[str, Sequence[Wait]]
-    """By the UID of the set, what is amiss but holds no pod."""
+    """By the UID of the set, the problems that are reported but hold up no pod."""
 
 
 def sync_children(
@@ -58,24 +55,24 @@ def sync_children(
         subjects: list[Iterable[Step]] = [pod_groups.writes, due]
         if not workload.frozen:
             prepared = [gang for gang in workload.gangs if found[gang.key].are_met]
-            misfits = {gang: list(initial_members.misfits(gang)) for gang in prepared}
+            outdated = {gang: list(initial_members.outdated(gang)) for gang in prepared}
             subjects += [
-                leftovers.pods(workload, found),
-                leftovers.children(workload, pod_groups),
+                _leftover_pods(workload, found),
+                _leftover_objects(workload, pod_groups),
                 autoscalers.writes(snapshot, workload),
                 disruption_budgets.writes(snapshot, workload),
                 _start_barriers(workload, found, devices),
-                chain(*misfits.values()),
-                (w for g in prepared if not misfits[g] for w in stuck_claims.deletions(g, clock)),
+                chain(*outdated.values()),
+                _stuck_pods((gang for gang in prepared if not outdated[gang]), clock),
                 device_objects.writes(snapshot, workload),
                 managed_domains.writes(snapshot, workload, clock),
                 shared_claims.writes(snapshot, workload),
             ]
-            # A gang that has pods to make again must not be released with the others alone.
-            found = found | {
-                g.key: found[g.key]._replace(are_met=False) for g in prepared if misfits[g]
-            }
+            # A gang whose pods have to be made again must not be released without them.
+            remade = (gang.key for gang in prepared if outdated[gang])
+            found = found | {key: found[key]._replace(are_met=False) for key in remade}
         for subject in *subjects, completion.clean_up(workload.record, clock):
+            # Each subject has its own limit, so that one with many writes cannot starve the rest.
             limit = len(writes) + WRITES_PER_PASS
             for step in subject:
                 if isinstance(step, Unclaimable):
@@ -94,6 +91,17 @@ def sync_children(
     )
 
 
+def _stuck_pods(gangs: Iterable[Gang], clock: Clock) -> Iterator[Delete]:
+    """Replaces pods that can never be scheduled, as their status never lists all their claims.
+
+    In Kubernetes 1.34 the claim controller can keep dropping one entry as it adds another
+    (kubernetes/kubernetes#138407).
+    """
+    for gang, pod in ((g, p) for g in gangs for p in g.pods if p.half_claimed and not p.node):
+        if clock.has_passed(pod.created + STUCK_CLAIMS_AFTER):
+            yield Delete(gang.owner, "Pod", pod)
+
+
 def _start_barriers(
     workload: Workload, prerequisites: Mapping[GangKey, Prerequisites], devices: DeviceWaits
 ) -> Iterator[Write]:
@@ -102,3 +110,34 @@ def _start_barriers(
             if prerequisites[gang.key].are_met and gang.started:
                 untested = devices.preflights[gang.key].untested_waves
                 yield from start_order.openings(replica, gang, untested)
+
+
+def _leftover_pods(workload: Workload, found: Mapping[GangKey, Prerequisites]) -> Iterator[Delete]:
+    """Deletes the pods that a stored PodGang leaves out, and those that belong to no gang."""
+    for gang in workload.gangs:
+        own = found[gang.key]
+        # With no Service no pod can be created, so a rollout could not replace what it deletes.
+        if own.are_met or (own.is_recorded and not any(c.is_handed_over for c in gang.cliques)):
+            yield from (Delete(workload.record, "Pod", pod) for pod in gang.to_delete)
+    yield from (Delete(workload.record, "Pod", pod) for pod in workload.strays)
+
+
+def _leftover_objects(workload: Workload, pod_groups: PodGroups) -> Iterator[Delete]:
+    owner, observed, replicas = workload.record, workload.observed, workload.replicas
+    wanted = {("Service", replica.name) for replica in replicas}
+    wanted |= {(each.kind, each.name) for replica in replicas for each in replica.scale_targets}
+    for gang in workload.gangs:
+        own = podgroups.objects(gang, pod_groups.by_gang.get(gang.key, {}))
+        wanted |= {(GANG.name, gang.name), *((backend.api.name, name) for backend, name, _ in own)}
+    # A frozen replica's PodGroups are not worked out, so any of them could still be in use.
+    frozen = any(replica.frozen for replica in replicas)
+    for kind, stored in (
+        *(() if frozen else observed.group_objects.items()),
+        (GANG.name, observed.gangs),
+        ("Service", observed.services),
+        (CLIQUE.name, observed.cliques),
+        (SCALING_GROUP.name, observed.groups),
+    ):
+        for name, child in stored.items():
+            if (kind, name) not in wanted and not child.deleting:
+                yield Delete(owner, kind, child)

@@ -18,14 +18,14 @@ from gangop.planning.model.workload import Clique, Gang
 
 
 class PodDevices(NamedTuple):
-    """Of a pod that is released and not bound."""
+    """The state of the devices of a pod that is released but not bound."""
 
     pod: Pod
     claims: list[Claim]
     reserved: bool
     """Whether the scheduler has chosen its node and its devices, and only waits to bind it."""
     pending: str | None
-    """A condition of a driver's that it waits for, in words."""
+    """Names a driver's binding condition that the pod still waits for."""
     failure: str | None
 
     @property
@@ -66,78 +66,60 @@ def observe(snapshot: Snapshot, gang: Gang, now: datetime) -> Binding:
     waves: dict[int, list[Clique]] = {}
     for clique in gang.cliques:
         waves.setdefault(clique.wave, []).append(clique)
-    out = [p for p in gang.pods if p.claims and not (p.node or p.gates)]
-    states = {pod.uid: devices_of(snapshot, pod) for pod in out}
+    unbound = [pod for pod in gang.pods if pod.claims and not (pod.node or pod.gates)]
+    states = {pod.uid: devices_of(snapshot, pod) for pod in unbound}
     cleared, held = dict[str, Claim](), set[str]()
     for wave, cliques in waves.items():
         assembling = wave not in gang.assembled_waves
-        initial_members = _initial_members(cliques) if assembling else []
+        members = _initial_members(cliques) if assembling else []
         if assembling and not any(backend.places for backend in gang.backends):
-            held |= _held(snapshot, initial_members, states)
-        whole = len(initial_members) >= sum(clique.needed for clique in cliques) and all(
-            pod.node or (pod.uid in states and states[pod.uid].is_prepared)
-            for pod in initial_members
-        )
-        waiting = set() if whole else {pod.uid for pod in initial_members}
-        for pod in (p for clique in cliques for p in clique.pods.values() if p.uid in states):
-            if pod.uid not in waiting:
-                cleared |= {
-                    c.uid: c for c in states[pod.uid].claims if c.awaits_gang and pod.uid in c.users
-                }
+            held |= _held(snapshot, members, states)
+        whole = len(members) >= sum(clique.needed for clique in cliques)
+        prepared = whole and all(_is_prepared(pod, states) for pod in members)
+        waiting = set() if prepared else {pod.uid for pod in members}
+        for uid in (pod.uid for clique in cliques for pod in clique.pods.values()):
+            claims = states[uid].claims if uid in states and uid not in waiting else ()
+            cleared |= {c.uid: c for c in claims if c.awaits_gang and uid in c.users}
     writes = [MeetCondition(gang.owner, claim) for claim in cleared.values() if gang.is_steady]
     pods, since = list(states.values()), gang.stored_placement.devices_since
-    wait = _wait(gang, pods)
+    message = _why_waiting(gang, pods)
+    wait = Wait(Reason.WAITING_FOR_DEVICES, message) if message else None
     return Binding(pods, held, wait, (since or now) if wait or (pods and since) else None, writes)
 
 
 def _initial_members(cliques: Sequence[Clique]) -> list[Pod]:
-    return [
-        clique.pods[index]
-        for clique in cliques
-        for index in clique.spec.indices[: clique.spec.minimum]
-        if index in clique.pods
-    ]
+    return [c.pods[k] for c in cliques for k in c.spec.indices[: c.spec.minimum] if k in c.pods]
 
 
-def _held(
-    snapshot: Snapshot, initial_members: Sequence[Pod], states: dict[str, PodDevices]
-) -> set[str]:
-    """Gated pods that nothing else would keep from binding early."""
-    holders = {pod.uid for pod in initial_members} & snapshot.awaiting_gang
+def _is_prepared(pod: Pod, states: dict[str, PodDevices]) -> bool:
+    return bool(pod.node) or (pod.uid in states and states[pod.uid].is_prepared)
 
-    def is_ready(pod: Pod) -> bool:
-        return bool(pod.node) or (pod.uid in states and states[pod.uid].is_prepared)
 
-    gated = [pod for pod in initial_members if pod.gated and pod.uid not in holders]
-    if not all(is_ready(pod) for pod in initial_members if pod.uid in holders):
+def _held(snapshot: Snapshot, members: Sequence[Pod], states: dict[str, PodDevices]) -> set[str]:
+    """The pods that keep their gate, as no binding condition would stop them binding early."""
+    conditional = {pod.uid for pod in members} & snapshot.awaiting_gang
+    gated = [pod for pod in members if pod.gated and pod.uid not in conditional]
+    if not all(_is_prepared(pod, states) for pod in members if pod.uid in conditional):
         return {pod.uid for pod in gated}
-    # Those with other drivers' devices go next, and those with none last.
-    if holders and not all(is_ready(pod) for pod in initial_members if pod.claims):
+    # Pods with other drivers' devices go next, and pods with no device go last.
+    if conditional and not all(_is_prepared(pod, states) for pod in members if pod.claims):
         return {pod.uid for pod in gated if not pod.claims}
     return set()
 
 
-def _wait(gang: Gang, states: Sequence[PodDevices]) -> Wait | None:
-    """None while it is the scheduler that has yet to act, for which its own timeout runs."""
+def _why_waiting(gang: Gang, states: Sequence[PodDevices]) -> str | None:
+    """None while the scheduler has yet to act, as the schedulingTimeout covers that."""
     if pending := next(filter(None, (each.failure or each.pending for each in states)), None):
-        return Wait(
-            Reason.WAITING_FOR_DEVICES, f"It waits for {pending}. If this lasts, see that driver."
-        )
+        return f"It waits for {pending}. If this lasts, see that driver."
     unplaced = [each.pod for each in states if not each.reserved]
     if unplaced and gang.attaches_on_demand and not gang.assembled_waves:
-        return Wait(
-            Reason.WAITING_FOR_DEVICES,
+        return (
             f"{len(unplaced)} of its pods wait for an autoscaler to attach devices, and none is "
-            "bound meanwhile. If this lasts, see that autoscaler and its pool.",
+            "bound meanwhile. If this lasts, see that autoscaler and its pool."
         )
     if words := next((pod.trouble for pod in unplaced if "PreBind" in pod.trouble), None):
-        return Wait(
-            Reason.WAITING_FOR_DEVICES, f"The scheduler is allocating again, after: {words}"
-        )
+        return f"The scheduler is allocating again, after: {words}"
     conditional = any(device.conditions for e in states for c in e.claims for device in c.results)
     if conditional and not unplaced and not any(p.gates and not p.gated for p in gang.pods):
-        return Wait(
-            Reason.WAITING_FOR_DEVICES,
-            "Its devices are ready, and the scheduler has yet to see that.",
-        )
+        return "Its devices are ready, and the scheduler has yet to see that."
     return None

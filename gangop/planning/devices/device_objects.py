@@ -24,7 +24,7 @@ _CREATING = Wait(Reason.CREATING_PODS, "Creating what its pods' claims need.")
 
 
 def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
-    """What this cluster lacks."""
+    """The fields of the set that need something which this cluster or its scheduler lacks."""
     spec, cliques = owner.spec, owner.parsed_cliques.values()
     in_domains = [clique.path for clique in cliques if domain_scopes.scope_of(clique.template)]
     shared = [path for path, _ in sharing.written(spec.template)]
@@ -33,11 +33,9 @@ def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
     if snapshot.claim_templates is None and (needing := fields + shared + in_domains):
         yield at(needing[0], f"needs {_API_VERSION}, which the cluster lacks: use Kubernetes 1.34.")
     if in_domains and names.COMPUTE_DOMAIN_CRD not in snapshot.installed:
-        yield at(
-            in_domains[0],
-            "is to be in a ComputeDomain, but the cluster lacks the CRD "
-            f"{names.COMPUTE_DOMAIN_CRD}: install NVIDIA's DRA driver, or do not ask for one.",
-        )
+        lack = f"the cluster lacks the CRD {names.COMPUTE_DOMAIN_CRD}"
+        remedy = "install NVIDIA's DRA driver, or do not ask for one"
+        yield at(in_domains[0], f"is to be in a ComputeDomain, but {lack}: {remedy}.")
     backends = podgroups.backends_of(snapshot, owner)
     if shared and any(backend.gates for backend in backends):
         yield at(shared[0], "makes named claims, which Kueue does not admit: use one or the other.")
@@ -49,7 +47,7 @@ def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
 
 
 def missing_templates(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Create]:
-    """Of the target revision. Storing them is how the server checks their selectors."""
+    """Creates the target revision's templates, which has the API server check their selectors."""
     wanted = (clique.template.devices for clique in owner.parsed_cliques.values())
     bodies = (device_templates.for_devices(owner, devices) for devices in wanted if devices)
     for name, body in {body["metadata"]["name"]: body for body in bodies}.items():
@@ -61,9 +59,8 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimab
     owner, wanted = workload.record, dict[str, Json]()
     for parsed in owner.parsed_cliques.values():
         if devices := parsed.template.devices:
-            wanted[device_templates.name_of(owner, devices)] = device_templates.for_devices(
-                owner, devices
-            )
+            name = device_templates.name_of(owner, devices)
+            wanted[name] = device_templates.for_devices(owner, devices)
     barrier, trouble = [], None
     if owner.spec.binds_together:
         barrier = [device_templates.barrier_name(owner)]
@@ -79,9 +76,9 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimab
         waits = (_wait_for(snapshot, owner, name) for name in own)
         if wait := trouble or next(filter(None, waits), None):
             yield Unclaimable(clique, wait)
-    yield from (
-        Create(owner, KIND, b) for name, b in wanted.items() if not snapshot.get_object(KIND, name)
-    )
+    for name, body in wanted.items():
+        if not snapshot.get_object(KIND, name):
+            yield Create(owner, KIND, body)
     if unwanted := workload.observed.claim_templates.keys() - wanted.keys():
         for name in unwanted.difference(*(pod.claim_templates for pod in workload.observed.pods)):
             if not workload.observed.claim_templates[name].deleting:
@@ -97,29 +94,25 @@ def _wait_for(snapshot: Snapshot, owner: CliqueSet, name: str) -> Wait | None:
 
 def _lacks_gate(snapshot: Snapshot) -> Wait | None:
     """Without the feature gate, the server drops the conditions from a slice."""
-    if name := min(
-        (name for name, kept in snapshot.virtual_slices.items() if not kept), default=None
-    ):
-        return Wait(
-            Reason.FEATURE_UNAVAILABLE,
-            "bindTogether needs the feature gate DRADeviceBindingConditions, which is off. Turn it "
-            f"on in the API server and the scheduler, and delete the ResourceSlice {name}.",
-        )
-    return None
+    if not (stripped := [name for name, kept in snapshot.virtual_slices.items() if not kept]):
+        return None
+    return Wait(
+        Reason.FEATURE_UNAVAILABLE,
+        "bindTogether needs the feature gate DRADeviceBindingConditions, which is off. Turn it "
+        f"on in the API server and the scheduler, and delete the ResourceSlice {min(stripped)}.",
+    )
 
 
 def _virtual_devices(snapshot: Snapshot, workload: Workload) -> Iterator[Create]:
-    """All sets share them. A pod keeps its own for life, so there is one for each, and spares."""
+    """All sets share this pool. A pod keeps its device for life, so the pool has two for each."""
     owner, labels = workload.record, {names.MANAGED_BY: names.MANAGER}
     if not snapshot.get_object("DeviceClass", names.VIRTUAL_DRIVER):
         selectors = [{"cel": {"expression": f"device.driver == '{names.VIRTUAL_DRIVER}'"}}]
         meta = {"name": names.VIRTUAL_DRIVER, "labels": labels}
         head = {"apiVersion": _API_VERSION, "kind": "DeviceClass", "metadata": meta}
         yield Create(owner, "DeviceClass", head | {"spec": {"selectors": selectors}})
-    conditions = {
-        "bindingConditions": [names.GANG_READY],
-        "bindingFailureConditions": ["gangop.io/gang-failed"],
-    }
+    conditions = {"bindingConditions": [names.GANG_READY]}
+    conditions["bindingFailureConditions"] = ["gangop.io/gang-failed"]
     for number in range(1 + 2 * snapshot.virtual_users // DEVICES_PER_SLICE):
         if (name := f"{names.VIRTUAL_DRIVER}-{number}") not in snapshot.virtual_slices:
             spec = {

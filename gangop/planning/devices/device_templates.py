@@ -17,9 +17,8 @@ _HEAD = {"apiVersion": "resource.k8s.io/v1", "kind": KIND}
 def effective(devices: Devices, relaxed: bool) -> Devices:
     """A preference is first tried as a requirement, as the scheduler would settle too soon."""
     if relaxed and devices.nic and devices.nic.alignment == "Preferred":
-        return devices.model_copy(
-            update={"nic": devices.nic.model_copy(update={"alignment": "Tried"})}
-        )
+        nic = devices.nic.model_copy(update={"alignment": "Tried"})
+        return devices.model_copy(update={"nic": nic})
     return devices
 
 
@@ -63,15 +62,14 @@ def _alignment(devices: Devices) -> str:
 
 
 def _requests(devices: Devices) -> Iterator[Json]:
-    """Pair by pair, as one constraint over them all would ask for a single root."""
+    """One request for each GPU and its NICs, so that each pair can have its own PCIe root."""
     for index in range(devices.gpu.count):
         yield {"name": f"{GPU}-{index}", "exactly": _wanted(devices.gpu, 1)}
         if devices.nic:
             nics = _wanted(devices.nic, devices.nic.per_gpu)
             either = {"firstAvailable": [{"name": name, **nics} for name in ("aligned", "any")]}
-            yield {"name": f"{NIC}-{index}"} | (
-                either if _alignment(devices) == "Tried" else {"exactly": nics}
-            )
+            choice = either if _alignment(devices) == "Tried" else {"exactly": nics}
+            yield {"name": f"{NIC}-{index}"} | choice
 
 
 def _constraints(devices: Devices) -> Iterator[Json]:
@@ -81,7 +79,5 @@ def _constraints(devices: Devices) -> Iterator[Json]:
     if devices.nic and _alignment(devices) != "None":
         choice = "/aligned" if _alignment(devices) == "Tried" else ""
         for index, gpu in enumerate(gpus):
-            yield {
-                "requests": [gpu, f"{NIC}-{index}{choice}"],
-                "matchAttribute": devices.nic.align_on,
-            }
+            pair = [gpu, f"{NIC}-{index}{choice}"]
+            yield {"requests": pair, "matchAttribute": devices.nic.align_on}

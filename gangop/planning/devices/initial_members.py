@@ -5,26 +5,25 @@ from collections.abc import Iterator
 from gangop.planning.devices import preflight
 from gangop.planning.model import owned
 from gangop.planning.model.actions import Delete
-from gangop.planning.model.records import Pod
 from gangop.planning.model.workload import Clique, Gang
 
 
 def is_initial_member(gang: Gang, clique: Clique, index: int) -> bool:
-    """Pods that come later skip the barriers."""
+    """Whether the slot starts together with its wave. Pods that come later skip the barriers."""
     together = clique.wave not in gang.started_waves
     return together and index in clique.spec.indices[: clique.spec.minimum]
 
 
 def mark(gang: Gang, wave: int) -> str:
-    """What a founder is built with. Empty if there is nothing for it to pass."""
+    """A hash of the barriers that an initial member is built with. Empty if it has none."""
     spec = gang.owner.spec
     test = spec.template.preflight and [spec.template.preflight, preflight.peers(gang, wave)]
     parts = [spec.binds_together, bool(spec.device_readiness.wait_for), test]
     return owned.digest(parts) if any(parts) else ""
 
 
-def misfits(gang: Gang) -> Iterator[Delete]:
-    """Gated pods that were built before an edit, a scale or a loss, and are made again."""
+def outdated(gang: Gang) -> Iterator[Delete]:
+    """Deletes gated pods whose barriers no longer match, after an edit, a scale or a loss."""
     marks: dict[int, str] = {}
     for clique in gang.cliques:
         if clique.wave in gang.started_waves or not clique.pods:
@@ -39,11 +38,8 @@ def misfits(gang: Gang) -> Iterator[Delete]:
 
 def lost_member(gang: Gang) -> tuple[Clique, int] | None:
     """A slot whose pod went while its peers still wait to be tested with it."""
-
-    def waits(pod: Pod) -> bool:
-        return bool(pod.initial_hash) and (pod.awaits_devices or pod.preflight is not None)
-
-    waves = {c.wave for c in gang.cliques if any(map(waits, c.pods.values()))} & gang.started_waves
+    members = ((c.wave, pod) for c in gang.cliques for pod in c.pods.values() if pod.initial_hash)
+    waves = {wave for wave, pod in members if preflight.is_at_barrier(pod)} & gang.started_waves
     for clique in gang.cliques:
         if clique.spec.wave and clique.wave in waves:
             for index in clique.spec.indices[: min(clique.spec.minimum, clique.spec.wave.pods)]:

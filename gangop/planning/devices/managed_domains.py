@@ -10,7 +10,7 @@ from gangop.planning.model.records import ComputeDomain, Pod
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
-from gangop.planning.model.workload import Clique, Gang, Workload
+from gangop.planning.model.workload import Clique, Gang, Parts, Workload
 
 KIND = "ComputeDomain"
 MOST_OWNERS = 1000
@@ -39,22 +39,13 @@ def writes(
 
 
 def _keep(
-    snapshot: Snapshot,
-    workload: Workload,
-    name: str,
-    members: Sequence[tuple[Gang, Clique]],
-    pods: Sequence[Pod],
+    snapshot: Snapshot, workload: Workload, name: str, members: Parts, pods: Sequence[Pod]
 ) -> Iterator[Write | Wait | Unclaimable]:
     owner, domain = workload.record, snapshot.get_object(KIND, name)
-    size = (
-        sum(c.spec.replicas for _, c in members)
-        if compute_domains.blocks(owner, snapshot.config)
-        else 0
-    )
-    wait: Wait | None = Wait(
-        Reason.WAITING_FOR_COMPUTE_DOMAIN,
-        f"gangop is making the ComputeDomain {name}. If this lasts, check NVIDIA's controller.",
-    )
+    blocks = compute_domains.blocks(owner, snapshot.config)
+    size = sum(clique.spec.replicas for _, clique in members) if blocks else 0
+    making = f"gangop is making the ComputeDomain {name}. If this lasts, check NVIDIA's controller."
+    wait: Wait | None = Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, making)
     template = (snapshot.claim_templates or {}).get(name)
     if not isinstance(domain, ComputeDomain):
         meta = owned.metadata(owner, members[0][0].spec.set_replica, name)
@@ -83,11 +74,10 @@ def _keep(
 
 
 def _owned_by(workload: Workload, domain: ComputeDomain, pods: Sequence[Pod]) -> Iterator[Update]:
-    """With its pods as owners too, the garbage collector takes it only after the last of them."""
+    """Makes its pods owners too, so that the garbage collector deletes it only after them."""
     present = sorted(pods, key=lambda pod: (pod.deleting, pod.name))[:MOST_OWNERS]
     if any(not pod.deleting and pod.uid not in domain.owners for pod in present):
         owners = owned.metadata(workload.record, None, "")["ownerReferences"]
-        owners += (
-            {"apiVersion": "v1", "kind": "Pod", "name": p.name, "uid": p.uid} for p in present
-        )
+        pod_kind = {"apiVersion": "v1", "kind": "Pod"}
+        owners += (pod_kind | {"name": pod.name, "uid": pod.uid} for pod in present)
         yield Update(workload.record, KIND, domain, {"/metadata/ownerReferences": owners})

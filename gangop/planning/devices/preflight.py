@@ -19,12 +19,8 @@ from gangop.planning.model.workload import Clique, Gang
 
 def peers(gang: Gang, wave: int) -> list[str]:
     """The hostnames of the pods that are tested together."""
-    return [
-        gang.hostname(clique, index)
-        for clique in gang.cliques
-        if clique.wave == wave
-        for index in clique.spec.indices[: clique.spec.minimum]
-    ]
+    cliques = (clique for clique in gang.cliques if clique.wave == wave)
+    return [gang.hostname(c, index) for c in cliques for index in c.spec.indices[: c.spec.minimum]]
 
 
 class Preflight(NamedTuple):
@@ -32,18 +28,18 @@ class Preflight(NamedTuple):
 
     wait: Wait | None = None
     suspects: Set[str] = frozenset()
-    """The nodes that the wait is about."""
+    """The nodes of the pods that hold the others up."""
     untested_waves: Set[int] = frozenset()
     writes: Sequence[OpenBarrier] = ()
 
 
+def is_at_barrier(pod: Pod) -> bool:
+    return pod.awaits_devices or pod.preflight is not None
+
+
 def observe(snapshot: Snapshot, gang: Gang) -> Preflight:
     wait, suspects, untested, writes = None, set[str](), set[int](), list[OpenBarrier]()
-    for wave in {
-        c.wave
-        for c in gang.cliques
-        if any(p.awaits_devices or p.preflight is not None for p in c.pods.values())
-    }:
+    for wave in {c.wave for c in gang.cliques if any(map(is_at_barrier, c.pods.values()))}:
         cliques = [clique for clique in gang.cliques if clique.wave == wave]
         pods = [pod for clique in cliques for pod in clique.pods.values()]
         barred = [pod for pod in pods if pod.awaits_devices]
@@ -60,11 +56,9 @@ def observe(snapshot: Snapshot, gang: Gang) -> Preflight:
             continue
         writes += (OpenBarrier(gang.owner, pod, names.DEVICES_READY) for pod in barred)
         if testing:
-            message = (
-                f"The preflight has yet to pass on {len(testing)} pods. If this lasts, see the "
-                f"logs of their {names.PREFLIGHT}."
-            )
-            wait = Wait(Reason.WAITING_FOR_PREFLIGHT, message)
+            count = f"The preflight has yet to pass on {len(testing)} pods."
+            remedy = f"If this lasts, see the logs of their {names.PREFLIGHT}."
+            wait = Wait(Reason.WAITING_FOR_PREFLIGHT, f"{count} {remedy}")
             suspects |= {pod.node for pod in testing if pod.node}
     return Preflight(wait, suspects, untested, writes)
 
@@ -79,17 +73,10 @@ def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tupl
                 yield pod, "gangop has seen the claims"
             devices += ((pod, device) for device in (claim.results if claim else ()))
     reporting = {device.id[0] for _, device in devices if device.met.intersection(wanted)}
-    asked = [
-        (pod, device)
-        for pod, device in devices
-        if device.id[0] in reporting or device.request.startswith(f"{device_templates.NIC}-")
-    ]
-    real = (
-        pod
-        for pod, device in devices
-        if device.id[0] not in names.NO_NICS
-        and not device.request.startswith(f"{device_templates.GPU}-")
-    )
+    nic, gpu = f"{device_templates.NIC}-", f"{device_templates.GPU}-"
+    asked = [(p, d) for p, d in devices if d.id[0] in reporting or d.request.startswith(nic)]
+    # If no driver has reported yet, any device that could be a NIC makes the gang wait.
+    real = (p for p, d in devices if not (d.id[0] in names.NO_NICS or d.request.startswith(gpu)))
     if not asked and (first := next(real, None)):
         yield first, f"{wanted[0]} is true on a device"
     for pod, device in asked:
@@ -99,16 +86,12 @@ def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tupl
 
 
 def failure(gang: Gang, clique: Clique, ended: Sequence[Pod]) -> tuple[Pod, Wait, set[str]] | None:
-    """With the nodes at fault: those of the peers that its message names, or else its own."""
+    """A failed preflight, and the nodes at fault: those of the peers it names, or else its own."""
     if not (failed := [pod for pod in (*clique.pods.values(), *ended) if pod.preflight]):
         return None
     words = {word for pod in failed for word in re.findall(r"[a-z0-9-]+", pod.preflight or "")}
-    named = {
-        pod.node
-        for each in gang.cliques
-        for index, pod in each.pods.items()
-        if gang.hostname(each, index) in words
-    }
+    peer_pods = ((gang.hostname(c, k), pod) for c in gang.cliques for k, pod in c.pods.items())
+    named = {pod.node for hostname, pod in peer_pods if hostname in words}
     nodes = named or {pod.node for pod in failed}
     message = f"The preflight of the pod {failed[0].name} failed ({failed[0].preflight})."
     return failed[0], Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))

@@ -26,12 +26,11 @@ def _shares(workload: Workload) -> Iterator[tuple[Clique, ClaimUse]]:
     owner = workload.record
     template = owner.spec.template
     for gang in workload.gangs if any(sharing.written(template)) else ():
+        replica = gang.spec.set_replica
         for clique in () if gang.spec.halt else gang.cliques:
             for index in clique.spec.indices:
-                found = sharing.of_pod(
-                    owner.name, template, gang.spec.set_replica, clique.spec, index
-                )
-                yield from ((clique, share) for share in found)
+                for share in sharing.of_pod(owner.name, template, replica, clique.spec, index):
+                    yield clique, share
 
 
 def problems(workload: Workload) -> Iterator[Problem]:
@@ -81,23 +80,17 @@ def _body(owner: CliqueSet, share: ClaimUse, source: Json) -> Json:
     for key in ("labels", "annotations"):
         given = theirs.get(key) if isinstance(theirs, dict) else None
         meta[key] = (given if isinstance(given, dict) else {}) | meta.get(key, {})
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": KIND,
-        "metadata": meta,
-        "spec": source["spec"],
-    }
+    head = {"apiVersion": "resource.k8s.io/v1", "kind": KIND}
+    return head | {"metadata": meta, "spec": source["spec"]}
 
 
 def _missing(owner: CliqueSet, share: ClaimUse) -> Wait:
-    """It does not say whether a template of another namespace exists."""
+    """The message must not reveal whether a template exists in another namespace."""
     name, namespace = share.entry.name, share.entry.namespace or owner.namespace
     cause = "does not exist. Create it"
-    field = next(
-        f"{path}[{entries.index(share.entry)}].name"
-        for path, entries in sharing.written(owner.spec.template)
-        if share.entry in entries
-    )
+    written = sharing.written(owner.spec.template)
+    path, entries = next(each for each in written if share.entry in each[1])
+    field = f"{path}[{entries.index(share.entry)}].name"
     details = Details(kind="ResourceClaimTemplate", name=name, field=field)
     if namespace != owner.namespace:
         details = Details(field=field)

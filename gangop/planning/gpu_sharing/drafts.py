@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from fractions import Fraction
 
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus, HeldGpu, Share
 from gangop.planning.gpu_sharing.passes import KIND, ReservationPlan, ReservationSnapshot
 from gangop.planning.model.actions import Update
 from gangop.planning.model.records import Pod, Reservation
+from gangop.planning.model.results import Clock
 
 
 @dataclass(eq=False)
@@ -18,10 +18,10 @@ class Draft:
     holder: Pod | None
     fractions: Sequence[Pod]
     shares: list[Share]
-    pencilled: list[Fraction] = field(default_factory=list)
-    """What waiting requests count on in this pass."""
+    tentative: list[Fraction] = field(default_factory=list)
+    """The parts of the GPU that waiting requests count on in this pass. They are not stored."""
     awaited: bool = False
-    """Whether it is the reservation ahead of a request that still waits."""
+    """Whether the request for which it was made still waits, which keeps it open with no share."""
 
     @property
     def name(self) -> str:
@@ -47,18 +47,16 @@ def read(snapshot: ReservationSnapshot, stored: Reservation) -> Draft:
     return Draft(stored, stored.spec, next(holders, None), fractions, shares)
 
 
-def follow_holder(
-    snapshot: ReservationSnapshot, draft: Draft, plan: ReservationPlan, now: datetime
-) -> None:
+def follow_holder(snapshot: ReservationSnapshot, draft: Draft, plan: ReservationPlan) -> None:
     """Records the GPU that the holder really got, and that it has lost it."""
     holder, gpu, stored = draft.holder, draft.spec.gpu, draft.stored
     if draft.spec.closed:
         return
     if gpu and (stored.deleting or not (holder and holder.live and holder.uid == gpu.holder)):
-        plan.doubts.update([] if holder else [("Pod", stored.namespace, stored.name)])
+        plan.missing.update([] if holder else [("Pod", stored.namespace, stored.name)])
         draft.change(closed="Lost")
     elif gpu and not snapshot.claim(stored.namespace, gpu.claim):
-        plan.doubts.add(("ResourceClaim", stored.namespace, gpu.claim))
+        plan.missing.add(("ResourceClaim", stored.namespace, gpu.claim))
         draft.change(closed="Lost")
     elif stored.deleting:
         draft.change(closed="Released")
@@ -72,27 +70,23 @@ def follow_holder(
                 claim=claim.name,
                 device="/".join(claim.devices[0]),
                 memory=device.memory if device else None,
-                since=now,
+                since=plan.clock.now,
             )
             draft.change(gpu=got)
 
 
 def review_shares(snapshot: ReservationSnapshot, drafts: Sequence[Draft]) -> None:
     """A share stays for as long as its pod does, and then only if its slot can use it."""
-    occupied = {
-        (share.set_uid, share.slot)
-        for draft in drafts
-        for share in (draft.shares if draft.is_held else ())
-        if not share.revoked
-        and (share.pod is None or _is_live(snapshot.pods_by_uid.get(share.pod)))
-    }
+    shares = (share for draft in drafts if draft.is_held for share in draft.shares)
+    occupied = {(share.set_uid, share.slot) for share in shares if _is_in_use(snapshot, share)}
     for draft in drafts:
         if draft.is_held:
             draft.shares = list(_reviewed(snapshot, draft, occupied))
 
 
-def _is_live(pod: Pod | None) -> bool:
-    return pod is not None and pod.live
+def _is_in_use(snapshot: ReservationSnapshot, share: Share) -> bool:
+    pod = snapshot.pods_by_uid.get(share.pod or "")
+    return not share.revoked and (share.pod is None or bool(pod and pod.live))
 
 
 def _reviewed(
@@ -100,16 +94,12 @@ def _reviewed(
 ) -> Iterator[Share]:
     pods = {pod.uid: pod for pod in draft.fractions}
     bound = {share.pod for share in draft.shares}
-    newcomers = {
-        (pod.owner, pod.tenancy.slot): pod
-        for pod in draft.fractions
-        if pod.tenancy and pod.live and pod.gated and pod.uid not in bound
-    }
+    unnamed = (pod for pod in draft.fractions if pod.live and pod.gated and pod.uid not in bound)
+    newcomers = {(pod.owner, pod.tenancy.slot): pod for pod in unnamed if pod.tenancy}
     for share in draft.shares:
         key, interest = (share.set_uid, share.slot), snapshot.interests.get(share.set_uid)
-        wanted = (share.set_uid in snapshot.unheard) or bool(
-            interest and interest.slots.get(share.slot) == share.terms
-        )
+        has_slot = interest is not None and interest.slots.get(share.slot) == share.terms
+        wanted = has_slot or share.set_uid in snapshot.unplanned_sets
         if pod := pods.get(share.pod or ""):
             give_back = pod.gated and pod.live and not wanted
             yield share.model_copy(update={"revoked": True}) if give_back else share
@@ -123,26 +113,20 @@ def _reviewed(
             yield share.model_copy(update={"pod": None, "kept": True})
 
 
-def write(
-    snapshot: ReservationSnapshot, draft: Draft, plan: ReservationPlan, now: datetime
-) -> Iterator[Update]:
+def write(snapshot: ReservationSnapshot, draft: Draft, clock: Clock) -> Iterator[Update]:
     draft.change(shares=draft.shares or None)
     spec, holder = draft.spec, draft.holder
     phase = "Held" if spec.gpu else "Pending"
     if spec.closed:
         phase = "Draining" if spec.closed == "Lost" else "Releasing"
-    elif holder and not spec.gpu and is_parked(snapshot, holder, plan, now):
+    elif holder and not spec.gpu and is_parked(snapshot, holder, clock):
         phase = "Parked"
-    status = GPUReservationStatus.model_validate(
-        {"phase": phase, "used": f"{float(draft.used):.4g}", "shares": len(draft.shares)}
-    )
+    fields = {"phase": phase, "used": f"{float(draft.used):.4g}", "shares": len(draft.shares)}
+    status = GPUReservationStatus.model_validate(fields)
     if (spec, status) != (draft.stored.spec, draft.stored.status):
-        yield Update(
-            None, KIND, draft.stored, {"/spec": spec.to_json(), "/status": status.to_json()}
-        )
+        values = {"/spec": spec.to_json(), "/status": status.to_json()}
+        yield Update(None, KIND, draft.stored, values)
 
 
-def is_parked(
-    snapshot: ReservationSnapshot, holder: Pod, plan: ReservationPlan, now: datetime
-) -> bool:
-    return plan.has_passed(holder.created + snapshot.config.holders.timeout, now)
+def is_parked(snapshot: ReservationSnapshot, holder: Pod, clock: Clock) -> bool:
+    return clock.has_passed(holder.created + snapshot.config.holders.timeout)

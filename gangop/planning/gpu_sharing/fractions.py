@@ -22,15 +22,14 @@ def share_of(clique: Clique) -> GpuShare | None:
 def problems(
     snapshot: Snapshot, owner: CliqueSet, backends: Sequence[Backend]
 ) -> Iterator[Problem]:
-    """Those that depend on the cluster."""
+    """The problems of a `gpuShare` that depend on the cluster, and not on the spec alone."""
     for clique in owner.parsed_cliques.values():
         if not (share := clique.template.gpu_share):
             continue
         path, templates = f"{clique.path}.gpuShare", snapshot.claim_templates
         if templates is None:
-            yield at(
-                path, "needs resource.k8s.io/v1, which the cluster lacks: use Kubernetes 1.34."
-            )
+            message = "needs resource.k8s.io/v1, which the cluster lacks: use Kubernetes 1.34."
+            yield at(path, message)
         elif names.RESERVATION_CRD not in snapshot.installed:
             yield at(path, f"needs the CRD {names.RESERVATION_CRD}: apply gangop's CRDs again.")
         elif any(backend.gates for backend in backends):
@@ -44,13 +43,12 @@ def problems(
 def pod_spec(clique: Clique) -> Json:
     assert clique.parsed
     spec = clique.parsed.template.spec.pod_spec
-    return spec | {
-        "priorityClassName": spec.get("priorityClassName") or clique.parsed.priority_class
-    }
+    priority_class = spec.get("priorityClassName") or clique.parsed.priority_class
+    return spec | {"priorityClassName": priority_class}
 
 
 def terms(gang: Gang, clique: Clique) -> str:
-    """A share goes from a pod to its successor only while these stay the same."""
+    """A hash of what must stay the same for a share to pass from a pod to its successor."""
     share, template = share_of(clique), pod_spec(clique)
     assert share
     amount = share.device_class_name, str(share.part), str(share.bytes)

@@ -7,14 +7,8 @@ from typing import NamedTuple
 from gangop.api import names
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus, Origin
 from gangop.api.schema import Json
-from gangop.placement.needs import (
-    REQUIRED,
-    DeviceNeed,
-    PodRequests,
-    Shape,
-    node_constraints,
-    resource_requests,
-)
+from gangop.placement import needs
+from gangop.placement.needs import REQUIRED, DeviceNeed, PodRequests, Shape
 from gangop.planning.gpu_sharing.passes import KIND
 from gangop.planning.model import owned
 from gangop.planning.model.records import Reservation
@@ -23,6 +17,7 @@ from gangop.planning.model.snapshot import Config
 from gangop.planning.scheduling import node_affinity
 from gangop.planning.spec import barriers
 
+# A holder's grace period is this much longer than that of its fractions, so that it ends last.
 GRACE_MARGIN_SECONDS = 10
 _SLURM = "slurm-bridge-scheduler"
 # Without this, Slurm gives each holder a whole node.
@@ -31,8 +26,8 @@ _RESOURCES = {"cpu": "10m", "memory": "16Mi"}
 _WAIT = "while :; do sleep 3600 & wait; done"
 
 
-class Design(NamedTuple):
-    """Of one holder."""
+class HolderTemplate(NamedTuple):
+    """What a holder pod and its claim are made from."""
 
     spec: Json
     annotations: dict[str, str]
@@ -43,29 +38,29 @@ class Design(NamedTuple):
         return owned.digest(self)
 
     def shape(self, namespace: str) -> Shape:
-        amounts = (each for each in resource_requests(self.spec).items() if "/" not in each[0])
+        amounts = ((k, v) for k, v in needs.resource_requests(self.spec).items() if "/" not in k)
         requests = PodRequests(tuple(sorted(amounts)), devices=(self.need,))
-        return Shape(requests, node_constraints(self.spec), namespace)
+        return Shape(requests, needs.node_constraints(self.spec), namespace)
 
 
 def tolerations(settings: HolderSettings) -> list[Json]:
-    """For the nodes that the holders' scheduler keeps to itself."""
+    """Tolerates the taint of the nodes that the holders' scheduler keeps to itself."""
     foreign = settings.is_foreign and settings.taint
     return [{"key": settings.taint, "operator": "Exists"}] if foreign else []
 
 
-def common_constraints(wants: Sequence[FractionalPod]) -> Json | None:
-    """What suits all these fractions. None if one holder cannot say it."""
+def common_constraints(fractions: Sequence[FractionalPod]) -> Json | None:
+    """The node constraints that suit all these fractions. None if one pod spec cannot say them."""
     selector: Json = {}
     affinities = []
-    for template in (want.template for want in wants):
+    for template in (fraction.template for fraction in fractions):
         own = barriers.part(template, "nodeSelector")
         if any(selector.setdefault(key, value) != value for key, value in own.items()):
             return None
         affinity = barriers.part(barriers.part(template, "affinity"), "nodeAffinity")
         if affinity and affinity not in affinities:
             affinities.append(affinity)
-    lists = [want.template.get("tolerations") or [] for want in wants]
+    lists = [fraction.template.get("tolerations") or [] for fraction in fractions]
     shared = [each for each in lists[0] if all(each in other for other in lists)]
     if len(affinities) > 1:
         return None
@@ -73,19 +68,21 @@ def common_constraints(wants: Sequence[FractionalPod]) -> Json | None:
     return {"nodeSelector": selector, "tolerations": shared} | affinity
 
 
-def least_memory(wants: Sequence[FractionalPod]) -> int:
-    """Of a GPU that has room for them all. The fractions must leave some of it."""
-    memory = sum(want.share.bytes for want in wants)
-    return math.ceil(memory / (1 - sum(want.share.part for want in wants))) if memory else 0
+def least_memory(fractions: Sequence[FractionalPod]) -> int:
+    """The memory of the smallest GPU that takes them all. Their parts must add up to under 1."""
+    memory = sum(each.share.bytes for each in fractions)
+    return math.ceil(memory / (1 - sum(each.share.part for each in fractions))) if memory else 0
 
 
-def design(config: Config, wants: Sequence[FractionalPod], gated: bool, narrowing: Json) -> Design:
-    """`narrowing` is a node selector term that the holder has to meet as well."""
-    settings, first = config.holders, wants[0]
-    device_class, spec = first.share.device_class_name, common_constraints(wants) or {}
+def template(
+    config: Config, fractions: Sequence[FractionalPod], gated: bool, term: Json
+) -> HolderTemplate:
+    """`term` is a node selector term that the holder has to meet as well."""
+    settings, first = config.holders, fractions[0]
+    device_class, spec = first.share.device_class_name, common_constraints(fractions) or {}
     spec["tolerations"] = [*spec["tolerations"], *tolerations(settings)]
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-    for kind, requirements in narrowing.items():
+    for kind, requirements in term.items():
         affinity = node_affinity.narrowed(affinity, kind, requirements, [])
     if affinity.get(REQUIRED):
         spec["affinity"] = {"nodeAffinity": affinity}
@@ -97,7 +94,7 @@ def design(config: Config, wants: Sequence[FractionalPod], gated: bool, narrowin
         resources["claims"] = [{"name": names.SHARE_CLAIM}]
     # Another scheduler frees the GPU when the holder ends, so that has to outlast its fractions.
     trap = "trap '' TERM" if settings.is_foreign else "trap 'exit 0' TERM"
-    graces = (want.template.get("terminationGracePeriodSeconds", 30) or 0 for want in wants)
+    graces = (each.template.get("terminationGracePeriodSeconds", 30) or 0 for each in fractions)
     container = {
         "name": "holder",
         "image": config.barrier_image,
@@ -117,8 +114,8 @@ def design(config: Config, wants: Sequence[FractionalPod], gated: bool, narrowin
         if first.template.get(key):
             spec[key] = first.template[key]
     defaults = _SLURM_ANNOTATIONS if settings.scheduler_name == _SLURM else {}
-    need = DeviceNeed(device_class, _selectors(least_memory(wants)), 1)
-    return Design(spec, defaults | dict(settings.annotations), need)
+    need = DeviceNeed(device_class, _selectors(least_memory(fractions)), 1)
+    return HolderTemplate(spec, defaults | dict(settings.annotations), need)
 
 
 def _selectors(memory: int) -> tuple[str, ...]:
@@ -132,45 +129,32 @@ def name(request: ShareRequest, number: int) -> str:
 
 
 def reservation(
-    request: ShareRequest, called: str, wanted: Design, priority: int, shunned: list[str]
+    request: ShareRequest, called: str, wanted: HolderTemplate, priority: int, avoid: list[str]
 ) -> Json:
-    spec = GPUReservationSpec(
-        device_class_name=wanted.need.device_class,
-        priority=priority,
-        origin=Origin(request=request.key, terms=wanted.terms, shunned=shunned or None),
-    )
+    origin = Origin(request=request.key, terms=wanted.terms, shunned=avoid or None)
+    device_class = wanted.need.device_class
+    spec = GPUReservationSpec(device_class_name=device_class, priority=priority, origin=origin)
     labels = {names.MANAGED_BY: names.MANAGER}
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": KIND,
-        "metadata": {"name": called, "namespace": request.namespace, "labels": labels},
-        "spec": spec.to_json(),
-        "status": GPUReservationStatus().to_json(),
-    }
+    meta = {"name": called, "namespace": request.namespace, "labels": labels}
+    head = {"apiVersion": names.API_VERSION, "kind": KIND, "metadata": meta}
+    return head | {"spec": spec.to_json(), "status": GPUReservationStatus().to_json()}
 
 
 def _metadata(owner: Reservation) -> Json:
     reference = {"apiVersion": names.API_VERSION, "kind": KIND, "name": owner.name}
-    return {
-        "name": owner.name,
-        "namespace": owner.namespace,
-        "labels": {names.HOLDER: owner.name},
-        "ownerReferences": [reference | {"uid": owner.uid, "controller": True}],
-    }
+    meta = {"name": owner.name, "namespace": owner.namespace, "labels": {names.HOLDER: owner.name}}
+    return meta | {"ownerReferences": [reference | {"uid": owner.uid, "controller": True}]}
 
 
-def claim(owner: Reservation, wanted: Design) -> Json:
+def claim(owner: Reservation, wanted: HolderTemplate) -> Json:
     selectors = [{"cel": {"expression": each}} for each in wanted.need.selectors]
     exactly = {"deviceClassName": wanted.need.device_class, "selectors": selectors}
-    return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "ResourceClaim",
-        "metadata": _metadata(owner),
-        "spec": {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}},
-    }
+    head = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim"}
+    spec = {"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}}
+    return head | {"metadata": _metadata(owner), "spec": spec}
 
 
-def pod(owner: Reservation, wanted: Design, own_claim: bool) -> Json:
+def pod(owner: Reservation, wanted: HolderTemplate, own_claim: bool) -> Json:
     meta = _metadata(owner) | {"finalizers": [names.HOLDER_FINALIZER]}
     meta["annotations"] = wanted.annotations | {names.RESERVATION: f"{owner.name}/{owner.uid}"}
     claims = [{"name": names.SHARE_CLAIM, "resourceClaimName": owner.name}]

@@ -15,7 +15,7 @@ from gangop.planning.model.records import Pod
 
 
 def close(snapshot: ReservationSnapshot, draft: Draft, now: datetime) -> Iterator[Write]:
-    """For one whose stored state is closed."""
+    """Takes the next step for a reservation that is stored as closed."""
     stored = draft.stored
     if stored.spec.closed == "Lost" and draft.fractions:
         yield from _evict(snapshot, draft.holder, draft.fractions, now)
@@ -27,17 +27,15 @@ def close(snapshot: ReservationSnapshot, draft: Draft, now: datetime) -> Iterato
         yield Delete(None, KIND, stored)
 
 
-def orphans(
-    snapshot: ReservationSnapshot, pods: Sequence[Pod], plan: ReservationPlan, now: datetime
-) -> Iterator[Write]:
-    """The pods of a reservation that was deleted from outside."""
+def end_orphans(snapshot: ReservationSnapshot, pods: Sequence[Pod], plan: ReservationPlan) -> None:
+    """Ends the pods of a reservation that someone else has deleted."""
     holder = next((pod for pod in pods if pod.is_holder), None)
     fractions = [pod for pod in pods if not pod.is_holder and not pod.finished]
-    writes = list(_evict(snapshot, holder, fractions, now))
+    writes = list(_evict(snapshot, holder, fractions, plan.clock.now))
     writes += dismiss(holder) if holder and not fractions else ()
     if writes and pods[0].tenancy:
-        plan.doubts.add((KIND, pods[0].namespace, pods[0].tenancy.reservation_name))
-    return iter(writes)
+        plan.missing.add((KIND, pods[0].namespace, pods[0].tenancy.reservation_name))
+    plan.writes += writes
 
 
 def dismiss(holder: Pod) -> Iterator[Write]:

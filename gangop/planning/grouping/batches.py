@@ -15,11 +15,9 @@ def pending(workloads: Iterable[Workload], children: Children) -> list[PodBatch]
         for replica in workload.replicas:
             base = None
             for gang in () if replica.frozen else replica.gangs:
-                own = (
-                    []
-                    if gang.spec.halt
-                    else list(_of_gang(gang, children.prerequisites[gang.key], base))
-                )
+                if gang.spec.halt:
+                    continue
+                own = list(_of_gang(gang, children.prerequisites[gang.key], base))
                 if own and gang.base is None and not gang.started:
                     base = own[0]
                 batches += own
@@ -32,12 +30,9 @@ def pending(workloads: Iterable[Workload], children: Children) -> list[PodBatch]
 def _of_gang(gang: Gang, prerequisites: Prerequisites, base: PodBatch | None) -> Iterator[PodBatch]:
     needed, extra = {}, {}
     for clique in gang.cliques:
-        slots = [
-            PendingSlot(clique, index)
-            for index in clique.spec.indices
-            if index not in clique.pods or clique.pods[index].gated
-            if index not in clique.finished
-        ]
+        unfinished = (index for index in clique.spec.indices if index not in clique.finished)
+        pods = clique.pods
+        slots = [PendingSlot(clique, k) for k in unfinished if k not in pods or pods[k].gated]
         if clique.started:
             slots.sort(key=_is_successor)
         lacking = max(clique.needed - clique.released, 0)
@@ -50,15 +45,13 @@ def _of_gang(gang: Gang, prerequisites: Prerequisites, base: PodBatch | None) ->
     for clique, slot in ((c, each) for c in gang.cliques for each in needed[c]):
         key = (clique, _is_successor(slot)) if clique.started else clique.wave
         if key not in together:
-            parent = None if gang.started else base
-            together[key] = PodBatch(
-                gang, prerequisites, [], parent=parent, refill=clique.wave in running
-            )
+            parent, refill = None if gang.started else base, clique.wave in running
+            together[key] = PodBatch(gang, prerequisites, [], parent=parent, refill=refill)
         parents[clique] = together[key]
         parents[clique].slots.append(slot)
     yield from together.values()
     for clique, slots in extra.items():
-        # Those that take over from a pod have its room, and wait for nothing but that pod.
+        # Slots that take over a pod's node get their own batch, as they wait only for that pod.
         kinds: dict[object, list[PendingSlot]] = {}
         for each in () if clique.finished and clique.is_done else slots:
             kinds.setdefault((bool(each.home), _is_successor(each)), []).append(each)
@@ -67,5 +60,5 @@ def _of_gang(gang: Gang, prerequisites: Prerequisites, base: PodBatch | None) ->
 
 
 def _is_successor(slot: PendingSlot) -> bool:
-    """A new revision may not fit, and must not hold back the mending of the old."""
+    """A rollout's new pods may not fit, and must not hold up replacements of the old revision."""
     return slot.handover is not None and slot.handover.cause == Cause.ROLLOUT

@@ -23,13 +23,13 @@ class Quorums:
     batches: list[PodBatch]
     groups: list[AdmissionGroup] = field(default_factory=list)
     unsatisfiable: dict[str, Wait] = field(default_factory=dict)
-    """By claim template."""
+    """The ComputeDomains that can never be filled, by their claim template."""
 
 
 def fill(
     snapshot: Snapshot, batches: list[PodBatch], templates: Sequence[str], leaving: Set[str]
 ) -> Quorums:
-    """Holds the batches that a quorum cannot use, and ties the others into units."""
+    """Holds the batches that a quorum cannot use, and joins the others into admission groups."""
     result = Quorums(batches)
     for batch in batches:
         batch.hold = batch.unclaimable or compute_domains.missing(snapshot, batch.claim_templates)
@@ -83,27 +83,23 @@ def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Se
                 batch.hold = full
             elif outside:
                 batch.slots = inside
-                result.batches.append(
-                    PodBatch(
-                        batch.gang, batch.prerequisites, outside, True, batch.parent, hold=full
-                    )
-                )
+                rest = PodBatch(batch.gang, batch.prerequisites, outside, surplus=True)
+                rest.parent, rest.hold = batch.parent, full
+                result.batches.append(rest)
 
 
 def _items(
-    batches: Sequence[PodBatch], template: str, has_seats: bool
+    batches: Sequence[PodBatch], template: str, is_short: bool
 ) -> list[tuple[subset_sum.Item, PodBatch | None, list[PodBatch]]]:
-    """Each minimum with its surplus. What started gangs lack comes first."""
+    """A search item for each minimum and its surplus. What started gangs lack comes first."""
     surpluses: dict[PodBatch | None, list[PodBatch]] = {}
     followers: dict[PodBatch | None, list[PodBatch]] = {}
     claiming = set(batches)
     for batch in sorted(batches, key=lambda batch: not batch.gang.started):
-        # A base gang that is not in this domain has no seat that the batch could follow.
+        # A batch does not depend on a base gang that is outside this domain.
         parent = batch.parent if batch.parent in claiming else None
         (surpluses if batch.surplus else followers).setdefault(parent, []).append(batch)
-    in_order: list[PodBatch | None] = [
-        batch for first in followers.get(None, ()) for batch in (first, *followers.get(first, ()))
-    ]
+    in_order = [b for first in followers.get(None, ()) for b in (first, *followers.get(first, ()))]
     items = []
     for minimum in [*in_order, None]:
         extra = surpluses.get(minimum, [])
@@ -111,7 +107,7 @@ def _items(
             minimum.claims(template) if minimum else 0,
             sum(len(batch.slots) for batch in extra),
             len(followers.get(minimum, ())) if minimum else 0,
-            required=has_seats and minimum is not None and minimum.refill,
+            required=is_short and minimum is not None and minimum.refill,
         )
         items.append((item, minimum, extra))
     return items
@@ -125,9 +121,8 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
             "replaced. Delete them, and their replacements will join this one."
         )
     elif total < needed:
-        cause = f"only {total} pods claim it. Raise replicas, or recreate the domain with"
-        cause += f" numNodes: {total}."
-        fillable = total
+        remedy = f"Raise replicas, or recreate the domain with numNodes: {total}."
+        cause, fillable = f"only {total} pods claim it. {remedy}", total
     elif needed > MOST_NODES:
         cause = f"the limit is {MOST_NODES}. Recreate the domain with a smaller numNodes."
     elif usable < needed:
@@ -150,19 +145,17 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
 
 
 def _make_groups(result: Quorums, templates: Sequence[str]) -> dict[str, AdmissionGroup]:
-    """Gives every batch its unit, and returns the quorums' by claim template."""
+    """Gives every batch its admission group, and returns those of quorums by claim template."""
     claimed = {batch: batch.claim_templates.intersection(templates) for batch in result.batches}
-    seated = [batch for batch in result.batches if claimed[batch] and not _is_held(batch)]
+    members = [batch for batch in result.batches if claimed[batch] and not _is_held(batch)]
     quorums: dict[str, AdmissionGroup] = {}
-    for merged in linked({frozenset(claimed[batch]) for batch in seated}):
-        group = AdmissionGroup([batch for batch in seated if claimed[batch] & merged], quorum=True)
+    for merged in linked({frozenset(claimed[batch]) for batch in members}):
+        group = AdmissionGroup([batch for batch in members if claimed[batch] & merged], quorum=True)
         quorums |= dict.fromkeys(merged, group)
-    tied = set(seated)
+    grouped = set(members)
     for batch in result.batches:
-        if batch not in tied:
-            AdmissionGroup(
-                [batch], after=[quorums[name] for name in claimed[batch] if name in quorums]
-            )
+        if batch not in grouped:
+            AdmissionGroup([batch], after=[quorums[t] for t in claimed[batch] if t in quorums])
     for batch in result.batches:
         if batch.parent and batch.parent.group is not batch.group:
             batch.group.after.append(batch.parent.group)

@@ -26,23 +26,19 @@ class Grouping(StageResult):
 def group(snapshot: Snapshot, workloads: Sequence[Workload], children: Children) -> Grouping:
     leaving = {pod.uid for each in workloads for gang in each.gangs for pod in gang.to_delete}
     leaving |= {pod.uid for each in workloads for pod in each.strays} | snapshot.abandoned
-    blocking = {
-        name
-        for each in workloads
-        for gang in (() if each.frozen else each.gangs)
-        for name in gang.claim_templates
-        if compute_domains.is_quorum(snapshot.domains.get(name), each.record, snapshot.config)
-    }
-    filled = quorum.fill(snapshot, batches.pending(workloads, children), sorted(blocking), leaving)
-    for each in filled.groups:
+    active = (gang for each in workloads if not each.frozen for gang in each.gangs)
+    blocking: set[str] = set()
+    for owner, name in ((gang.owner, name) for gang in active for name in gang.claim_templates):
+        if compute_domains.is_quorum(snapshot.domains.get(name), owner, snapshot.config):
+            blocking.add(name)
+    found = quorum.fill(snapshot, batches.pending(workloads, children), sorted(blocking), leaving)
+    for each in found.groups:
         hold = each.batches[0].hold
         unfillable = hold is not None and hold.reason == Reason.COMPUTE_DOMAIN_UNSATISFIABLE
         each.hopeless = snapshot.has_quota and unfillable
         if snapshot.refusals and not (each.complete or each.hopeless):
             each.refusal = _refusal(each, snapshot.refusals.get(each.key))
-    return Grouping(
-        groups=filled.groups, batches=filled.batches, unsatisfiable=filled.unsatisfiable
-    )
+    return Grouping(groups=found.groups, batches=found.batches, unsatisfiable=found.unsatisfiable)
 
 
 def _refusal(group: AdmissionGroup, refusal: Refusal | None) -> Wait | None:

@@ -1,7 +1,7 @@
-"""Fills a number of seats exactly, from parties that sit whole or not at all.
+"""Chooses items whose sizes add up to an exact total. An item is taken whole or not at all.
 
 This is subset sum over a forest. Sets of sums are the bits of an integer, which keeps the search
-linear in the number of parties.
+linear in the number of items.
 """
 
 from collections.abc import Sequence
@@ -11,19 +11,19 @@ from typing import NamedTuple
 class Item(NamedTuple):
     size: int
     optional: int = 0
-    """How many more it can seat, one by one."""
+    """How much more it can add to its size, one by one."""
     followers: int = 0
-    """How many of the next parties can sit only if this one does."""
+    """How many of the next items can be chosen only if this one is."""
     required: bool = False
 
 
 def fill(items: Sequence[Item], total: int) -> dict[int, int] | None:
-    """For the position of each seated party, how many optional seats it takes.
+    """For the position of each chosen item, how much of its optional part is taken.
 
-    Earlier parties are preferred, and whole parties over optional seats. None if no choice fits.
+    Earlier items are preferred, and whole items over optional parts. None if no choice fits.
     """
     count, limit = len(items), (1 << total + 1) - 1
-    # Bit n of `reach[i]`: the parties from i onwards can take exactly n seats.
+    # Bit n of `reach[i]` is set if the items from i onwards can add up to exactly n.
     reach = [1] * (count + 1)
     for i in reversed(range(count)):
         item = items[i]

@@ -44,9 +44,8 @@ def create(
             if slot.pod is None and slot.pod_index not in slot.clique.cooling:
                 wave = batch.prerequisites.pod_groups.get(slot.clique.wave)
                 pod = new_pod(snapshot, batch.gang, *slot, wave, admitted.shares.get(slot))
-                pods.append(
-                    replace(pod, build=partial(_pinned, pod, nodes[slot])) if nodes else pod
-                )
+                pinned = replace(pod, build=partial(_pinned, pod, nodes[slot])) if nodes else pod
+                pods.append(pinned)
         if refusal := snapshot.refusals.get(group.key):
             # The pod that was refused goes first. If it is refused again, there is nothing to undo.
             pods.sort(key=lambda pod: pod.name != refusal.pod)
@@ -68,9 +67,7 @@ def undo(groups: Sequence[AdmissionGroup], retrying: Set[AdmissionGroup]) -> Ite
 
     for group in groups:
         if group.hopeless or is_stranded(group):
-            yield from (
-                Delete(b.gang.owner, "Pod", slot.pod) for b, slot in group.slots if slot.pod
-            )
+            yield from (Delete(b.gang.owner, "Pod", s.pod) for b, s in group.slots if s.pod)
 
 
 def _tier(group: AdmissionGroup) -> int:

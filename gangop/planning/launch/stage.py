@@ -36,20 +36,14 @@ def launch(
     admitted: Admitted,
     now: datetime,
 ) -> Launched:
-    clock = Clock(now)
-    direct = [group for group in groups if admitted.by_group[group].direct is not None]
-    gated = [
-        g for g in groups if admitted.by_group[g].direct is None and not (g.complete or g.hopeless)
-    ]
+    clock, by_group = Clock(now), admitted.by_group
+    direct = [group for group in groups if by_group[group].direct is not None]
+    gated = [g for g in groups if by_group[g].direct is None and not (g.complete or g.hopeless)]
     # A group that was refused tries again only after its backoff.
     refusals = ((group, snapshot.refusals.get(group.key)) for group in gated)
-    due = [
-        group for group, refusal in refusals if not refusal or clock.has_passed(refusal.retry_at)
-    ]
+    due = [g for g, refusal in refusals if not refusal or clock.has_passed(refusal.retry_at)]
     chosen, has_deferred = creation.next_tier(snapshot, due, bool(direct), now)
-    ready = [
-        g for g in direct if admitted.by_group[g].direct and g.batches[0].prerequisites.are_met
-    ]
+    ready = [g for g in direct if by_group[g].direct and g.batches[0].prerequisites.are_met]
     writes: list[Write] = list(creation.undo(groups, set(due)))
     stuck = {b.gang: None for group in groups for b in group.batches if _is_stuck(b, admitted)}
     for gang in stuck:
@@ -60,9 +54,7 @@ def launch(
         held = devices.bindings[batch.gang.key].held
         writes += _releases(snapshot, topologies[batch.gang.owner.uid], batch, held, admitted)
     return Launched(
-        creations=[
-            c for each in (ready, chosen) for c in creation.create(snapshot, each, admitted)
-        ],
+        creations=[c for gs in (ready, chosen) for c in creation.create(snapshot, gs, admitted)],
         has_deferred=has_deferred,
         amended={gang.key for gang in stuck},
         writes=writes,

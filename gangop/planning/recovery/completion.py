@@ -1,4 +1,4 @@
-"""A set that runs to an end: when it has, and what becomes of it then."""
+"""Finds when a set that runs to completion has ended, and deletes it after its cleanupAfter."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -23,11 +23,10 @@ class Run(NamedTuple):
 
 
 def outcome(owner: CliqueSet) -> Condition | None:
-    """The stored verdict, which is final."""
+    """The stored condition that says how the set has ended, which never changes again."""
     conditions = (owner.status.conditions if owner.status.finished_at else None) or ()
-    return next(
-        (c for c in conditions if c.type in ("Complete", "Failed") and c.status == "True"), None
-    )
+    final = (each for each in conditions if each.type in ("Complete", "Failed"))
+    return next((each for each in final if each.status == "True"), None)
 
 
 def is_done(replica: Replica) -> bool:
@@ -41,12 +40,9 @@ def is_done(replica: Replica) -> bool:
 def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run:
     owner, before, now = workload.record, workload.record.status, clock.now
     if final := outcome(owner):
-        failure = (
-            Wait(Reason(final.reason), final.message, before.details)
-            if final.type == "Failed"
-            else None
-        )
-        return Run(before.started_at, before.finished_at, failure is None, failure)
+        complete = final.type == "Complete"
+        failure = None if complete else Wait(Reason(final.reason), final.message, before.details)
+        return Run(before.started_at, before.finished_at, complete, failure)
     settings = owner.parsed.spec.completion if owner.parsed else None
     failed = (g for g in workload.gangs if _stored_halt(g) == Halt.FAILED and g.spec.halt)
     failure = next((waits.get(g) for g in failed if settings or not g.spec.base_gang), None)
@@ -54,19 +50,15 @@ def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run
         return Run(before.started_at, failure=None if settings else failure)
     assert owner.parsed
     released = any(gang.started and not gang.spec.halt for gang in workload.gangs)
-    started = (
-        None if owner.parsed.spec.suspend else before.started_at or (now if released else None)
-    )
+    started = before.started_at or (now if released else None)
+    started = None if owner.parsed.spec.suspend else started
     bases = [replica.gangs[0] for replica in workload.replicas if replica.gangs]
     if bases and not workload.problem and all(_stored_halt(g) == Halt.SUCCEEDED for g in bases):
         return Run(before.started_at or now, now, complete=True)
     limit = settings.deadline
     if not failure and started and limit and clock.has_passed(started + parse_duration(limit)):
-        failure = Wait(
-            Reason.DEADLINE_EXCEEDED,
-            f"The set did not finish within its spec.completion.deadline of {limit}. "
-            "Create it again with a longer one.",
-        )
+        cause = f"The set did not finish within its spec.completion.deadline of {limit}."
+        failure = Wait(Reason.DEADLINE_EXCEEDED, f"{cause} Create it again with a longer one.")
     return Run(started, now if failure else None, failure=failure)
 
 

@@ -19,6 +19,7 @@ from gangop.planning.model.waits import Wait, quoted
 from gangop.planning.model.workload import Clique, Gang, GangKey, Parts, Replica
 from gangop.planning.recovery import health
 from gangop.planning.recovery.failure_policy import FailureCause, PodFailure
+from gangop.planning.recovery.health import laggards
 
 
 @dataclass(frozen=True)
@@ -38,43 +39,33 @@ class FailureDetector:
     def breaches(self, replica: Replica) -> Iterator[PodFailure]:
         """Group replicas, and the standalone cliques, that have been below their minimum too long.
 
-        Those that their group can do without come first, as the others take all with them.
+        Replicas that their group can do without come first, as any other restarts the set replica.
         """
         states = (each for gang in replica.gangs for each in self.assessed[gang.key].values())
         running = any(each.starting_since or each.breached_since for each in states)
         if not (running and _can_fail(replica.gangs[0])):
             return
-        expired = {w: why for w, parts in replica.worlds.items() if (why := self._breach(parts))}
-        sound = Counter(
-            w[0] for w, p in replica.worlds.items() if w not in expired and self._holds_up(p)
-        )
+        worlds = replica.worlds
+        expired = {world: why for world, parts in worlds.items() if (why := self._breach(parts))}
+        sound = Counter(w[0] for w in worlds if w not in expired and self._is_viable(worlds[w]))
         groups = replica.gangs[0].owner.spec.template.groups
         enough = {group.name for group in groups if sound[group.name] >= group.min_available}
         for world in sorted(expired, key=lambda world: world[0] not in enough):
-            gang, cliques = replica.worlds[world][0][0], [c for _, c in replica.worlds[world]]
+            gang, cliques = worlds[world][0][0], [clique for _, clique in worlds[world]]
             late = expired[world].reason == Reason.STARTUP_TIMEOUT
-            yield PodFailure(
-                FailureCause.BELOW_MINIMUM,
-                gang,
-                cliques,
-                expired[world],
-                bad_nodes=self._bad_nodes(gang, cliques) if late else set(),
-                has_enough_peers=world[0] in enough,
-            )
+            bad = self._bad_nodes(gang, cliques) if late else set()
+            failure = PodFailure(FailureCause.BELOW_MINIMUM, gang, cliques, expired[world])
+            yield failure._replace(bad_nodes=bad, has_enough_peers=world[0] in enough)
 
     def late_starts(self, replica: Replica) -> Iterator[PodFailure]:
         for gang, clique in ((g, c) for g in filter(_can_fail, replica.gangs) for c in g.cliques):
             state = self.assessed[gang.key].get(clique.key)
             if state and (since := state.lagging_since):
-                laggards = health.laggards(clique).items()
-                late = [
-                    k for k, p in laggards if self._is_late(gang, max(since, p.bound_at or since))
-                ]
-                if late:
+                starts = {k: max(since, p.bound_at or since) for k, p in laggards(clique).items()}
+                if late := [index for index in starts if self._is_late(gang, starts[index])]:
                     nodes, why = {clique.pods[k].node or "" for k in late}, _late(gang, clique)
-                    yield PodFailure(
-                        FailureCause.POD_TIMED_OUT, gang, [clique], why, None, late, nodes
-                    )
+                    cause = FailureCause.POD_TIMED_OUT
+                    yield PodFailure(cause, gang, [clique], why, slots=late, bad_nodes=nodes)
             elif state and not state.proven_pods and self._is_late(gang, state.starting_since):
                 wave = _wave_of(gang, clique)
                 short = [each for each in wave if not each.minimum_ready]
@@ -84,7 +75,7 @@ class FailureDetector:
                 yield PodFailure(FailureCause.START_TIMED_OUT, gang, wave, why, bad_nodes=bad)
 
     def _breach(self, parts: Parts) -> Wait | None:
-        """A clock that has run out, on something that was once healthy."""
+        """Why a clique that was once healthy counts as in breach, if its time has run out."""
         for gang, clique in parts:
             state = self.assessed[gang.key].get(clique.key)
             delay = gang.owner.spec.template.termination_delay
@@ -99,13 +90,10 @@ class FailureDetector:
                     return _late(gang, clique)
         return None
 
-    def _holds_up(self, parts: Parts) -> bool:
+    def _is_viable(self, parts: Parts) -> bool:
         """Whether a group replica serves, is expected to, or still has time to."""
-        return all(
-            not gang.spec.halt
-            and (not c.needed or c.key in self.assessed[gang.key] or handovers.rolling(c))
-            for gang, c in parts
-        )
+        unknown = (c for gang, c in parts if c.needed and c.key not in self.assessed[gang.key])
+        return not any(gang.spec.halt for gang, _ in parts) and all(map(handovers.rolling, unknown))
 
     def _is_late(self, gang: Gang, since: datetime | None) -> bool:
         limit = gang.owner.spec.startup_timeout
@@ -128,10 +116,8 @@ class FailureDetector:
 
 def of_binding(gang: Gang, binding: Binding, clock: Clock) -> tuple[PodFailure, list[Pod]] | None:
     """A failure to get devices, with the pods at fault. Its cliques are those yet to be bound."""
-    at_fault, since = (
-        [each for each in binding.pods if each.failure],
-        gang.stored_placement.devices_since,
-    )
+    at_fault = [each for each in binding.pods if each.failure]
+    since = gang.stored_placement.devices_since
     if at_fault:
         message = f"The driver set {at_fault[0].failure}."
     elif binding.wait and since and (at_fault := _late_devices(gang, binding, since, clock)):
@@ -143,9 +129,7 @@ def of_binding(gang: Gang, binding: Binding, clock: Clock) -> tuple[PodFailure, 
     pods, uids = [each.pod for each in at_fault], {each.pod.uid for each in at_fault}
     waves = {c.wave for c in gang.cliques if any(pod.uid in uids for pod in c.pods.values())}
     cliques = [c for c in gang.cliques if c.spec.wave and c.wave in waves - gang.assembled_waves]
-    nodes = (
-        gang.home(e.pod) or claim.node for e in at_fault for claim in e.claims if claim.results
-    )
+    nodes = (gang.home(each.pod) or c.node for each in at_fault for c in each.claims if c.results)
     by_driver = any(each.failure or each.pending for each in binding.pods)
     cause = FailureCause.DEVICE_FAILED if by_driver else FailureCause.NO_DEVICE
     why = Wait(Reason.DEVICE_BINDING_FAILED, message)
@@ -188,14 +172,12 @@ def _at_barriers(gang: Gang) -> Iterator[PodFailure]:
 
 
 def _losses(gang: Gang, assessed: Mapping[str, Health]) -> Iterator[PodFailure]:
-    """Members are compared with the record, so a loss that no event showed is seen too."""
+    """Compares the pods with the stored members, which also finds a loss that no event showed."""
     slots = [(c, k, pod) for c in gang.cliques for k, pod in health.ranked(c).items()]
     # Ranks may time out and exit while a peer is still pulling its image, which is no failure.
     # Only a slot's first pod is such an excuse, or replacements would excuse each other for ever.
-    patient = any(
-        pod and health.is_slow(pod) and str(index) not in (clique.spec.replacements or ())
-        for clique, index, pod in slots
-    )
+    slow = ((clique, index) for clique, index, pod in slots if pod and health.is_slow(pod))
+    patient = any(str(index) not in (clique.spec.replacements or ()) for clique, index in slow)
     for clique, index, pod in slots:
         state = assessed.get(clique.key)
         known = (state.members or {}).get(str(index)) if state else None

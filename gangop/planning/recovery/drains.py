@@ -45,7 +45,7 @@ def _forget_uncordoned(snapshot: Snapshot, gang: Gang) -> Gang:
 def _move(snapshot: Snapshot, gang: Gang, now: datetime, replica: Replica) -> Replica:
     if gang not in replica.gangs:
         return replica
-    whole = _is_tied(snapshot, replica, gang)
+    whole = _is_bound_to_peers(snapshot, replica, gang)
     moving = replica.gangs if whole else [gang]
     nodes = (pod.node for each in moving for pod in each.pods)
     cordoned = {node for node in nodes if node and snapshot.is_cordoned(node)}
@@ -62,11 +62,10 @@ def _move(snapshot: Snapshot, gang: Gang, now: datetime, replica: Replica) -> Re
 
 
 def _is_moving(gang: Gang) -> bool:
-    follows = gang.base is not None and gang.spec.epoch != gang.base.spec.epoch
-    return follows or any(
-        clique.spec.handovers and (not clique.minimum_ready or handovers.rolling(clique))
-        for clique in gang.cliques
-    )
+    if gang.base is not None and gang.spec.epoch != gang.base.spec.epoch:
+        return True
+    replaced = (clique for clique in gang.cliques if clique.spec.handovers)
+    return any(not clique.minimum_ready or handovers.rolling(clique) for clique in replaced)
 
 
 def _in_the_way(snapshot: Snapshot, gang: Gang) -> set[str]:
@@ -79,16 +78,10 @@ def _in_the_way(snapshot: Snapshot, gang: Gang) -> set[str]:
     return found
 
 
-def _is_tied(snapshot: Snapshot, replica: Replica, gang: Gang) -> bool:
+def _is_bound_to_peers(snapshot: Snapshot, replica: Replica, gang: Gang) -> bool:
     """Whether the other gangs of its set replica would hold it to the domain that is drained."""
-    constraint = gang.owner.spec.template.topology_constraint
-    required = constraint and (
-        constraint.packing.required or (constraint.spread and constraint.spread.required)
-    )
-    return len(replica.gangs) > 1 and (
-        bool(required)
-        or any(
-            compute_domains.is_quorum(snapshot.domains.get(name), gang.owner, snapshot.config)
-            for name in gang.claim_templates
-        )
-    )
+    asked = gang.owner.spec.template.topology_constraint
+    required = asked and (asked.packing.required or (asked.spread and asked.spread.required))
+    domains = map(snapshot.domains.get, gang.claim_templates)
+    in_quorum = any(compute_domains.is_quorum(d, gang.owner, snapshot.config) for d in domains)
+    return len(replica.gangs) > 1 and (bool(required) or in_quorum)

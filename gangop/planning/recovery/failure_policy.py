@@ -63,7 +63,7 @@ class Action(Enum):
 
 
 class Scope(Enum):
-    """What a restart takes."""
+    """Which pods a restart replaces."""
 
     PODS = auto()
     CLIQUES = auto()
@@ -74,7 +74,7 @@ class Scope(Enum):
 class Response(NamedTuple):
     action: Action
     gang: Gang
-    """The gang that records it. That is the base gang for a whole set replica."""
+    """The gang that records the failure. For a whole set replica, that is the base gang."""
     scope: Scope = Scope.GANG
     charged: bool = False
     """Whether the restart counts towards maxRestarts."""

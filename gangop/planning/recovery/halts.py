@@ -1,4 +1,4 @@
-"""Which gangs have no pods, as they are suspended, have succeeded or have failed."""
+"""Decides which gangs are halted, and so have no pods: suspended, succeeded, failed or stopped."""
 
 from datetime import datetime
 
@@ -26,17 +26,20 @@ def decide(replica: Replica, now: datetime) -> Replica:
 def _wanted(gang: Gang, replica_done: bool) -> Halt | None:
     own, outcome = gang.spec.halt, completion.outcome(gang.owner)
     base = gang.base.stored.spec.halt if gang.base and gang.base.stored else None
-    if own == Halt.FAILED and (
-        outcome or not (failure_policy.may_resume(gang) or _is_outdated(gang))
-    ):
+    if own == Halt.FAILED and (outcome or not _may_retry(gang)):
         return own
     if Halt.SUCCEEDED in (own, base) or replica_done or (outcome and outcome.type == "Complete"):
         return Halt.SUCCEEDED
-    if gang.is_done:  # Its work is not to be done again, so a base gang merely stands empty.
+    # A base gang whose own work is done is not halted, as its scaled gangs would succeed with it.
+    if gang.is_done:
         return Halt.SUCCEEDED if gang.base else None
     if outcome or base in (Halt.FAILED, Halt.STOPPED):
         return Halt.STOPPED
     return Halt.SUSPENDED if gang.owner.spec.suspend else None
+
+
+def _may_retry(gang: Gang) -> bool:
+    return failure_policy.may_resume(gang) or _is_outdated(gang)
 
 
 def _is_outdated(gang: Gang) -> bool:

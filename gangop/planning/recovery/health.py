@@ -1,7 +1,7 @@
-"""What each clique has shown that it can do, and the clocks that run while it falls short.
+"""Tracks whether each clique has ever had its minimum ready, and since when it has lacked it.
 
-Only what was once healthy can be in breach. Until then, and while a replacement loads, it is the
-start-up clock that runs.
+Only a clique that was once healthy can be in breach. Until then, and while a replacement loads,
+the startupTimeout applies instead.
 """
 
 from datetime import datetime
@@ -39,7 +39,7 @@ def assess(gang: Gang, now: datetime) -> dict[str, Health]:
 
 
 def _stored(gang: Gang) -> dict[str, Health]:
-    """Only what is about the current attempt, and about each clique's current wave."""
+    """The stored health, if it is about the current attempt and the clique's current wave."""
     stored = gang.stored
     if not (stored and stored.status and stored.status.attempt == gang.spec.attempt):
         return {}
@@ -48,13 +48,11 @@ def _stored(gang: Gang) -> dict[str, Health]:
 
 
 def _of_proven(clique: Clique, before: Health, now: datetime) -> Health:
-    """A minimum that has grown is held only to what it has shown. A rollout's gap is no breach."""
+    """A clique owes only as many pods as it has had ready, less those that a rollout has taken."""
     proven = min(before.proven_pods or 0, clique.spec.minimum)
     owed = proven - len(clique.finished) - handovers.rolling(clique) - clique.ready
-    starting = sum(
-        pod.starting and not ((each := clique.handover(k)) and each.cause == Cause.ROLLOUT)
-        for k, pod in clique.pods.items()
-    )
+    loading = (clique.handover(k) for k, pod in clique.pods.items() if pod.starting)
+    starting = sum(not (each and each.cause == Cause.ROLLOUT) for each in loading)
     if owed <= 0:
         return Health(wave=clique.wave, proven_pods=proven)
     if starting >= owed:
@@ -66,7 +64,7 @@ def _of_proven(clique: Clique, before: Health, now: datetime) -> Health:
 def _of_unproven(gang: Gang, clique: Clique, before: Health, bound: bool, now: datetime) -> Health:
     if bound or before.starting_since:
         return Health(wave=clique.wave, starting_since=before.starting_since or now)
-    # Part of a gang that has run was restarted and finds no room, while the rest holds its nodes.
+    # Part of a gang that has run was restarted and finds no capacity, while the rest holds nodes.
     causes = {each.cause for each in (clique.spec.handovers or {}).values()}
     if gang.milestones.running and causes and Cause.ROLLOUT not in causes:
         return Health(wave=clique.wave, breached_since=before.breached_since or now)
@@ -87,6 +85,7 @@ def laggards(clique: Clique) -> dict[int, Pod]:
 
 
 def ranked(clique: Clique) -> dict[int, Pod | None]:
+    """The slots that have a rank and have not finished, each with its pod if it has one."""
     count = clique.spec.ranks.count if clique.spec.ranks else clique.spec.minimum
     indices = (k for k in clique.spec.indices[:count] if k < count and k not in clique.finished)
     return {index: clique.pods.get(index) for index in indices}

@@ -17,9 +17,12 @@ from gangop.planning.model.admission_groups import is_queued
 from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import quoted
 from gangop.planning.model.workload import Gang, GangKey, Replica, Workload
 from gangop.planning.recovery import detection, failure_policy, restarts
 from gangop.planning.scheduling.topology import Topologies
+
+Pods = Sequence[Pod]
 
 
 class Setbacks:
@@ -51,18 +54,14 @@ class Setbacks:
         return [after(self._follow_quorum, each) for each in result] if self._given_up else result
 
     def _review(self, gang: Gang, replica: Replica) -> Gang:
-        """The first rule that applies is the only one."""
+        """Applies the first rule that has something to say about the gang, and no other."""
         gang = _without_old_setback(gang)
         if followed := self._follow_base(gang):
             return followed
         if gang.spec.halt:
             return gang
-        return (
-            self._preempt(gang)
-            or self._leave_finished_group(gang)
-            or self._fail_binding(gang, replica)
-            or self._time_out(gang)
-        )
+        taken_back = self._preempt(gang) or self._leave_finished_group(gang)
+        return taken_back or self._fail_binding(gang, replica) or self._time_out(gang)
 
     def _follow_quorum(self, gang: Gang, _: Replica) -> Gang:
         """A quorum is of no use without one of its gangs, so all are taken back together."""
@@ -81,7 +80,7 @@ class Setbacks:
             return None
         behind = (base.epoch or 0) > (gang.spec.epoch or 0)
         gang = gang.amended(epoch=base.epoch)
-        # One that has lost all its pods still has clocks, which would restart the base again.
+        # A gang that has lost all its pods restarts too, or its timeouts would restart the base.
         was_bound = gang.started or gang.milestones.scheduled is not None
         if not (behind and was_bound) or gang.spec.halt or gang.is_done:
             return gang
@@ -100,9 +99,8 @@ class Setbacks:
             placed = [pod for pod in clique.pods.values() if gang.home(pod) or not pod.gated]
             left = sum(pod.uid not in preempted for pod in placed)
             if left < min(len(placed), clique.needed):
-                return self._restart(
-                    gang, Reason.PREEMPTED, "A gang of higher priority took its nodes."
-                )
+                message = "A gang of higher priority took its nodes."
+                return self._restart(gang, Reason.PREEMPTED, message)
         message = f"A gang of higher priority took the nodes of {len(taken)} surplus pods."
         return self._record(gang, Reason.PREEMPTED, message, taken)
 
@@ -123,19 +121,15 @@ class Setbacks:
         return restarts.apply(failure, failure_policy.decide(failure, replica), self._clock.now)
 
     def _short_quorums(self, gang: Gang) -> list[str]:
-        """Those for which the gang holds nodes or quota in vain."""
-        return [
-            name
-            for name in (self._short | self._half_queued).intersection(gang.claim_templates)
-            if compute_domains.is_quorum(
-                self._snapshot.domains[name], gang.owner, self._snapshot.config
-            )
-            if any(
-                name in pod.claim_templates
-                and (not pod.gated or (name in self._half_queued and not is_queued(pod)))
-                for pod in gang.pods
-            )
-        ]
+        """The unfilled quorums for which the gang holds nodes or quota in vain."""
+        snapshot, found = self._snapshot, []
+        for name in (self._short | self._half_queued).intersection(gang.claim_templates):
+            if compute_domains.is_quorum(snapshot.domains[name], gang.owner, snapshot.config):
+                pods = (pod for pod in gang.pods if name in pod.claim_templates)
+                half_queued = name in self._half_queued
+                if any(not pod.gated or (half_queued and not is_queued(pod)) for pod in pods):
+                    found.append(name)
+        return found
 
     def _time_out(self, gang: Gang) -> Gang:
         binding = self._bindings[gang.key]
@@ -146,19 +140,14 @@ class Setbacks:
         self.timed.add(gang.key)
         if not quorums:
             gang = self._unpin_from_closed_nodes(gang)
-        since, limit = (
-            gang.stored_placement.waiting_since,
-            gang.owner.spec.template.scheduling_timeout,
-        )
+        since = gang.stored_placement.waiting_since
+        limit = gang.owner.spec.template.scheduling_timeout
         if not (since and self._clock.has_passed(since + parse_duration(limit))):
             return gang
         unbound = [pod for pod in gang.pods if not pod.gated and not pod.node]
-        words = next((f" ({pod.trouble.rstrip('. ')})" for pod in unbound if pod.trouble), "")
-        within = f"within the schedulingTimeout of {limit}"
-        peers = {
-            name: f"ComputeDomain {self._snapshot.domains[name].name} was not filled {within}."
-            for name in quorums
-        }
+        words = next((quoted(pod.trouble) for pod in unbound if pod.trouble), "")
+        within, domains = f"within the schedulingTimeout of {limit}", self._snapshot.domains
+        peers = {q: f"ComputeDomain {domains[q].name} was not filled {within}." for q in quorums}
         missing = sum(max(clique.needed - clique.scheduled, 0) for clique in gang.cliques)
         message = f"{len(unbound) or missing} of its pods were not scheduled {within}{words}."
         message += " Remove the cause, or raise spec.template.schedulingTimeout."
@@ -181,37 +170,30 @@ class Setbacks:
         message = f"The nodes of {len(stuck)} pods were closed before these could bind."
         return self._record(gang, Reason.SCHEDULING_TIMEOUT, message, stuck) if stuck else gang
 
-    def _restart(
-        self, gang: Gang, reason: Reason, message: str, refused: Sequence[Pod] = ()
-    ) -> Gang:
+    def _restart(self, gang: Gang, reason: Reason, message: str, refused: Pods = ()) -> Gang:
         if gang.key in self._restarted:
             return gang
         self._restarted.add(gang.key)
         gang = self._record(gang, reason, message, (), refused)
-        # Handovers keep what a rollout has taken on that rollout's budget.
+        # With a cause it keeps its handovers, so its pods still count against a rollout's budget.
         cause = Cause.RESTART if any(map(handovers.rolling, gang.cliques)) else None
         return handovers.restart(gang, cause, self._clock.now, not (gang.base or cause))
 
     def _record(
-        self,
-        gang: Gang,
-        reason: Reason,
-        message: str,
-        pods: Sequence[Pod],
-        refused: Sequence[Pod] = (),
+        self, gang: Gang, reason: Reason, message: str, pods: Pods, refused: Pods = ()
     ) -> Gang:
+        """Stores a setback. It gives up `pods`, and avoids the nodes of the `refused` ones."""
         before = gang.spec.setback
         count = before.count + 1 if before and before.reason == reason else 1
         avoid = [*((before.avoid if before else None) or ()), *self._to_avoid(gang, refused)]
         # Pods that were given up before stay so until they have gone.
         given_up = [pod.uid for pod in (*pods, *gang.to_delete)] if pods else None
         delay = timedelta() if reason == Reason.PREEMPTED else restarts.BACKOFF.after(count)
+        troubles = (pod.trouble for pod in refused if pod.trouble and not pod.node)
         setback = Setback(
             reason=reason.value,
             message=message,
-            scheduler_message=next(
-                (pod.trouble for pod in refused if pod.trouble and not pod.node), None
-            ),
+            scheduler_message=next(troubles, None),
             count=count,
             not_before=self._clock.now + delay,
             pods=given_up,
@@ -219,7 +201,7 @@ class Setbacks:
         )
         return gang.amended(setback=setback)
 
-    def _to_avoid(self, gang: Gang, refused: Sequence[Pod]) -> Iterable[str]:
+    def _to_avoid(self, gang: Gang, refused: Pods) -> Iterable[str]:
         """A pinned pod was refused by its node, and a loose one by all of its domain."""
         uids = {pod.uid for pod in refused if not pod.gates}
         for clique in gang.cliques:
@@ -228,11 +210,7 @@ class Setbacks:
                 yield from filter(None, nodes)
             elif nodes:
                 constraints = self._topologies[gang.owner.uid].constraints(gang, clique)
-                pinned = [
-                    f"{constraint.label}={constraint.value}"
-                    for constraint in constraints
-                    if constraint.required and constraint.value
-                ]
+                pinned = [f"{c.label}={c.value}" for c in constraints if c.required and c.value]
                 yield from pinned[-1:]
 
 
@@ -250,8 +228,8 @@ def _without_old_setback(gang: Gang) -> Gang:
     return gang.amended(setback=None) if (full if setback.pods else gang.scheduled) else gang
 
 
-def _is_half_bound(gang: Gang, released: Sequence[Pod]) -> bool:
-    """The other half may be missing or gated, unless the gang could once have been whole."""
+def _is_half_bound(gang: Gang, released: Pods) -> bool:
+    """Missing or gated pods count as unbound, unless a lost PodGang hides that they once bound."""
     bound = [pod for pod in released if pod.node]
     return bool(bound) and (len(bound) < len(released) or not gang.was_rebuilt)
 

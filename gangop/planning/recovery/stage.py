@@ -25,7 +25,7 @@ from gangop.planning.scheduling.topology import Topologies
 @dataclass(frozen=True, kw_only=True)
 class Recovered(StageResult):
     workloads: Sequence[Workload]
-    """With each gang's spec as it is to be stored next."""
+    """The sets, with each gang's spec as it is to be stored next."""
     health: Mapping[GangKey, dict[str, Health]]
     """It leaves out frozen gangs, whose health stays as it is stored."""
     timed: Set[GangKey]
@@ -51,9 +51,7 @@ def recover(
         return replica
 
     workloads = [each.map_replicas(after_failures) for each in workloads]
-    workloads = [
-        each if each.frozen else drains.make_way(snapshot, each, now) for each in workloads
-    ]
+    workloads = [w if w.frozen else drains.make_way(snapshot, w, now) for w in workloads]
     return Recovered(
         workloads=workloads,
         health=assessed,
@@ -76,10 +74,7 @@ def _respond(replica: Replica, failures: Iterable[PodFailure], now: datetime) ->
 
 def _force_deletions(workload: Workload, clock: Clock) -> Iterator[Delete]:
     if after := workload.record.spec.recovery.force_delete_after:
+        delay = parse_duration(after)
         for pod in workload.observed.pods:
-            if (
-                pod.gone_by
-                and not pod.forced
-                and clock.has_passed(pod.gone_by + parse_duration(after))
-            ):
+            if pod.gone_by and not pod.forced and clock.has_passed(pod.gone_by + delay):
                 yield Delete(workload.record, "Pod", pod, grace=0)

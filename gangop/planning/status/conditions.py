@@ -22,7 +22,7 @@ class Conditions:
     workload: Workload
     counts: ReplicaCounts
     obstacle: Wait | None
-    verdict: Wait | None
+    outcome: Wait | None
     """Why the set has ended for good."""
     now: datetime
 
@@ -35,7 +35,7 @@ class Conditions:
             ("Ready", counts.unready, counts.wait_to_run, "GangsRunning", "ready"),
         ):
             # A spec that is not in effect is not ready, even while its predecessor's pods are.
-            blocker = self.workload.problem or self.verdict
+            blocker = self.workload.problem or self.outcome
             if behind and not blocker:
                 blocker = most_telling([self.obstacle, wait and wait[1]])
             words = done, f"Every gang has its minimum {state}."
@@ -60,21 +60,19 @@ class Conditions:
             waiting = "Unfinished", "The chosen cliques have not finished."
             yield self._made("Complete", run.complete, COMPLETED if run.complete else waiting)
         if run.failure or (spec and (spec.completion or spec.recovery.max_restarts is not None)):
-            yield self._made(
-                "Failed", bool(run.failure), run.failure or ("NoFailure", "The set has not failed.")
-            )
+            words = run.failure or ("NoFailure", "The set has not failed.")
+            yield self._made("Failed", bool(run.failure), words)
 
     def _remarks(self) -> str:
         parsed = self.workload.record.parsed
         if parsed is None:
             return ""
         template, pinned = parsed.spec.template, parsed.spec.update_strategy.rollback_to
-        remarks = (
-            f" Its pods are those of {pinned}, for as long as rollbackTo is set." if pinned else ""
-        )
-        if template.clique_startup_type != "CliqueStartupTypeExplicit" and any(
-            clique.spec.starts_after for clique in template.cliques
-        ):
+        remarks = ""
+        if pinned:
+            remarks += f" Its pods are those of {pinned}, for as long as rollbackTo is set."
+        ordered = any(clique.spec.starts_after for clique in template.cliques)
+        if ordered and template.clique_startup_type != "CliqueStartupTypeExplicit":
             remarks += " startsAfter has no effect without CliqueStartupTypeExplicit."
         return remarks
 
@@ -83,11 +81,8 @@ class Conditions:
 
     def _made(self, kind: str, holds: bool, words: Words) -> Condition:
         owner = self.workload.record
-        unchanged = (
-            before.last_transition_time
-            for before in owner.status.conditions or ()
-            if (before.type, before.status) == (kind, str(holds))
-        )
+        before = (each for each in owner.status.conditions or () if each.type == kind)
+        unchanged = (each.last_transition_time for each in before if each.status == str(holds))
         return Condition(
             type=kind,
             status="True" if holds else "False",

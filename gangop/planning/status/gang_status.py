@@ -1,16 +1,19 @@
 """A PodGang's status, worked out afresh from one snapshot."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from gangop.api import names
 from gangop.api.crds import GANG
-from gangop.api.podgang import Halt, Health, Milestones, Phase, Placement, PodGangStatus
+from gangop.api.podgang import Alignment, Halt, Health, Milestones, Phase, Placement, PodGangStatus
 from gangop.api.status import FLEETING, Reason
-from gangop.planning.devices import alignment
+from gangop.planning.devices.device_templates import GPU, NIC
 from gangop.planning.model import trace_context
 from gangop.planning.model.actions import WriteStatus
 from gangop.planning.model.admission_groups import PodBatch
 from gangop.planning.model.records import NO_PLACEMENT
+from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
 from gangop.planning.status import write_delay
@@ -19,6 +22,7 @@ from gangop.planning.status.milestones import observe as observe_milestones
 from gangop.planning.status.waits import Explainer
 
 LONGEST_MESSAGE = 4096
+# For each reason that means "trying", the reasons that an earlier try may have ended with.
 _ANSWERS = {
     Reason.CREATING_PODS: (Reason.POD_CREATION_FAILED,),
     Reason.WAITING_FOR_ADMISSION: (
@@ -41,27 +45,24 @@ def observe(
 ) -> PodGangStatus:
     findings, wait = explainer.findings, explainer.explain(gang, batches)
     previous = gang.stored.status if gang.stored else None
-    # After a restart, the last answer stands until there is a new one.
+    # After the operator restarts, the stored answer stays until there is a new one.
     if wait and previous and previous.reason in _ANSWERS.get(wait.reason, ()):
         wait = Wait(Reason(previous.reason or ""), previous.message or "", previous.details)
     admitted = gang.started or any(map(findings.admitted.may_release, batches))
     milestones = observe_milestones(gang, admitted, explainer, now)
-    domain_counts = [
-        explainer.domain_counts[n] for n in gang.claim_templates if n in explainer.domain_counts
-    ]
+    counts, stored = explainer.domain_counts, gang.stored
+    domain_counts = [counts[name] for name in gang.claim_templates if name in counts]
     return PodGangStatus(
-        observed_generation=gang.stored.generation if gang.stored else None,
+        observed_generation=stored.generation if stored else None,
         phase=_phase(gang, admitted, milestones),
         reason=wait.reason.value if wait else None,
         message=clipped(wait.message) if wait else None,
         details=wait.details if wait else None,
         attempt=gang.spec.attempt,
-        trace_id=trace_context.trace_id(gang.stored.uid, gang.spec.attempt)
-        if gang.stored
-        else None,
+        trace_id=trace_context.trace_id(stored.uid, gang.spec.attempt) if stored else None,
         milestones=milestones,
         placement=_placement(gang, findings, now),
-        alignment=alignment.achieved(explainer.snapshot, gang),
+        alignment=_alignment(explainer.snapshot, gang),
         health=_health(findings.recovered.health.get(gang.key), milestones, previous),
         minimum_pods=gang.minimum,
         pods=0 if gang.spec.halt else sum(c.spec.replicas - len(c.finished) for c in gang.cliques),
@@ -91,7 +92,7 @@ def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
 def _health(
     health: dict[str, Health] | None, milestones: Milestones, previous: PodGangStatus | None
 ) -> dict[str, Health] | None:
-    """Present once the gang has run, which tells it from the status of a release that kept none."""
+    """A gang that has run stores even an empty health, as none means an older gangop wrote it."""
     if health is None:
         return previous.health if previous else None
     return health if health or milestones.running else None
@@ -125,3 +126,24 @@ def _phase(gang: Gang, admitted: bool, milestones: Milestones) -> Phase:
     if gang.scheduled:
         return Phase.SCHEDULED
     return Phase.ADMITTED if admitted else Phase.PENDING
+
+
+def _alignment(snapshot: Snapshot, gang: Gang) -> list[Alignment] | None:
+    """How many GPUs really got NICs that are aligned, read from the allocated devices."""
+    total, aligned = Counter[str](), Counter[str]()
+    for clique in gang.cliques:
+        if not (clique.devices and clique.devices.nic):
+            continue
+        attribute = clique.devices.nic.align_on
+        for pod in (pod for pod in clique.pods.values() if pod.node):
+            pairs: dict[str, list[object]] = {}
+            for claim in filter(None, (snapshot.claim(pod.namespace, name) for name in pod.claims)):
+                for device in claim.results if claim.generated_for == names.DEVICES_CLAIM else ():
+                    kind, _, index = device.request.partition("/")[0].partition("-")
+                    if kind in (GPU, NIC):
+                        known = snapshot.devices.get(device.id)
+                        pairs.setdefault(index, []).append(known and known.value(attribute))
+            total[attribute] += len(pairs)
+            aligned[attribute] += sum(len(set(v)) == 1 and None not in v for v in pairs.values())
+    found = ((name, count) for name, count in sorted(total.items()) if count)
+    return [Alignment(attribute=a, gpus=n, aligned_gpus=aligned[a]) for a, n in found] or None

@@ -1,4 +1,4 @@
-"""When an attempt first reached each step."""
+"""Records when a gang's current attempt first reached each step."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -9,7 +9,7 @@ from gangop.planning.model.workload import Gang
 from gangop.planning.scheduling import gates
 from gangop.planning.status.waits import Explainer
 
-# Pods state their times in whole seconds, so these are used only for what gangop sees late.
+# Pods give their times in whole seconds, so those are used only if gangop sees them this late.
 LATE = timedelta(seconds=3)
 
 
@@ -18,18 +18,15 @@ def observe(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> 
     if before.running or gang.spec.halt:
         return before
     created = admitted or all(len(c.pods) >= c.spec.minimum for c in gang.cliques)
-    in_domain = any(name in explainer.domain_counts for name in gang.claim_templates)
-    blocked = not gang.ready and compute_domains.blocker(
-        explainer.snapshot, gang, explainer.domain_counts
-    )
+    counts = explainer.domain_counts
+    in_domain = any(name in counts for name in gang.claim_templates)
+    blocked = not gang.ready and compute_domains.blocker(explainer.snapshot, gang, counts)
     devices = explainer.findings.devices
     unbound, test = devices.bindings[gang.key].pods, devices.preflights[gang.key]
     template = gang.owner.parsed.spec.template if gang.owner.parsed else None
     readiness = template and template.device_readiness
     tested = bool(template and (template.preflight or (readiness and readiness.wait_for)))
-    prepared = bool(gang.stored_placement.devices_since) and all(
-        each.is_prepared for each in unbound
-    )
+    prepared = gang.stored_placement.devices_since and all(each.is_prepared for each in unbound)
     passed = gang.scheduled and not (test.wait or test.untested_waves)
     ordered = template and any(template.starts_after(c.spec.name) for c in gang.cliques)
     waits_for_order = any(c in explainer.start_order and not c.minimum_ready for c in gang.cliques)
@@ -46,10 +43,8 @@ def observe(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> 
     new = [step for step in reached if reached[step] and not getattr(before, step)]
     if not new:
         return before
-    true_times = {
-        "scheduled": _when(gang, 0, now) if "scheduled" in new else now,
-        "running": _when(gang, 1, now) if "running" in new else now,
-    }
+    steps = enumerate(("scheduled", "running"))
+    true_times = {step: _when(gang, which, now) for which, step in steps if step in new}
     # A clock that is set back must not give a span a negative length.
     moment, times = max([gang.spec.attempt_started_at, *filter(None, dict(before).values())]), {}
     for position, step in enumerate(new):

@@ -9,6 +9,10 @@ from gangop.planning.model.results import ReplicaCounts
 from gangop.planning.model.waits import Wait, most_telling
 from gangop.planning.model.workload import Gang, Replica, Workload
 
+Statuses = Mapping[Gang, PodGangStatus]
+Waits = Mapping[Gang, Wait]
+ByReplica = dict[int | None, ReplicaCounts]
+# The fields before this one are numbers, and the others are waits.
 _COUNTS = ReplicaCounts._fields.index("wait")
 
 
@@ -18,13 +22,13 @@ def total(counts_by_replica: Iterable[ReplicaCounts]) -> ReplicaCounts:
 
 
 def _first(found: Iterable[tuple[int, Wait] | None]) -> tuple[int, Wait] | None:
-    """The most telling, and of those the one of the lowest replica."""
+    """The wait that explains the most. Among equals, it is that of the lowest replica."""
     known = sorted(filter(None, found))
     wait = most_telling(each for _, each in known)
     return next((each for each in known if each[1] is wait), None)
 
 
-def waits_of(gangs: Mapping[Gang, PodGangStatus]) -> dict[Gang, Wait]:
+def waits_of(gangs: Statuses) -> dict[Gang, Wait]:
     return {
         gang: Wait(
             Reason(status.reason),
@@ -36,19 +40,16 @@ def waits_of(gangs: Mapping[Gang, PodGangStatus]) -> dict[Gang, Wait]:
     }
 
 
-def by_replica(
-    workload: Workload, gangs: Mapping[Gang, PodGangStatus], waits: Mapping[Gang, Wait]
-) -> dict[int | None, ReplicaCounts]:
-    """Under None is what belongs to no replica that the set still has."""
+def by_replica(workload: Workload, gangs: Statuses, waits: Waits) -> ByReplica:
+    """The counts of each replica. The key None has what belongs to replicas that were removed."""
     pods: dict[int | None, list[Pod]] = {each.index: [] for each in workload.replicas}
     for pod in workload.observed.pods:
         index = pod.slot.replica if pod.slot else None
         pods.setdefault(index if index in pods else None, []).append(pod)
     services = workload.observed.services
-    found: dict[int | None, ReplicaCounts] = {
-        each.index: _of(each, each.name in services, pods[each.index], gangs, waits)
-        for each in workload.replicas
-    }
+    found: ByReplica = {}
+    for each in workload.replicas:
+        found[each.index] = _of(each, each.name in services, pods[each.index], gangs, waits)
     left = len(services.keys() - {each.name for each in workload.replicas})
     if left or None in pods:
         found[None] = _of_pods(pods.get(None, []))._replace(replicas=left)
@@ -62,11 +63,7 @@ def _of_pods(pods: list[Pod]) -> ReplicaCounts:
 
 
 def _of(
-    replica: Replica,
-    exists: bool,
-    pods: list[Pod],
-    statuses: Mapping[Gang, PodGangStatus],
-    waits: Mapping[Gang, Wait],
+    replica: Replica, exists: bool, pods: list[Pod], statuses: Statuses, waits: Waits
 ) -> ReplicaCounts:
     def first(gangs: Iterable[Gang]) -> tuple[int, Wait] | None:
         wait = most_telling(map(waits.get, gangs))

@@ -30,9 +30,9 @@ def write(
     blocker = most_telling([explainer.obstacle, counts.wait and counts.wait[1]])
     rollout, rolling = rollout_status.observe(workload, blocker, clock)
     run = completion.observe(workload, waits, clock)
-    verdict = COMPLETED if run.complete else run.failure if run.finished_at else None
-    wait = verdict or most_telling([blocker, rolling, *workload.notices])
-    conditions = Conditions(workload, counts, explainer.obstacle, verdict, now)
+    outcome = COMPLETED if run.complete else run.failure if run.finished_at else None
+    wait = outcome or most_telling([blocker, rolling, *workload.notices])
+    conditions = Conditions(workload, counts, explainer.obstacle, outcome, now)
     proven = not (workload.frozen or workload.progress.remaining) and counts.active > counts.unready
     status = PodCliqueSetStatus(
         observed_generation=owner.generation,
@@ -62,9 +62,9 @@ def write(
         event = None
         if wait and wait.reason not in (owner.status.reason, *FLEETING):
             event = wait.reason.value, wait.message
-        unborn = not of_gangs and (workload.observed.window or not all(g.stored for g in waits))
-        least = min(
-            (w.delay for w in of_gangs), default=write_delay.SOON if unborn else write_delay.NOW
-        )
-        delay = write_delay.of_set(workload.observed, status, least, now)
+        # A set whose PodGangs are not stored yet will have more to say in a moment.
+        early = not of_gangs and (workload.observed.window or not all(g.stored for g in waits))
+        default = write_delay.SOON if early else write_delay.NOW
+        least = min((each.delay for each in of_gangs), default=default)
+        delay = write_delay.of_set(owner, status, least, now)
         yield WriteStatus(owner, SET.name, owner, status.to_json(), event, delay)

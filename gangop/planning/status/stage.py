@@ -35,12 +35,10 @@ def report(snapshot: Snapshot, findings: Findings, now: datetime) -> Reported:
         if notices := findings.children.notices[workload.record.uid]:
             workload = replace(workload, notices=[*workload.notices, *notices])
         explainer = Explainer(snapshot, workload, findings)
-        statuses = {
-            g: gang_status.observe(g, batches.get(g, ()), explainer, now) for g in workload.gangs
-        }
-        due = (
-            w for g in statuses if g.key not in amended for w in gang_status.write(g, statuses[g])
-        )
+        gangs = workload.gangs
+        statuses = {g: gang_status.observe(g, batches.get(g, ()), explainer, now) for g in gangs}
+        steady = (gang for gang in statuses if gang.key not in amended)
+        due = (write for gang in steady for write in gang_status.write(gang, statuses[gang]))
         of_gangs = list(islice(due, WRITES_PER_PASS))
         writes += [*of_gangs, *islice(scale_status.writes(workload, of_gangs), WRITES_PER_PASS)]
         waits = replica_counts.waits_of(statuses)

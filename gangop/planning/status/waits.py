@@ -6,6 +6,7 @@ from gangop.api import names
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.model import compute_domains, handovers
 from gangop.planning.model.admission_groups import PodBatch
+from gangop.planning.model.records import Pod
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait, most_telling, quoted
 from gangop.planning.model.workload import Clique, Gang, Workload
@@ -23,9 +24,8 @@ class Explainer:
         in_use = (name for gang in workload.gangs for name in gang.claim_templates)
         self.domain_counts = compute_domains.counts(snapshot, workload.record, in_use)
         failure = workload.observed.write_failure
-        self.obstacle = workload.problem or (
-            Wait(Reason.WRITE_FAILED, failure) if failure else None
-        )
+        failed = Wait(Reason.WRITE_FAILED, failure) if failure else None
+        self.obstacle = workload.problem or failed
         """What stops the whole set: a spec that is not accepted, or a write that fails."""
         self.start_order: dict[Clique, str] = {}
         """For each clique at its start barrier, a clique that it waits for."""
@@ -38,12 +38,10 @@ class Explainer:
             return halts.explain(gang)
         unreleased = any(c.released + len(c.finished) < c.spec.replicas for c in gang.cliques)
         wait = self._explain(gang, batches)
-        masks = (
-            not self.findings.children.prerequisites[gang.key].are_met
-            or wait is None
-            or wait.reason in (*FLEETING, Reason.WAITING_FOR_SCHEDULER)
-        )
-        return self.obstacle if self.obstacle and unreleased and masks else wait
+        # The set's obstacle is the real cause, unless the gang has a lasting wait of its own.
+        prepared = self.findings.children.prerequisites[gang.key].are_met
+        brief = wait is None or wait.reason in (*FLEETING, Reason.WAITING_FOR_SCHEDULER)
+        return self.obstacle if self.obstacle and unreleased and (brief or not prepared) else wait
 
     def _explain(self, gang: Gang, batches: Sequence[PodBatch]) -> Wait | None:
         if not gang.ready:
@@ -64,49 +62,39 @@ class Explainer:
                 fate = f"has {pod.phase.lower()}{quoted(pod.trouble)}"
                 if pod.deleting:
                     fate = f"is deleted, but kept by the finalizer {', '.join(pod.finalizers)}"
-                return Wait(
-                    Reason.REPLACING_FAILED_POD,
-                    f"Pod {pod.name} {fate}. Its slot has "
-                    f"lost pods before, so the next is due at {moment:%H:%M:%S} UTC.",
-                )
+                due = f"Its slot has lost pods before, so the next is due at {moment:%H:%M:%S} UTC."
+                return Wait(Reason.REPLACING_FAILED_POD, f"Pod {pod.name} {fate}. {due}")
         if admission.share_wait:
             return admission.share_wait
         if admission.denial and (group.quorum or not gates.waits_for_base(gang)):
             return admission.denial
         if gates.waits_for_base(gang):
             assert gang.base
-            return Wait(
-                Reason.WAITING_FOR_BASE_GANG,
-                f"Its pods stay gated until the minimum of the base gang {gang.base.name} is "
-                "scheduled. That PodGang says what it waits for.",
-            )
+            cause = f"the minimum of the base gang {gang.base.name} is scheduled"
+            message = f"Its pods stay gated until {cause}. That PodGang says what it waits for."
+            return Wait(Reason.WAITING_FOR_BASE_GANG, message)
         absent = [slot for slot in batch.slots if slot.pod is None]
         if absent and (refused := most_telling(earlier.refusal for earlier in group.after)):
             return refused._replace(message=f"Other pods must exist first. {refused.message}")
         if absent:
-            clique, index = absent[0]
-            first = gang.hostname(clique, index)
+            first = gang.hostname(*absent[0])
             return Wait(Reason.CREATING_PODS, f"Creating {len(absent)} pods, from {first}.")
         if group.quorum and not group.complete:
             counts = next(t for name in gang.claim_templates if (t := self.domain_counts.get(name)))
             return compute_domains.waiting(counts, "Not all of the pods that it needs exist yet. ")
         if group.all_or_nothing and group.awaits_claims:
-            return Wait(
-                Reason.WAITING_FOR_CLAIMS,
-                "Kubernetes has yet to generate the ResourceClaims of some pods. If this lasts, "
-                "see their events: a ResourceQuota may be refusing the claims.",
-            )
+            cause = "Kubernetes has yet to generate the ResourceClaims of some pods."
+            remedy = "If this lasts, see their events: a ResourceQuota may be refusing the claims."
+            return Wait(Reason.WAITING_FOR_CLAIMS, f"{cause} {remedy}")
         if admission.victims:
-            return Wait(
-                Reason.WAITING_FOR_PREEMPTION,
-                f"Its nodes are kept for it, and {admission.victims} pods have yet to leave them.",
-            )
+            leaving = f"{admission.victims} pods have yet to leave them"
+            return Wait(Reason.WAITING_FOR_PREEMPTION, f"Its nodes are kept for it, and {leaving}.")
         if not admission.cleared and gates.is_due(batch):
             return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for room.")
         return None
 
     def _released(self, gang: Gang, short: Sequence[Clique]) -> Wait | None:
-        """Looks at the cliques that lack ready pods."""
+        """What released pods wait for. `short` are the cliques that lack ready pods."""
         if not short:
             return None
         planned = all(map(handovers.rolling, short))
@@ -124,46 +112,38 @@ class Explainer:
         behind = [c for c in short if gang.ready or not c.minimum_scheduled]
         unbound = [pod for clique in behind for pod in clique.pods.values() if not pod.node]
         for pod in unbound:
-            if foreign := [gate for gate in pod.gates if gate != names.GATE]:
-                yield Wait(
-                    Reason.WAITING_FOR_SCHEDULING_GATE,
-                    f"Pod {pod.name} has the scheduling gate {', '.join(foreign)}, which is not "
-                    "gangop's to remove. Ask the controller that owns it.",
-                )
+            if foreign := ", ".join(gate for gate in pod.gates if gate != names.GATE):
+                cause = f"Pod {pod.name} has the scheduling gate {foreign}"
+                remedy = "Ask the controller that owns it."
+                message = f"{cause}, which is not gangop's to remove. {remedy}"
+                yield Wait(Reason.WAITING_FOR_SCHEDULING_GATE, message)
         if unbound and (wait := self.findings.devices.bindings[gang.key].wait):
             yield wait
         if unbound:
-            troubled = next((pod for pod in unbound if pod.trouble), None)
-            yield Wait(
-                Reason.WAITING_FOR_SCHEDULER,
-                f"Pod {troubled.name} cannot be scheduled{quoted(troubled.trouble)}. Remove that "
-                "cause: `gangop explain` says how."
-                if troubled
-                else f"The scheduler {_scheduler(gang)} has yet to bind some pods of "
-                f"{short[0].spec.name}. If this lasts, check that it is running.",
-            )
+            yield Wait(Reason.WAITING_FOR_SCHEDULER, _why_unbound(gang, unbound, short[0]))
         if blocker := compute_domains.blocker(self.snapshot, gang, self.domain_counts):
             yield compute_domains.waiting(self.domain_counts[blocker])
         if wait := self.findings.devices.preflights[gang.key].wait:
             yield wait
         unready = (pod for clique in short for pod in clique.pods.values() if not pod.ready)
         troubled = next((pod for pod in unready if pod.trouble), None)
+        cause = f" Pod {troubled.name} is not ready{quoted(troubled.trouble)}." if troubled else ""
         if clique := next((each for each in short if each in self.start_order), None):
-            cause = (
-                f" Pod {troubled.name} is not ready{quoted(troubled.trouble)}." if troubled else ""
-            )
             yield Wait(
                 Reason.WAITING_FOR_STARTUP_ORDER,
                 f"Pods of {clique.spec.name} start once the clique {self.start_order[clique]} has "
                 f"its minimum ready.{cause} If this lasts, see that clique's events and logs.",
             )
-        yield Wait(
-            Reason.WAITING_FOR_READINESS,
-            f"Pod {troubled.name} is not ready{quoted(troubled.trouble)}. See its events and logs."
-            if troubled
-            else f"Pods of {short[0].spec.name} are starting, and not yet ready.",
-        )
+        message = f"Pods of {short[0].spec.name} are starting, and not yet ready."
+        if troubled:
+            message = f"{cause.lstrip()} See its events and logs."
+        yield Wait(Reason.WAITING_FOR_READINESS, message)
 
 
-def _scheduler(gang: Gang) -> str:
-    return gang.owner.parsed.scheduler if gang.owner.parsed else "that its pods name"
+def _why_unbound(gang: Gang, unbound: Sequence[Pod], clique: Clique) -> str:
+    if troubled := next((pod for pod in unbound if pod.trouble), None):
+        cause = f"Pod {troubled.name} cannot be scheduled{quoted(troubled.trouble)}."
+        return f"{cause} Remove that cause: `gangop explain` says how."
+    scheduler = gang.owner.parsed.scheduler if gang.owner.parsed else "that its pods name"
+    cause = f"The scheduler {scheduler} has yet to bind some pods of {clique.spec.name}."
+    return f"{cause} If this lasts, check that it is running."

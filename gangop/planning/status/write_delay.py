@@ -1,6 +1,6 @@
-"""How long a write of status may wait, in the hope that a later one makes it needless.
+"""Decides how long a status write may wait. A later status often replaces it, which saves a write.
 
-A write that a gate, a victim or a clock depends on never waits, and nor does a final state.
+A write that a gate, a victim or a timeout depends on never waits, and nor does a final state.
 """
 
 from datetime import datetime, timedelta
@@ -9,10 +9,10 @@ from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import Phase, PodGangStatus
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.model.records import NO_PLACEMENT, CliqueSet
-from gangop.planning.model.snapshot import SetSnapshot
 from gangop.planning.model.workload import Gang
 
 NOW, SOON, AT_LEISURE = timedelta(), timedelta(seconds=1), timedelta(seconds=3)
+# These reasons usually last only a moment on the way to Running.
 PASSING = (*FLEETING, Reason.WAITING_FOR_SCHEDULER, Reason.WAITING_FOR_CLAIMS)
 
 
@@ -20,11 +20,8 @@ def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> 
     passing = status.reason in PASSING and not any(pod.trouble for pod in gang.pods)
     old, new = ((each and each.placement) or NO_PLACEMENT for each in (before, status))
     awaited = {pod.uid for pod in gang.pods if pod.gated}.intersection(new.promises or ())
-    if (
-        status.reason is None
-        or new.victims != old.victims
-        or new.devices_since != old.devices_since
-    ):
+    decided = new.victims != old.victims or new.devices_since != old.devices_since
+    if status.reason is None or decided:
         return NOW
     if before is None:
         releasing = awaited or (status.gated_pods and status.milestones.admitted)
@@ -32,42 +29,34 @@ def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> 
         return AT_LEISURE if passing and not (releasing or shown or new.assembled_waves) else NOW
     unmoved = (before.attempt, before.phase, old) == (status.attempt, Phase.PENDING, new)
     if unmoved and status.reason == Reason.WAITING_FOR_ADMISSION:
-        return SOON  # The verdict is due in a moment, and its write must not queue behind this.
-    steps = (before.attempt, before.phase, before.milestones, before.health, old.assembled_waves)
-    if steps != (
-        status.attempt,
-        status.phase,
-        status.milestones,
-        status.health,
-        new.assembled_waves,
-    ):
+        return SOON  # The answer is due in a moment, and its write must not queue behind this.
+    if _steps(before) != _steps(status) or old.assembled_waves != new.assembled_waves:
         return NOW
     promised = (new.promises or {}).items() <= (old.promises or {}).items()
-    if not promised or new.loose != old.loose or len(awaited) < _gated_promises(gang):
+    gated = sum(pod.gated and pod.uid in gang.stored_promises for pod in gang.pods)
+    if not promised or new.loose != old.loose or len(awaited) < gated:
         return NOW
     if passing and before.reason in PASSING:
         return AT_LEISURE
     return SOON if (before.reason, old.waiting_since) == (status.reason, new.waiting_since) else NOW
 
 
-def _gated_promises(gang: Gang) -> int:
-    return sum(pod.gated and pod.uid in gang.stored_promises for pod in gang.pods)
+def _steps(status: PodGangStatus) -> object:
+    return status.attempt, status.phase, status.milestones, status.health
 
 
 def is_newborn(owner: CliqueSet, now: datetime) -> bool:
-    """Whether it may still be without a status."""
+    """Whether the set is so new that its first status may still be put off."""
     return not owner.status.conditions and now - owner.created < AT_LEISURE
 
 
-def of_set(
-    own: SetSnapshot, status: PodCliqueSetStatus, gangs: timedelta, now: datetime
-) -> timedelta:
+def of_set(owner: CliqueSet, new: PodCliqueSetStatus, gangs: timedelta, now: datetime) -> timedelta:
     """`gangs` is the least that the writes for its gangs in this pass may wait."""
-    before = own.record.status
-    if status.reason is None or status.rollout or status.started_at != before.started_at:
+    before = owner.status
+    if new.reason is None or new.rollout or new.started_at != before.started_at:
         return NOW
     if not before.conditions:
-        return gangs if status.reason in PASSING and is_newborn(own.record, now) else NOW
+        return gangs if new.reason in PASSING and is_newborn(owner, now) else NOW
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]
@@ -75,4 +64,4 @@ def of_set(
         revisions = each.revision, each.stable_revision, each.rollout
         return each.observed_generation, holds, reason, revisions, each.finished_at
 
-    return max(gangs, SOON) if gist(before) == gist(status) else NOW
+    return max(gangs, SOON) if gist(before) == gist(new) else NOW
