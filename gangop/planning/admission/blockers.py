@@ -75,9 +75,7 @@ def _foreign_pod(snapshot: Snapshot, group: AdmissionGroup, clock: Clock) -> Wai
     for pod in (p for name in templates for p in snapshot.claimants.get(name, ())):
         on_its_way = not (pod.slot or pod.node or pod.gates)
         if on_its_way and not clock.has_passed(pod.created + FOREIGN_POD_WAIT):
-            return Wait(
-                Reason.WAITING_FOR_SCHEDULER,
-                f"The pod {pod.name}, of another workload, is in its ComputeDomain and is "
-                "about to take a node.",
-            )
+            who = f"The pod {pod.name}, of another workload,"
+            message = f"{who} is in its ComputeDomain and is about to take a node."
+            return Wait(Reason.WAITING_FOR_SCHEDULER, message)
     return None

@@ -13,7 +13,7 @@ from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Gang, Parts, Workload
 
 KIND = "ComputeDomain"
-MOST_OWNERS = 1000
+MOST_OWNERS = 1000  # This limits the size of a ComputeDomain's ownerReferences.
 
 
 def writes(

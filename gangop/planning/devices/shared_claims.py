@@ -19,7 +19,7 @@ from gangop.planning.spec.problems import Problem
 from gangop.planning.spec.sharing import ClaimUse
 
 KIND = "ResourceClaim"
-MOST_USERS = 256
+MOST_USERS = 256  # Kubernetes reserves a ResourceClaim for at most this many pods.
 
 
 def _shares(workload: Workload) -> Iterator[tuple[Clique, ClaimUse]]:

@@ -22,12 +22,11 @@ class DeviceWaits(StageResult):
 def observe_devices(
     snapshot: Snapshot, workloads: Sequence[Workload], now: datetime
 ) -> DeviceWaits:
-    bindings, preflights = dict[GangKey, Binding](), dict[GangKey, Preflight]()
-    for workload in workloads:
-        bindings |= {gang.key: binding.observe(snapshot, gang, now) for gang in workload.gangs}
-        # A frozen gang's barriers stay as they are, as its spec may not say what they wait for.
-        preflights |= {gang.key: Preflight() for gang in workload.gangs}
-        preflights |= {g.key: preflight.observe(snapshot, g) for g in workload.active_gangs}
+    gangs = [gang for workload in workloads for gang in workload.gangs]
+    bindings = {gang.key: binding.observe(snapshot, gang, now) for gang in gangs}
+    # A frozen gang's barriers stay as they are, as its spec may not say what they wait for.
+    preflights = {gang.key: Preflight() for gang in gangs}
+    preflights |= {g.key: preflight.observe(snapshot, g) for w in workloads for g in w.active_gangs}
     writes: list[Write] = [w for each in bindings.values() for w in each.writes]
     writes += (write for each in preflights.values() for write in each.writes)
     return DeviceWaits(bindings=bindings, preflights=preflights, writes=writes)

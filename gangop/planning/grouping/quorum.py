@@ -15,7 +15,7 @@ from gangop.planning.model.records import ComputeDomain
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 
-MOST_NODES = 5000
+MOST_NODES = 5000  # This bounds the cost of the search for an exact fill.
 
 
 @dataclass

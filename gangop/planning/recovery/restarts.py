@@ -11,6 +11,7 @@ from gangop.planning.recovery.failure_policy import Action, PodFailure, Response
 BACKOFF = Backoff(5, 300)
 # A gang that has run for this long starts again from the first backoff.
 CALM = timedelta(minutes=10)
+# A PodGang remembers only this many nodes to avoid, so that it stays small.
 MOST_AVOIDED = 200
 
 

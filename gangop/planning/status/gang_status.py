@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gangop.api import names
 from gangop.api.crds import GANG
-from gangop.api.podgang import Alignment, Halt, Health, Milestones, Phase, Placement, PodGangStatus
+from gangop.api.podgang import Alignment, Halt, Milestones, Phase, Placement, PodGangStatus
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.devices.device_templates import GPU, NIC
 from gangop.planning.model import trace_context
@@ -52,6 +52,12 @@ def observe(
     milestones = observe_milestones(gang, admitted, explainer, now)
     counts, stored = explainer.domain_counts, gang.stored
     domain_counts = [counts[name] for name in gang.claim_templates if name in counts]
+    # A gang that has run stores even an empty health, as none means an older gangop wrote it.
+    health = findings.recovered.health.get(gang.key)
+    if health is None:
+        health = previous.health if previous else None
+    elif not (health or milestones.running):
+        health = None
     return PodGangStatus(
         observed_generation=stored.generation if stored else None,
         phase=_phase(gang, admitted, milestones),
@@ -63,7 +69,7 @@ def observe(
         milestones=milestones,
         placement=_placement(gang, findings, now),
         alignment=_alignment(explainer.snapshot, gang),
-        health=_health(findings.recovered.health.get(gang.key), milestones, previous),
+        health=health,
         minimum_pods=gang.minimum,
         pods=0 if gang.spec.halt else sum(c.spec.replicas - len(c.finished) for c in gang.cliques),
         gated_pods=sum(len(clique.pods) - clique.released for clique in gang.cliques),
@@ -87,15 +93,6 @@ def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
         event = Phase.SUCCEEDED.value, "Its work is done."
     delay = write_delay.of_gang(gang, stored.status, status)
     yield WriteStatus(gang.owner, GANG.name, stored, status.to_json(), event, delay)
-
-
-def _health(
-    health: dict[str, Health] | None, milestones: Milestones, previous: PodGangStatus | None
-) -> dict[str, Health] | None:
-    """A gang that has run stores even an empty health, as none means an older gangop wrote it."""
-    if health is None:
-        return previous.health if previous else None
-    return health if health or milestones.running else None
 
 
 def _placement(gang: Gang, findings: Findings, now: datetime) -> Placement | None:

@@ -1,6 +1,5 @@
 """Records when a gang's current attempt first reached each step."""
 
-from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from gangop.api.podgang import Milestones
@@ -58,12 +57,10 @@ def observe(gang: Gang, admitted: bool, explainer: Explainer, now: datetime) -> 
 def _when(gang: Gang, which: int, now: datetime) -> datetime:
     """The time by which each clique had its minimum bound (0) or ready (1)."""
 
-    def nth(stamps: Iterable[str | None], count: int) -> str | None:
-        known = sorted(filter(None, stamps))
-        return known[count - 1] if len(known) >= count else None
-
-    cliques = (clique for clique in gang.cliques if clique.needed)
-    found = [nth((pod.stamps[which] for pod in c.pods.values()), c.needed) for c in cliques]
+    found = []
+    for clique in (clique for clique in gang.cliques if clique.needed):
+        stamps = sorted(filter(None, (pod.stamps[which] for pod in clique.pods.values())))
+        found.append(stamps[clique.needed - 1] if len(stamps) >= clique.needed else None)
     if not (found and all(found)):
         return now
     moment = max(datetime.fromisoformat(each) for each in found if each)
