@@ -1,6 +1,6 @@
 """Divides a set replica into gangs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gangop.api import names
@@ -13,10 +13,7 @@ Shape = list[GangClique]
 
 
 def shapes(
-    parsed: ParsedSpec,
-    base_name: str,
-    scale_targets: Sequence[ScaleTarget],
-    size: Callable[[ScaleTarget], int] = lambda target: target.spec.replicas,
+    parsed: ParsedSpec, base: str, targets: list[ScaleTarget], size: Callable[[ScaleTarget], int]
 ) -> Iterator[tuple[str, Shape]]:
     """The base gang and then the scaled gangs, by name. A gang with no pods does not exist."""
 
@@ -25,15 +22,15 @@ def shapes(
         return GangClique(name=name, replicas=replicas, min_available=minimum, **place)
 
     groups = {group.name: group for group in parsed.spec.template.groups}
-    found: dict[str, Shape] = {base_name: []}
-    for target in scale_targets:
+    found: dict[str, Shape] = {base: []}
+    for target in targets:
         if target.kind == CLIQUE.name:
-            found[base_name].append(member(target.member, size(target)))
+            found[base].append(member(target.member, size(target)))
             continue
         group = groups[target.member]
         sizes = [(name, parsed.cliques[name].template.spec.replicas) for name in group.clique_names]
         for index in range(size(target)):
-            name = base_name if index < group.min_available else names.join(target.name, index)
+            name = base if index < group.min_available else names.join(target.name, index)
             cliques = (member(*each, group=group.name, group_replica=index) for each in sizes)
             found.setdefault(name, []).extend(cliques)
     return ((name, shape) for name, shape in found.items() if any(c.replicas for c in shape))

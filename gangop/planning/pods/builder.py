@@ -91,7 +91,7 @@ def _body(
         spec = barriers.with_barrier(spec, image, names.DEVICE_BARRIER, annotation, first=True)
         meta["annotations"][annotation] = "false"
     if check or start_order.predecessors(gang, clique.spec.name):
-        spec = barriers.with_barrier(spec, image)
+        spec = barriers.with_barrier(spec, image, names.BARRIER, names.RELEASED)
         meta["annotations"][names.RELEASED] = "false"
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
 

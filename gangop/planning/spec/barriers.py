@@ -3,7 +3,6 @@
 It reads a downward API file, so it needs no token and puts no load on the API server.
 """
 
-from gangop.api import names
 from gangop.api.schema import Json
 
 _MOUNT = "/gangop"
@@ -18,14 +17,7 @@ def clashes(pod_spec: Json, name: str) -> bool:
     return any(each.get("name") == name for each in named)
 
 
-def with_barrier(
-    spec: Json,
-    image: str,
-    name: str = names.BARRIER,
-    annotation: str = names.RELEASED,
-    *,
-    first: bool = False,
-) -> Json:
+def with_barrier(spec: Json, image: str, name: str, annotation: str, first: bool = False) -> Json:
     """Adds a barrier after the init containers that the pod has so far, or before them."""
     source = {"fieldPath": f"metadata.annotations['{annotation}']"}
     volume = {"name": name, "downwardAPI": {"items": [{"path": "released", "fieldRef": source}]}}

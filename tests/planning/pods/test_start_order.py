@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from gangop.api import names
 from gangop.planning.spec.barriers import with_barrier
 from tests.builders import (
     clique,
@@ -116,7 +117,7 @@ def test_the_barrier_costs_no_resources_and_has_its_image_from_the_settings(dire
 
 @pytest.mark.parametrize("ending", ["released", "deleted"])
 def test_the_barriers_command_really_runs(tmp_path, ending):
-    spec = with_barrier(pod_spec(), "any")
+    spec = with_barrier(pod_spec(), "any", names.BARRIER, names.RELEASED)
     (container,), (volume,) = spec["initContainers"], spec["volumes"]
     file = tmp_path / volume["downwardAPI"]["items"][0]["path"]
     mount = container["volumeMounts"][0]["mountPath"]
