@@ -19,7 +19,7 @@ class Api(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """Node labels."""
+    """The node labels of the topology levels within which pods must, or should, stay."""
 
     required: str | None = None
     preferred: str | None = None
@@ -29,7 +29,7 @@ class Member(NamedTuple):
     name: str
     minimum: int
     labels: Mapping[str, str]
-    """Select its pods within the group."""
+    """The labels that select this clique's pods within the group."""
     packing: Packing = Packing()
     parent: str | None = None
     """The group replica that it belongs to."""
@@ -42,7 +42,7 @@ class Group:
 
     name: str
     unique_name: str
-    """Differs for each attempt."""
+    """A name that differs for each attempt, for a backend that must not see one twice."""
     members: Sequence[Member]
     initial_members: int
     """The size of the minimum when the group began, which never changes."""
@@ -66,7 +66,7 @@ class Backend:
     packs: ClassVar[bool] = False
     """Whether it can express topologyConstraint.pack."""
     gates: ClassVar[tuple[str, ...]] = ()
-    """Its scheduling gates, which lift before gangop looks for room."""
+    """Its scheduling gates, which lift before gangop looks for capacity."""
 
     def problems(self, settings: Mapping[str, str]) -> Iterator[str]:
         return iter(())

@@ -28,32 +28,26 @@ class Kai(Backend):
 
         parents = {m.parent: m.parent_packing for m in group.members if any(m.parent_packing)}
         subgroups = [{"name": k, "topologyConstraint": constraint(v)} for k, v in parents.items()]
-        subgroups += (
-            without_nulls(
-                {
-                    "name": member.name,
-                    "minMember": member.minimum,
-                    "parent": member.parent if member.parent in parents else None,
-                    "topologyConstraint": constraint(member.packing),
-                }
-            )
-            for member in group.members
-        )
-        return without_nulls(
-            {
-                "minMember": group.minimum,
-                "queue": group.settings[_QUEUE],
-                "priorityClassName": group.priority_class,
-                "topologyConstraint": constraint(group.packing),
-                "subGroups": subgroups,
+        for member in group.members:
+            subgroup = {
+                "name": member.name,
+                "minMember": member.minimum,
+                "parent": member.parent if member.parent in parents else None,
+                "topologyConstraint": constraint(member.packing),
             }
-        )
+            subgroups.append(without_nulls(subgroup))
+        spec = {
+            "minMember": group.minimum,
+            "queue": group.settings[_QUEUE],
+            "priorityClassName": group.priority_class,
+            "topologyConstraint": constraint(group.packing),
+            "subGroups": subgroups,
+        }
+        return without_nulls(spec)
 
     def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
-        return (
-            {_QUEUE: group.settings[_QUEUE], "kai.scheduler/subgroup-name": member.name},
-            {"pod-group-name": group.name, "kai.scheduler/skip-podgrouper": "true"},
-        )
+        labels = {_QUEUE: group.settings[_QUEUE], "kai.scheduler/subgroup-name": member.name}
+        return labels, {"pod-group-name": group.name, "kai.scheduler/skip-podgrouper": "true"}
 
 
 def topology_spec(labels: Sequence[str]) -> Json:

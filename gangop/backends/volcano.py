@@ -21,14 +21,13 @@ class Volcano(Backend):
             }
             for member in group.members
         ]
-        return without_nulls(
-            {
-                "minMember": group.minimum,
-                "queue": next(filter(None, map(group.settings.get, _QUEUE)), "default"),
-                "priorityClassName": group.priority_class,
-                "subGroupPolicy": policies,
-            }
-        )
+        spec = {
+            "minMember": group.minimum,
+            "queue": next(filter(None, map(group.settings.get, _QUEUE)), "default"),
+            "priorityClassName": group.priority_class,
+            "subGroupPolicy": policies,
+        }
+        return without_nulls(spec)
 
     def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
         keys = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"

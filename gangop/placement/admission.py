@@ -1,4 +1,4 @@
-"""What waits for room, and the answers that it can get."""
+"""A request for capacity, and the results that the admission queue can give it."""
 
 from collections.abc import Hashable, Mapping
 from datetime import datetime
@@ -22,7 +22,7 @@ class PodSet(NamedTuple):
 
 class AdmissionRequest(NamedTuple):
     key: RequestKey
-    """All its pods. With other pods, it is another request."""
+    """The keys of all its pods, so a request for other pods is another request."""
     pod_sets: tuple[PodSet, ...]
     owners: tuple[str, ...]
     priority: int
@@ -34,9 +34,9 @@ class AdmissionRequest(NamedTuple):
     surplus: bool = False
     """Its pods may be placed one by one, and only after every minimum has had its turn."""
     refill: bool = False
-    """It mends a gang that is out, so it need not stand back for one that has waited longer."""
+    """Whether it replaces pods of an admitted gang, in which case it may use held nodes."""
     after: tuple[RequestKey, ...] = ()
-    """Demands that must be granted first."""
+    """Requests that must be granted first."""
     avoid: frozenset[str] = frozenset()
     """Node names, and domains as `label=value`, to use only if nothing else fits."""
     whole: bool = False
@@ -52,8 +52,9 @@ class AdmissionRequest(NamedTuple):
 class Grant(NamedTuple):
     nodes: Mapping[PodKey, str]
     domains: Mapping[Hashable, tuple[Hashable, str]]
-    """The family and the domain of each tie."""
+    """The family and the domain of each domain constraint."""
     modelled: bool
+    """Whether the fit checked all that the scheduler will, so that the pods can be pinned."""
     victims: frozenset[str] = frozenset()
 
 

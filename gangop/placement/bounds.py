@@ -11,7 +11,7 @@ from gangop.placement.trial import Trial
 
 class Shortfall(NamedTuple):
     of: Shape | str
-    """Pods of a shape, or thousandths of a resource."""
+    """What is short: a shape, counted in pods, or a resource, counted in thousandths."""
     needed: int
     found: int
 
@@ -40,10 +40,7 @@ def shortfall(trial: Trial, load: Counter[Shape], nodes: Sequence[str]) -> Short
     for resource, needed in sorted(amounts.items(), key=lambda item: "/" not in item[0]):
         if trial.cluster.catalog.class_behind(resource):
             continue
-        found = sum(
-            max(state.node.allocatable.get(resource, 0) - state.used.get(resource, 0), 0)
-            for state in states
-        )
-        if found < needed:
+        spare = (s.node.allocatable.get(resource, 0) - s.used.get(resource, 0) for s in states)
+        if (found := sum(max(amount, 0) for amount in spare)) < needed:
             return Shortfall(resource, needed, found)
     return None

@@ -29,7 +29,7 @@ class Capacities:
 class ClusterCapacity:
     def __init__(self) -> None:
         self.nodes: dict[str, NodeState] = {}
-        """Only those whose Node exists."""
+        """The nodes that exist. `_states` also has those that only a pod or a slice names."""
         self.catalog = Catalog()
         self.homes: dict[OccupantKey, str] = {}
         """The node of each occupant."""
@@ -55,7 +55,7 @@ class ClusterCapacity:
         self._touch(name)
 
     def put(self, key: OccupantKey, node: str | None, occupant: Occupant | None) -> bool:
-        """Moves, adds or removes an occupant. Returns whether that may have freed room."""
+        """Moves, adds or removes an occupant. Returns whether that may have freed capacity."""
         home = self.homes.get(key)
         old = self._states[home].occupants[key] if home else None
         if (home, old) == (node, occupant):
@@ -70,13 +70,13 @@ class ClusterCapacity:
             self._state(node).add(key, occupant)
             self._count(occupant, 1)
             self._touch(node)
-        return old is not None and (home != node or old != occupant)
+        return old is not None
 
     def occupant(self, key: OccupantKey) -> Occupant:
         return self._states[self.homes[key]].occupants[key]
 
     def set_slice(self, node: str, name: str, devices: tuple[Device, ...]) -> None:
-        """The node is empty for devices that several nodes can reach."""
+        """Replaces a ResourceSlice's devices. `node` is empty if several nodes can reach them."""
         slices = self._slices.setdefault(node, {})
         before = {device.id[:2] for device in slices.get(name, ())}
         slices[name] = devices
@@ -98,13 +98,11 @@ class ClusterCapacity:
             self._touch(node)
         else:
             self.catalog.pooled = merged
-            self._capacities.clear()
-            self.version += 1
+            self._touch_all()
 
     def set_class(self, name: str, device_class: DeviceClass | None) -> None:
         self.catalog.set_class(name, device_class)
-        self._capacities.clear()
-        self.version += 1
+        self._touch_all()
 
     def set_claim(
         self,
@@ -122,8 +120,7 @@ class ClusterCapacity:
         changed, pods = self.catalog.set_claim(uid, () if provisional else tuple(devices), users)
         pods |= before
         if any("" in self._pools.get(device[:2], ()) for device in changed):
-            self._capacities.clear()
-            self.version += 1
+            self._touch_all()
         nodes = {node for device in changed for node in self._pools.get(device[:2], ())}
         for node in nodes | {self.homes[pod] for pod in pods if pod in self.homes}:
             if node in self._states:
@@ -185,7 +182,12 @@ class ClusterCapacity:
             self._states[name] = NodeState(Node(name))
         return self._states[name]
 
+    def _touch_all(self) -> None:
+        self._capacities.clear()
+        self.version += 1
+
     def _touch(self, name: str) -> None:
+        """Notes that a node has changed, so that `capacities` counts it again."""
         self.version += 1
         self._changed[name] = self.version
         self._changed.move_to_end(name)

@@ -12,7 +12,7 @@ Property = tuple[str, str, Any]
 
 
 def selects(expression: str, driver: str, properties: tuple[Property, ...]) -> bool | None:
-    """None if it cannot be told here, as with a function that only Kubernetes has."""
+    """Whether the device matches, or None if only Kubernetes can evaluate the expression."""
     # Leaving out what the expression cannot see, such as a UUID, makes most devices alike.
     seen = tuple(each for each in properties if each[0].rpartition("/")[2] in expression)
     whole_maps = re.search(r"\b(size|all|exists|exists_one|map|filter)\(|\+", expression)
@@ -83,9 +83,8 @@ def _evaluate(expression: str, driver: str, properties: tuple[Property, ...]) ->
         for name, kind, value in properties:
             domain, _, key = name.rpartition("/")
             by_domain = device[text("capacity" if kind == "capacity" else "attributes")]
-            by_domain.setdefault(text(domain or driver), mapping())[text(key)] = readers[kind](
-                value
-            )
+            values = by_domain.setdefault(text(domain or driver), mapping())
+            values[text(key)] = readers[kind](value)
         result = _program(expression).evaluate({"device": device})
     except Exception:  # Parse and evaluation errors, and those of our own functions.
         return None

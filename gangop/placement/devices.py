@@ -29,13 +29,12 @@ class Device(NamedTuple):
     def value(self, attribute: str) -> object:
         domain, _, bare = attribute.partition("/")
         own = (attribute, bare) if domain == self.id[0] else (attribute,)
-        return next(
-            (each[1:] for each in self.properties if each[0] in own and each[1] != "capacity"), None
-        )
+        found = (each[1:] for each in self.properties if each[0] in own and each[1] != "capacity")
+        return next(found, None)
 
     @property
     def memory(self) -> int | None:
-        """In bytes."""
+        """The device's memory in bytes, if its driver publishes that."""
         own = ("memory", f"{self.id[0]}/memory")
         found = (v for name, kind, v in self.properties if kind == "capacity" and name in own)
         return next((int(parse_quantity(str(value))) for value in found), None)
@@ -61,11 +60,8 @@ def read_slice(spec: Json) -> tuple[Device, ...]:
         plain = not (shareable or raw.get("consumesCounters") or raw.get("taints"))
         identity = spec["driver"], spec["pool"]["name"], raw["name"]
         awaits_gang = GANG_READY in raw.get("bindingConditions", ())
-        reach = (
-            None
-            if spec.get("nodeName")
-            else _reach(raw if spec.get("perDeviceNodeSelection") else spec)
-        )
+        selecting = raw if spec.get("perDeviceNodeSelection") else spec
+        reach = None if spec.get("nodeName") else _reach(selecting)
         return Device(identity, tuple(properties), plain, shareable, reach, awaits_gang)
 
     return tuple(map(device, spec.get("devices") or ()))
@@ -79,15 +75,15 @@ def _reach(holder: Json) -> tuple[NodeTerm, ...] | None:
 
 
 def suits(need: DeviceNeed, classes: Mapping[str, DeviceClass], device: Device) -> bool | None:
-    """None if it may."""
+    """Whether the device meets the need, or None if a selector cannot be evaluated here."""
     if need.device_class not in classes:
         return False
     certain = True
     for expression in classes[need.device_class].selectors + need.selectors:
-        verdict = cel.selects(expression, device.id[0], device.properties)
-        if verdict is False:
+        selected = cel.selects(expression, device.id[0], device.properties)
+        if selected is False:
             return False
-        certain &= verdict is True
+        certain &= selected is True
     return True if certain else None
 
 
@@ -111,11 +107,11 @@ def assign(holders: dict[DeviceId, Sequence[DeviceId]], options: Sequence[Device
     """Gives the request one of its options, the first that is free, or moves others to free one."""
     queue: list[tuple[Sequence[DeviceId], DeviceId | None]] = [(options, None)]
     reached: dict[DeviceId, tuple[Sequence[DeviceId], DeviceId | None]] = {}
-    for asker, leaves in queue:
-        for device in asker:
+    for choices, vacated in queue:
+        for device in choices:
             if device in reached:
                 continue
-            reached[device] = asker, leaves
+            reached[device] = choices, vacated
             if device in holders:
                 queue.append((holders[device], device))
                 continue

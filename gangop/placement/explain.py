@@ -16,38 +16,36 @@ _REMEDY = "Add or free nodes, or ask for less"
 
 
 def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
-    """The numbers, and then the remedy."""
+    """A denial that gives the numbers of the first shortage that it finds, and a remedy."""
     for need in (need for item in items for need in item.shape.requests.devices):
         if need.device_class not in trial.cluster.catalog.classes:
-            return Denial(
-                f"needs the DeviceClass {need.device_class}, which does not exist. "
-                "Install its driver, or correct the name"
-            )
-    carriers: dict[Hashable, tuple[DomainConstraint, list[SearchItem]]] = {}
+            remedy = "Install its driver, or correct the name"
+            name = need.device_class
+            return Denial(f"needs the DeviceClass {name}, which does not exist. {remedy}")
+    required: dict[Hashable, tuple[DomainConstraint, list[SearchItem]]] = {}
     for item in items:
         for constraint in item.constraints:
             if constraint.required:
-                carriers.setdefault(constraint.id, (constraint, []))[1].append(item)
-    for constraint, carrying in list(carriers.values())[:MOST_CONSTRAINTS_LOOKED_AT]:
-        if words := _of_constraint(trial, constraint, bounds.by_shape(carrying)):
+                required.setdefault(constraint.id, (constraint, []))[1].append(item)
+    for constraint, constrained in list(required.values())[:MOST_CONSTRAINTS_LOOKED_AT]:
+        if words := _of_constraint(trial, constraint, bounds.by_shape(constrained)):
             return Denial(words, level=constraint.level)
     everywhere = list(trial.cluster.nodes)
     if short := bounds.shortfall(trial, bounds.by_shape(items), everywhere):
         return Denial(_describe(trial, short, everywhere, "", "the cluster has"))
     for shape, needed in bounds.by_shape(items).items():
         if trial.cluster.catalog.draws_on_a_pool(shape.requests):
-            seats = list(Counter(trial.capacities(shape)).elements())
-            if (found := len(pools.PoolAllocator(trial).fill(shape, seats, needed))) < needed:
+            nodes = list(Counter(trial.capacities(shape)).elements())
+            if (found := len(pools.PoolAllocator(trial).fill(shape, nodes, needed))) < needed:
                 return Denial(
                     f"needs {needed} pods{_asks(shape)}; the nodes and the pools that they share "
                     f"have enough for {found}. Add devices to a pool, or ask for less"
                 )
-    levels = sorted({constraint.level for constraint, _ in carriers.values()})
+    levels = sorted({constraint.level for constraint, _ in required.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
     pods = sum(item.size for item in items)
-    return Denial(
-        f"needs room for {pods} pods at once{rule}; each part fits, but not all together. {_REMEDY}"
-    )
+    wanted = f"needs room for {pods} pods at once{rule}"
+    return Denial(f"{wanted}; each part fits, but not all together. {_REMEDY}")
 
 
 def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Shape]) -> str | None:
@@ -58,19 +56,15 @@ def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Sha
         domains.pop(None, None)
     if constraint.value is not None:
         candidates = [domains.get(constraint.value, [])]
-        where, whose = (
-            f" in the {constraint.level} domain {constraint.value}, where its peers are",
-            "it has",
-        )
+        where = f" in the {constraint.level} domain {constraint.value}, where its peers are"
+        whose = "it has"
     else:
         candidates = [nodes for value, nodes in domains.items() if value not in constraint.taken]
         where, whose = f" in one {constraint.level} domain", "the best has"
         where += " that no other replica has" if constraint.family else ""
     if not domains and not candidates:
-        return (
-            f"needs room{where}; no node has the label {constraint.label}. "
-            "Label the nodes, or add some"
-        )
+        label = constraint.label
+        return f"needs room{where}; no node has the label {label}. Label the nodes, or add some"
     if not candidates:
         return (
             f"needs room{where}; all {len(domains)} are taken. Add nodes in another "
@@ -105,15 +99,14 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
 
 
 def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[str]:
+    """For each node that takes fewer pods than it might, the words that say why."""
     capacities = trial.capacities(shape)
     for name, most in when_empty.items():
         state = trial.state(name)
         if not most:
-            yield (
-                fit.exclusion(shape.node_constraints, state.node)
-                or _mismatch(trial, shape, state.without(state.occupants))
-                or _lack(shape, state.node)
-            )
+            cause = fit.exclusion(shape.node_constraints, state.node)
+            cause = cause or _mismatch(trial, shape, state.without(state.occupants))
+            yield cause or _lack(shape, state.node)
         elif not capacities.get(name) and (words := _mismatch(trial, shape, state)):
             yield f"{words} among those that are free"
         elif capacities.get(name, 0) < most:

@@ -11,45 +11,37 @@ from gangop.placement.selectors import Taint, matches
 CORDONED = "cordoned"
 TAINTED = "tainted"
 UNSELECTED = "outside its nodeSelector or node affinity"
-_MOST = 1 << 20
+_UNLIMITED = 1 << 20
 
 
-def exclusion(node_constraints: NodeConstraints, node: Node) -> str | None:
+def exclusion(constraints: NodeConstraints, node: Node) -> str | None:
     """Why the node is out of the question, however empty it is."""
-    if node_constraints.node_selector and not matches(node_constraints.node_selector, node.labels):
+    if constraints.node_selector and not matches(constraints.node_selector, node.labels):
         return UNSELECTED
-    if node_constraints.node_terms and not any(
-        t.selects(node.name, node.labels) for t in node_constraints.node_terms
-    ):
+    terms = constraints.node_terms
+    if terms and not any(term.selects(node.name, node.labels) for term in terms):
         return UNSELECTED
     if not node.taints:
         return None
-    barring = [t for t in _untolerated(node_constraints, node) if t.effect != "PreferNoSchedule"]
+    barring = [t for t in _untolerated(constraints, node) if t.effect != "PreferNoSchedule"]
     return CORDONED if CORDON in barring else TAINTED if barring else None
 
 
-def appeal(node_constraints: NodeConstraints, node: Node) -> int:
-    """Follows preferred node affinity and PreferNoSchedule, which a pin would override."""
-    liked = (
-        weight
-        for weight, term in node_constraints.preferences
-        if term.selects(node.name, node.labels)
-    )
-    return sum(liked) - 1000 * len(list(_untolerated(node_constraints, node)))
+def appeal(constraints: NodeConstraints, node: Node) -> int:
+    """Scores preferred node affinity and PreferNoSchedule, as a pinned pod skips the scoring."""
+    liked = (w for w, term in constraints.preferences if term.selects(node.name, node.labels))
+    return sum(liked) - 1000 * len(list(_untolerated(constraints, node)))
 
 
-def _untolerated(node_constraints: NodeConstraints, node: Node) -> Iterator[Taint]:
-    return (
-        t
-        for t in node.taints
-        if not any(each.tolerates(t) for each in node_constraints.tolerations)
-    )
+def _untolerated(constraints: NodeConstraints, node: Node) -> Iterator[Taint]:
+    tolerations = constraints.tolerations
+    return (t for t in node.taints if not any(each.tolerates(t) for each in tolerations))
 
 
 def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
     if exclusion(shape.node_constraints, state.node):
         return 0
-    requests, allocatable, most = shape.requests, state.node.allocatable, _MOST
+    requests, allocatable, most = shape.requests, state.node.allocatable, _UNLIMITED
     for name, amount in requests.resources:
         offered = allocatable.get(name, 0)
         if offered or not catalog.class_behind(name):
@@ -62,6 +54,7 @@ def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
 
 
 def _beside_neighbours(shape: Shape, state: NodeState) -> int:
+    """How many pods the host ports and the anti-affinity on this node allow."""
     own, labels = shape.requests, dict(shape.labels)
     for other in state.occupants.values():
         if (
@@ -71,18 +64,16 @@ def _beside_neighbours(shape: Shape, state: NodeState) -> int:
         ):
             return 0
     alone = own.ports or any(term.selects(shape.namespace, labels) for term in own.repels)
-    return 1 if alone else _MOST
+    return 1 if alone else _UNLIMITED
 
 
 def _device_needs(requests: PodRequests, node: Node, catalog: Catalog) -> Iterator[DeviceNeed]:
     yield from requests.devices
     for name, amount in requests.resources:
-        if (
-            "/" in name
-            and not node.allocatable.get(name)
-            and (stand_in := catalog.class_behind(name))
-        ):
-            yield DeviceNeed(stand_in, (), amount // MILLI)
+        # DRA serves an extended resource that no device plugin on the node offers.
+        missing = "/" in name and not node.allocatable.get(name)
+        if missing and (device_class := catalog.class_behind(name)):
+            yield DeviceNeed(device_class, (), amount // MILLI)
 
 
 def free(need: DeviceNeed | None, state: NodeState, catalog: Catalog) -> list[Device]:
@@ -90,10 +81,10 @@ def free(need: DeviceNeed | None, state: NodeState, catalog: Catalog) -> list[De
     return [device for device in options if not catalog.is_taken(device.id, state)]
 
 
-def wanted(asker: PodRequests, state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
-    """For each device that it needs, those that would do."""
+def wanted(requests: PodRequests, state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
+    """For each device that a pod needs, the free devices of the node that would do."""
     entries: list[Sequence[DeviceId]] = []
-    for need in _device_needs(asker, state.node, catalog):
+    for need in _device_needs(requests, state.node, catalog):
         if (options := catalog.options(need, state)) is not None:
             ids = [device.id for device in free(need, state, catalog)]
             entries += [ids] * min(need.number, len(options) + 1)
@@ -101,44 +92,43 @@ def wanted(asker: PodRequests, state: NodeState, catalog: Catalog) -> list[Seque
 
 
 def _unserved(state: NodeState, catalog: Catalog) -> list[PodRequests]:
+    """The requests of the node's pods whose devices have not been allocated yet."""
     found = (each.requests for uid, each in state.occupants.items() if not catalog.is_served(uid))
     return [requests for requests in found if requests.is_accelerated]
 
 
 def promised(state: NodeState, catalog: Catalog) -> list[Sequence[DeviceId]]:
-    return [entry for asker in _unserved(state, catalog) for entry in wanted(asker, state, catalog)]
+    return [entry for each in _unserved(state, catalog) for entry in wanted(each, state, catalog)]
 
 
 def _in_pairs(requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
-    """Plays the scheduler, which gives each pod in turn the first devices that will do."""
+    """Counts the pods that get aligned devices, given out first fit as the scheduler does."""
     gone: set[DeviceId] = set()
 
-    def allocate(asker: PodRequests) -> bool:
-        rule, taken = asker.pairing, None
+    def remaining(need: DeviceNeed | None) -> list[Device]:
+        return [device for device in free(need, state, catalog) if device.id not in gone]
+
+    def allocate(pod: PodRequests) -> bool:
+        rule, taken = pod.pairing, None
         if rule and all(catalog.options(need, state) is not None for need in rule.needs):
-            gpus, nics = (
-                [d for d in free(need, state, catalog) if d.id not in gone]
-                for need in (rule.gpus, rule.nics)
-            )
-            if (taken := pairs.take(rule, gpus, nics)) is None:
+            if (taken := pairs.take(rule, remaining(rule.gpus), remaining(rule.nics))) is None:
                 return False
             gone.update(taken)
-        others = tuple(
-            need for need in asker.devices if not (rule and taken and need in rule.needs)
-        )
-        for options in wanted(asker._replace(devices=others), state, catalog):
+        others = tuple(need for need in pod.devices if not (rule and taken and need in rule.needs))
+        for options in wanted(pod._replace(devices=others), state, catalog):
             gone.update([device for device in options if device not in gone][:1])
         return True
 
     earlier = _unserved(state, catalog)
     if not (requests.pairing or any(each.pairing for each in earlier)):
         return most
-    for asker in earlier:
-        allocate(asker)
+    for each in earlier:
+        allocate(each)
     return next((count for count in range(most) if not allocate(requests)), most)
 
 
 def _with_devices(requests: PodRequests, state: NodeState, catalog: Catalog, most: int) -> int:
+    """Lowers `most` to what the devices allow. A GPU that is advertised twice counts once."""
     asked = wanted(requests, state, catalog)
     if not asked and not state.devices:
         return most

@@ -1,4 +1,4 @@
-"""What can take capacity on a node. A pod that exists goes by its UID."""
+"""The keys of all that can take capacity on a node. A pod that exists goes by its UID."""
 
 from collections.abc import Hashable
 from typing import NamedTuple

@@ -13,14 +13,8 @@ from typing import NamedTuple
 from gangop.api.names import SHARE_CLAIM, VIRTUAL_DRIVER
 from gangop.api.schema import Json
 from gangop.api.units import parse_quantity
-from gangop.placement.selectors import (
-    NodeTerm,
-    PodTerm,
-    Selector,
-    Toleration,
-    equalities,
-    requirements,
-)
+from gangop.placement import selectors
+from gangop.placement.selectors import NodeTerm, PodTerm, Selector, Toleration, equalities
 
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -90,7 +84,7 @@ class Pairing(NamedTuple):
 
 class PodRequests(NamedTuple):
     resources: tuple[tuple[str, int], ...] = ()
-    """In thousandths."""
+    """The amount of each resource, in thousandths of its unit."""
     ports: tuple[Port, ...] = ()
     repels: tuple[PodTerm, ...] = ()
     """Pods that may not share its node."""
@@ -98,7 +92,7 @@ class PodRequests(NamedTuple):
     """Anti-affinity that the fit does not model."""
     devices: tuple[DeviceNeed, ...] = ()
     pairing: Pairing | None = None
-    """A further rule on some of those."""
+    """How some of those devices must be aligned with each other."""
 
     @property
     def is_accelerated(self) -> bool:
@@ -172,49 +166,37 @@ def pod_requests(spec: Json, namespace: str) -> PodRequests:
         by_label = term.get("namespaceSelector")
         named = frozenset(term.get("namespaces") or [namespace])
         modelled = term["topologyKey"] == HOSTNAME and not by_label
-        (near if modelled else wide).append(
-            PodTerm(
-                equalities(selector.get("matchLabels"))
-                + requirements(selector.get("matchExpressions")),
-                named if by_label is None else None,
-            )
-        )
-    return PodRequests(
-        tuple(sorted(_requests(spec).items())), tuple(_ports(spec)), tuple(near), tuple(wide)
-    )
+        namespaces = named if by_label is None else None
+        (near if modelled else wide).append(PodTerm(selectors.label_selector(selector), namespaces))
+    resources = tuple(sorted(_requests(spec).items()))
+    return PodRequests(resources, tuple(_ports(spec)), tuple(near), tuple(wide))
 
 
 def node_constraints(spec: Json) -> NodeConstraints:
-    affinity = spec.get("affinity") or {}
-    of_nodes = affinity.get("nodeAffinity") or {}
+    of_nodes = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (of_nodes.get(REQUIRED) or {}).get("nodeSelectorTerms")
-    spreads = spec.get("topologySpreadConstraints") or ()
-    unmodelled = (
-        (affinity.get("podAffinity") or {}).get(REQUIRED)
-        or any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads)
-        or any(volume.keys() - _ANYWHERE_VOLUMES for volume in spec.get("volumes") or ())
-        or any(
-            claim.get("resourceClaimName") and claim.get("name") != SHARE_CLAIM
-            for claim in spec.get("resourceClaims") or ()
-        )
-    )
+    preferred = of_nodes.get(PREFERRED) or ()
     return NodeConstraints(
         equalities(spec.get("nodeSelector")),
         tuple(map(NodeTerm.read, terms)) if terms else None,
-        tuple(
-            (each["weight"], NodeTerm.read(each["preference"]))
-            for each in of_nodes.get(PREFERRED) or ()
-        ),
-        tuple(
-            Toleration(*(each.get(key, "") for key in Toleration._fields))
-            for each in spec.get("tolerations") or ()
-        ),
-        bool(unmodelled),
+        tuple((each["weight"], NodeTerm.read(each["preference"])) for each in preferred),
+        tuple(map(Toleration.read, spec.get("tolerations") or ())),
+        _is_unmodelled(spec),
+    )
+
+
+def _is_unmodelled(spec: Json) -> bool:
+    spreads, claims = spec.get("topologySpreadConstraints") or (), spec.get("resourceClaims") or ()
+    return bool(
+        ((spec.get("affinity") or {}).get("podAffinity") or {}).get(REQUIRED)
+        or any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads)
+        or any(volume.keys() - _ANYWHERE_VOLUMES for volume in spec.get("volumes") or ())
+        or any(each.get("resourceClaimName") and each.get("name") != SHARE_CLAIM for each in claims)
     )
 
 
 def device_needs(claim_spec: Json) -> tuple[tuple[DeviceNeed, ...], bool]:
-    """The plain requests of a claim, and whether it has anything more."""
+    """The plain requests of a claim, and whether it also has something that is not modelled."""
     devices = claim_spec.get("devices") or {}
     found, more = [], bool(devices.get("constraints"))
     for request in devices.get("requests") or ():
@@ -225,15 +207,14 @@ def device_needs(claim_spec: Json) -> tuple[tuple[DeviceNeed, ...], bool]:
         if exactly["deviceClassName"] == VIRTUAL_DRIVER:  # There is always one more of these.
             continue
         more |= exactly.get("allocationMode") == "All" or "capacity" in exactly
-        selectors = cel_selectors(exactly)
-        found.append(DeviceNeed(exactly["deviceClassName"], selectors, exactly.get("count") or 1))
+        filters = cel_selectors(exactly)
+        found.append(DeviceNeed(exactly["deviceClassName"], filters, exactly.get("count") or 1))
     return tuple(found), more
 
 
 def cel_selectors(holder: Json) -> tuple[str, ...]:
-    return tuple(
-        each["cel"]["expression"] for each in holder.get("selectors") or () if "cel" in each
-    )
+    entries = holder.get("selectors") or ()
+    return tuple(each["cel"]["expression"] for each in entries if "cel" in each)
 
 
 class Shape(NamedTuple):
@@ -243,4 +224,4 @@ class Shape(NamedTuple):
     node_constraints: NodeConstraints = NodeConstraints()
     namespace: str = ""
     labels: tuple[tuple[str, str], ...] = ()
-    """Only those that some anti-affinity term reads."""
+    """Only the labels that anti-affinity reads, so that more pods share a shape."""

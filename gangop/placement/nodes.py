@@ -41,7 +41,7 @@ class NodeState:
     particular: int = 0
     """How many occupants have a host port or anti-affinity."""
     evicted: frozenset[OccupantKey] = frozenset()
-    """In a what-if, pods that are taken to be gone, along with their devices."""
+    """In a trial, the pods that are taken to be gone, along with their devices."""
 
     def add(self, key: OccupantKey, occupant: Occupant) -> None:
         self.occupants[key] = occupant
@@ -81,14 +81,14 @@ class Catalog:
         """Pods with a claim that will be allocated again, whose requests still count."""
         self._claims: dict[str, tuple[tuple[DeviceId, ...], frozenset[str]]] = {}
         self._matches: dict[str, dict[DeviceNeed, tuple[Device, ...] | None]] = {}
-        self._doubts: dict[str, set[DeviceNeed]] = {}
+        self._uncertain: dict[str, set[DeviceNeed]] = {}
 
     def set_class(self, name: str, device_class: DeviceClass | None) -> None:
         self.classes.pop(name, None)
         if device_class is not None:
             self.classes[name] = device_class
         self._matches.clear()
-        self._doubts.clear()
+        self._uncertain.clear()
 
     def set_claim(
         self, uid: str, devices: tuple[DeviceId, ...], users: frozenset[str]
@@ -112,7 +112,7 @@ class Catalog:
 
     def forget_matches(self, node: str) -> None:
         self._matches.pop(node, None)
-        self._doubts.pop(node, None)
+        self._uncertain.pop(node, None)
 
     def class_behind(self, resource: str) -> str | None:
         """The DeviceClass that can stand in for an extended resource."""
@@ -121,7 +121,7 @@ class Catalog:
         return next((k for k, v in self.classes.items() if v.extended_resource == resource), None)
 
     def options(self, need: DeviceNeed, state: NodeState) -> tuple[Device, ...] | None:
-        """Those that suit, taken or not, the node's own first. None if they cannot be counted."""
+        """The devices that suit, taken or not, the node's own first. None if they are shareable."""
         node = state.node
         own, pooled = self._options(need, node.name, state.devices), self.in_pools(need)
         if own is None or pooled is None:
@@ -142,23 +142,23 @@ class Catalog:
         return key in self.served and key not in self.provisional
 
     def is_taken(self, device: DeviceId, state: NodeState) -> bool:
+        """Whether a claim has the device, other than one whose pods a trial has all evicted."""
         claims = self.users.get(device)
         return bool(claims and any(not pods or pods - state.evicted for pods in claims.values()))
 
     def is_certain(self, need: DeviceNeed) -> bool:
-        """Call it once the nodes have been looked at for this need."""
-        doubted = any(need in doubts for doubts in self._doubts.values())
-        return not doubted
+        """Whether the need was counted exactly. It knows only once the nodes have been counted."""
+        return not any(need in needs for needs in self._uncertain.values())
 
     def _options(
         self, need: DeviceNeed, node: str, devices: tuple[Device, ...]
     ) -> tuple[Device, ...] | None:
         known = self._matches.setdefault(node, {})
         if need not in known:
-            verdicts = [(device, suits(need, self.classes, device)) for device in devices]
-            suited = [device for device, verdict in verdicts if verdict is not False]
-            if any(verdict is None for _, verdict in verdicts) or not all(d.plain for d in suited):
-                self._doubts.setdefault(node, set()).add(need)
+            answers = [(device, suits(need, self.classes, device)) for device in devices]
+            suited = [device for device, answer in answers if answer is not False]
+            if any(answer is None for _, answer in answers) or not all(d.plain for d in suited):
+                self._uncertain.setdefault(node, set()).add(need)
             shared = any(device.shareable for device in suited)
             known[need] = None if shared else tuple(suited)
         return known[need]

@@ -21,7 +21,7 @@ def take(pairing: Pairing, gpus: Sequence[Device], nics: Sequence[Device]) -> li
 
 
 def _by_value(devices: Iterable[Device], attribute: str | None) -> Mapping[object, list[Device]]:
-    """A device that lacks the attribute matches nothing."""
+    """Groups devices by their value of an attribute, and leaves out those that lack it."""
     groups: dict[object, list[Device]] = {}
     for device in devices:
         if (value := device.value(attribute) if attribute else "") is not None:
@@ -33,11 +33,8 @@ def mismatch(pairing: Pairing, gpus: Sequence[Device], nics: Sequence[Device]) -
     """Why enough devices still do not make up a pod."""
     if len(gpus) < pairing.gpus.number or len(nics) < pairing.gpus.number * pairing.nics_per_gpu:
         return None
-    for kind, devices, attribute in (
-        ("GPUs", gpus, pairing.shared),
-        ("GPUs", gpus, pairing.aligned),
-        ("NICs", nics, pairing.aligned),
-    ):
+    compared = ("GPUs", gpus, pairing.shared), ("GPUs", gpus, pairing.aligned)
+    for kind, devices, attribute in (*compared, ("NICs", nics, pairing.aligned)):
         if attribute and not _by_value(devices, attribute):
             return f"whose {kind} lack the attribute {attribute}"
     if take(pairing._replace(aligned=None), gpus, nics) is None:

@@ -19,8 +19,8 @@ class PoolAllocator:
             for options in fit.promised(state, self._catalog) if state.occupants else ():
                 devices.assign(self._holders, options)
 
-    def seat(self, shape: Shape, node: str, *, from_pool: bool) -> bool:
-        """Without `from_pool`, only devices that the node already has will do."""
+    def _allocate(self, shape: Shape, node: str, *, from_pool: bool) -> bool:
+        """Takes one pod's devices if it can. Without `from_pool`, only the node's own will do."""
         state, holders = self._trial.state(node), dict(self._holders)
         local = {device.id for device in state.devices}
         for options in fit.wanted(shape.requests, state, self._catalog):
@@ -31,18 +31,18 @@ class PoolAllocator:
         self._holders = holders
         return True
 
-    def fill(self, shape: Shape, seats: Sequence[str], size: int) -> tuple[str, ...]:
-        """The first `size` of these seats that the devices allow. Attached devices go first."""
+    def fill(self, shape: Shape, candidates: Sequence[str], size: int) -> tuple[str, ...]:
+        """The first `size` of these nodes that get their devices. Attached devices go first."""
         way: list[str] = []
         for from_pool in (False, True):
             left, full = [], set()
-            for node in seats:
+            for node in candidates:
                 if len(way) == size:
                     break
-                if node not in full and self.seat(shape, node, from_pool=from_pool):
+                if node not in full and self._allocate(shape, node, from_pool=from_pool):
                     way.append(node)
                 else:
                     full.add(node)
                     left.append(node)
-            seats = left
+            candidates = left
         return tuple(way)

@@ -10,7 +10,7 @@ from gangop.placement.trial import Trial
 
 # Pods, by UID, that go together or not at all.
 Victim = frozenset[str]
-MOST_SECOND_LOOKS = 16
+MOST_SECOND_LOOKS = 16  # Each one costs a whole search.
 
 
 def choose_victims(
@@ -19,7 +19,11 @@ def choose_victims(
     victims: Sequence[Victim],
     barred: Set[str],
 ) -> tuple[Placement, frozenset[str]] | None:
-    """`victims` come cheapest first. Returns the placement, and the pods that must go for it."""
+    """Returns a placement, and the pods that must go for it. `victims` come cheapest first.
+
+    It bisects for the fewest of the cheapest victims that are enough, and then spares those
+    that the placement can do without.
+    """
     found: dict[int, Placement | None] = {}
 
     def fits(count: int) -> bool:
@@ -55,7 +59,7 @@ def _holds(
     evicted: frozenset[str],
     nodes: Set[str | None],
 ) -> bool:
-    """Whether the placement still stands on these nodes."""
+    """Whether the placement still fits on these nodes if only the `evicted` pods go."""
     trial = Trial(cluster, (uid for uid in evicted if cluster.homes.get(uid) in nodes))
     for item, homes in zip(items, placement.nodes, strict=True):
         for node in homes:

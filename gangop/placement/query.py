@@ -17,7 +17,7 @@ class DomainConstraint(NamedTuple):
     value: str | None = None
     """The domain, if earlier pods have settled it."""
     family: Hashable = None
-    """Ties of one family take different domains."""
+    """Constraints of one family take different domains, which is how replicas are spread."""
     taken: frozenset[str] = frozenset()
     """Domains that others of the family already have."""
     lenient: bool = False
@@ -30,17 +30,17 @@ class SearchItem(NamedTuple):
     shape: Shape
     size: int
     constraints: tuple[DomainConstraint, ...] = ()
-    """Broadest first."""
+    """The domains that the pods must stay in, with the broadest level first."""
     role: str = ""
     homes: tuple[str, ...] = ()
     """Nodes to take first, once for each pod."""
-    shunned: frozenset[str] = frozenset()
+    avoided: frozenset[str] = frozenset()
     """Nodes to take last."""
 
 
 @dataclass(frozen=True)
 class Placement:
     nodes: tuple[tuple[str, ...], ...]
-    """For each leaf, the node of each of its pods."""
+    """For each search item, the node of each of its pods."""
     domains: Mapping[Hashable, str]
-    """By tie. A preference that was not met is left out."""
+    """The domain chosen for each constraint. A preference that was not met is left out."""

@@ -1,4 +1,10 @@
-"""Hands out room to waiting demands, in order. What it grants is in the room at once."""
+"""The admission queue: decides, in order of rank, which waiting requests get which nodes.
+
+A grant counts against the nodes at once, so the next request sees only what is left. A request
+that fits may overtake one that does not. So that small gangs cannot starve a large one, the nodes
+that the large one would get once its overtakers end are held for it (`_hold_nodes`). That hold
+lasts one round and binds only this queue: the scheduler does not see it.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
@@ -13,25 +19,28 @@ from gangop.placement.preemption import Victim
 from gangop.placement.query import DomainConstraint, Placement, SearchItem
 from gangop.placement.trial import Trial
 
+# The search items of a request, and the pods behind each item.
+_Query = tuple[list[SearchItem], list[list[PodKey]]]
+
 
 class Directory(Protocol):
     """What the queue has to ask about pods."""
 
     def shapes(self, uids: Sequence[PodKey]) -> list[Shape] | None:
-        """None if one of the pods has gone."""
+        """The shape of each pod, or None if one of the pods has gone."""
 
     def victims(self, request: AdmissionRequest) -> Sequence[Victim]: ...
 
     def overtakers(self, request: AdmissionRequest) -> frozenset[str]:
-        """Pods that were let in while the demand was waiting, and pods that are leaving."""
+        """The pods that were admitted while this request waited, and those that are leaving."""
 
     def vacancies_of(self, request: AdmissionRequest) -> frozenset[Vacancy]:
-        """Occupants that only keep room for this demand."""
+        """The capacity that is held for this request's pods, and so is free to it alone."""
 
     def promise(self, uid: PodKey, node: str | None) -> None: ...
 
     def unplan(self, request: AdmissionRequest) -> None:
-        """It has left the queue."""
+        """Forgets the planned pods of a request that has left the queue."""
 
     def report(self, request: AdmissionRequest, error: Exception) -> None: ...
 
@@ -47,7 +56,7 @@ class Queue:
         self.undecided: set[RequestKey] = set()
 
     def publish(self, owners: Iterable[str], requests: Sequence[AdmissionRequest]) -> bool:
-        """Replaces all the demands of these owners. Returns whether a waiting one has left."""
+        """Replaces all the requests of these owners. Returns whether a denied one has left."""
         current = {request.key: request for request in requests}
         earlier = {key for owner in owners for key in self._by_owner.get(owner, ())}
         left = False
@@ -77,10 +86,11 @@ class Queue:
     def round(
         self, *, everyone: bool, reword: bool, settling: bool = False
     ) -> Iterator[tuple[AdmissionRequest, bool]]:
-        """Yields after each demand, with whether its verdict changed.
+        """Goes through the waiting requests by rank. Yields each, and whether its result changed.
 
-        Without `everyone`, a denial stands. Without `reword`, its words do. While room is
-        `settling`, no demand passes another, as the room for that one may be just about to come.
+        Without `everyone`, only new and changed requests are tried. Without `reword`, a denial
+        keeps its message, which is costly to work out. While freed capacity is `settling`, only
+        a refill may overtake, as the capacity for the earlier request may be about to come.
         """
         turn = _Round(self, self._grants, settling)
         for key in sorted(self.requests.keys() - self._grants.keys(), key=self._rank):
@@ -97,7 +107,7 @@ class Queue:
             if everyone or fresh or before is None:
                 try:
                     result = turn.decide(request, before, reword or fresh)
-                except Exception as error:  # One bad set hurts only itself.
+                except Exception as error:  # One bad request must not stop the queue.
                     self.directory.report(request, error)
                     result = self.results[key] = Denial("could not be placed: see gangop's log")
                     yield request, result != before
@@ -114,20 +124,22 @@ class Queue:
             yield request, result != before
 
     def _rank(self, key: RequestKey) -> tuple[object, ...]:
-        """A demand never goes before one that it must follow."""
+        """A request's place in the queue, which is never before one that it must follow."""
         request = self.requests[key]
         earlier = (self._rank(each) for each in request.after if each in self.requests)
         return max([(request.rank, 0), *((rank[0], 1) for rank in earlier)])
 
 
 class _Round:
+    """One trip through the queue, which remembers who was passed over and what is held for them."""
+
     def __init__(self, queue: Queue, grants: dict[RequestKey, Grant], settling: bool) -> None:
         self._settling, self._paused = settling, False
         self._cluster, self._directory = queue.cluster, queue.directory
         self._passed_over: list[AdmissionRequest] = []
-        self._kept: set[str] = set()
+        self._held: set[str] = set()
         self._considered: set[Hashable] = set()
-        # Demands that are alike get one answer, until a grant changes the room.
+        # Requests with the same signature share one denial, until a grant changes the capacity.
         self._denials: dict[Hashable, Denial | None] = {}
         self._domains: dict[Hashable, str] = {}
         self._families: dict[Hashable, set[str]] = {}
@@ -146,76 +158,60 @@ class _Round:
         self._paused = self._settling
 
     def decide(
-        self, request: AdmissionRequest, standing: AdmissionResult | None, reword: bool
+        self, request: AdmissionRequest, previous: AdmissionResult | None, reword: bool
     ) -> AdmissionResult | None:
+        """Grants or denies one request. None means that there is no answer yet."""
         if (query := self._query(request)) is None:
             return None
         items, pods = query
         own = self._directory.vacancies_of(request)
-        likeness = (
-            own,
-            _likeness(items),
-            request.priority,
-            request.preempts,
-            request.refill,
-            request.surplus,
-            request.whole,
-        )
-        if likeness not in self._denials:
+        rules = request.priority, request.preempts, request.refill, request.surplus, request.whole
+        signature = own, _signature(items), rules
+        if signature not in self._denials:
             if grant := self._grant(request, items, pods):
-                return standing if self._paused and not request.refill else grant
-            self._denials[likeness] = None
-        if self._fits_unaligned(request, items):
+                return previous if self._paused and not request.refill else grant
+            self._denials[signature] = None
+        barred = set() if request.refill else self._held
+        relaxed = list(map(_unaligned, items))
+        if relaxed != items and self._find(request, relaxed, barred):
             return Denial("fits only without its preferred alignment", fits_unaligned=True)
-        if standing and not reword:
-            return standing
-        if (denial := self._denials[likeness]) is None:
-            barred = set() if request.refill else self._kept
+        if previous and not reword:
+            return previous
+        if (denial := self._denials[signature]) is None:
             denial = explain.shortage(Trial(self._cluster, own, barred), items)
-            self._denials[likeness] = denial
+            self._denials[signature] = denial
         return denial
-
-    def _fits_unaligned(self, request: AdmissionRequest, items: list[SearchItem]) -> bool:
-        relaxed, barred = list(map(_unaligned, items)), set() if request.refill else self._kept
-        return relaxed != items and self._find(request, relaxed, barred) is not None
 
     def _grant(
         self, request: AdmissionRequest, items: list[SearchItem], pods: list[list[PodKey]]
     ) -> Grant | None:
+        # Working out the held nodes is costly, so it waits until a request would fit without them.
         found = self._find(request, items, frozenset())
-        if found and not request.refill and (kept := self._hold_nodes()):
-            found = self._find(request, items, kept)
+        if found and not request.refill and (held := self._hold_nodes()):
+            found = self._find(request, items, held)
         if found is None:
             return None
         placement, victims = found
         homes = dict(pair for pod_set in request.pod_sets for pair in pod_set.homes)
-        families = {
-            constraint.id: constraint.family for item in items for constraint in item.constraints
-        }
-        return Grant(
-            dict(
-                pair
-                for uids, nodes in zip(pods, placement.nodes, strict=False)
-                for pair in _paired(uids, nodes, homes)
-            ),
-            {
-                constraint: (families[constraint], value)
-                for constraint, value in placement.domains.items()
-            },
-            all(self._cluster.is_modelled(item.shape) for item in items),
-            victims,
-        )
+        nodes: dict[PodKey, str] = {}
+        for uids, chosen in zip(pods, placement.nodes, strict=False):
+            nodes.update(_paired(uids, chosen, homes))
+        families = {each.id: each.family for item in items for each in item.constraints}
+        domains = {key: (families[key], value) for key, value in placement.domains.items()}
+        modelled = all(self._cluster.is_modelled(item.shape) for item in items)
+        return Grant(nodes, domains, modelled, victims)
 
     def _find(
         self, request: AdmissionRequest, items: list[SearchItem], barred: Set[str]
     ) -> tuple[Placement, frozenset[str]] | None:
+        """A placement and its victims. Avoided nodes are used before any pod is preempted."""
         own = self._directory.vacancies_of(request)
-        shunned = frozenset(node for entry in request.avoid for node in self._named_by(entry))
-        items = [item._replace(shunned=shunned) for item in items]
-        for off_limits in [barred | shunned, barred] if shunned else [barred]:
+        avoided = frozenset(node for entry in request.avoid for node in self._named_by(entry))
+        items = [item._replace(avoided=avoided) for item in items]
+        for off_limits in [barred | avoided, barred] if avoided else [barred]:
             trial = Trial(self._cluster, own, off_limits)
             divisible = request.surplus and not request.whole
-            if placement := (_as_many_as_fit if divisible else search.place)(trial, items):
+            if placement := (_place_some if divisible else search.place)(trial, items):
                 return placement, frozenset()
         relaxed = list(map(_unaligned, items))
         if relaxed != items and search.place(Trial(self._cluster, own, barred), relaxed):
@@ -225,37 +221,33 @@ class _Round:
         pooled = any(self._cluster.catalog.draws_on_a_pool(item.shape.requests) for item in items)
         if request.surplus or pooled or not request.preempts or lowest >= request.priority:
             return None
-        return preemption.choose_victims(
-            self._cluster, items, self._directory.victims(request), barred
-        )
+        candidates = self._directory.victims(request)
+        return preemption.choose_victims(self._cluster, items, candidates, barred)
 
     def _named_by(self, entry: str) -> Sequence[str]:
         label, is_domain, value = entry.partition("=")
         return self._cluster.domains(label).get(value, ()) if is_domain else [entry]
 
     def _hold_nodes(self) -> set[str]:
-        """Keeps nodes for each earlier demand that would fit but for its passers.
+        """Holds nodes for each passed-over request that would fit if its overtakers were gone.
 
-        One that would not fit even then keeps nothing, as those nodes would only stand idle.
+        One that would not fit even then holds nothing, as those nodes would only stand idle.
         """
         while self._passed_over:
             request = self._passed_over.pop(0)
             query = self._query(request)
-            if query is None or (likeness := _likeness(query[0])) in self._considered:
+            if query is None or (signature := _signature(query[0])) in self._considered:
                 continue
-            self._considered.add(likeness)
+            self._considered.add(signature)
             if overtakers := self._directory.overtakers(request):
-                placement = search.place(Trial(self._cluster, overtakers, self._kept), query[0])
+                placement = search.place(Trial(self._cluster, overtakers, self._held), query[0])
                 if placement:
-                    self._kept.update(node for nodes in placement.nodes for node in nodes)
-        return self._kept
+                    self._held.update(node for nodes in placement.nodes for node in nodes)
+        return self._held
 
-    def _query(
-        self, request: AdmissionRequest
-    ) -> tuple[list[SearchItem], list[list[PodKey]]] | None:
-        shapes = self._directory.shapes(
-            [uid for pod_set in request.pod_sets for uid in pod_set.pods]
-        )
+    def _query(self, request: AdmissionRequest) -> _Query | None:
+        """Splits the request into a search item for each shape. None if a pod has gone."""
+        shapes = self._directory.shapes([uid for each in request.pod_sets for uid in each.pods])
         if shapes is None:
             return None
         remaining, items, pods = iter(shapes), list[SearchItem](), list[list[PodKey]]()
@@ -272,11 +264,10 @@ class _Round:
         return items, pods
 
     def _settled(self, constraint: DomainConstraint) -> DomainConstraint:
-        """With what grants have decided that is not on a PodGang yet."""
-        return constraint._replace(
-            value=constraint.value or self._domains.get(constraint.id),
-            taken=constraint.taken.union(self._families.get(constraint.family, ())),
-        )
+        """Adds the domains that earlier grants chose, which may not be on a PodGang yet."""
+        value = constraint.value or self._domains.get(constraint.id)
+        taken = constraint.taken.union(self._families.get(constraint.family, ()))
+        return constraint._replace(value=value, taken=taken)
 
 
 def _unaligned(item: SearchItem) -> SearchItem:
@@ -290,31 +281,31 @@ def _unaligned(item: SearchItem) -> SearchItem:
 def _paired(
     uids: Sequence[PodKey], nodes: Sequence[str], homes: Mapping[PodKey, str]
 ) -> Iterator[tuple[PodKey, str]]:
-    """A pod whose home is among the nodes gets that one."""
-    left, homeless = Counter(nodes), []
+    """Deals the chosen nodes out to the pods. A pod whose home is among them gets that one."""
+    left, others = Counter(nodes), []
     for uid in uids:
         if left[home := homes.get(uid, "")]:
             left[home] -= 1
             yield uid, home
         else:
-            homeless.append(uid)
-    yield from zip(homeless, left.elements() if homes else nodes, strict=False)
+            others.append(uid)
+    yield from zip(others, left.elements() if homes else nodes, strict=False)
 
 
-def _likeness(items: Sequence[SearchItem]) -> Hashable:
+def _signature(items: Sequence[SearchItem]) -> Hashable:
+    """Equal for requests that ask the same of the search, whichever gangs they are for."""
     numbers: dict[Hashable, int] = {None: 0}
 
     def anonymous(constraint: DomainConstraint) -> DomainConstraint:
-        own, family = (
-            numbers.setdefault(each, len(numbers)) for each in (constraint.id, constraint.family)
-        )
+        own = numbers.setdefault(constraint.id, len(numbers))
+        family = numbers.setdefault(constraint.family, len(numbers))
         return constraint._replace(id=own, family=family, final_sizes=())
 
     return tuple((item.shape, item.size, tuple(map(anonymous, item.constraints))) for item in items)
 
 
-def _as_many_as_fit(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
-    """For the first leaf. The rest come again as a new demand."""
+def _place_some(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
+    """Places part of a surplus request's first item. The rest come again as a new request."""
     size = min(items[0].size, sum(trial.capacities(items[0].shape).values()))
     while size:
         if placement := search.place(trial, [items[0]._replace(size=size)]):

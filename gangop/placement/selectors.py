@@ -48,6 +48,10 @@ def equalities(labels: Mapping[str, str] | None) -> Selector:
     return tuple(Requirement(key, "In", (value,)) for key, value in sorted((labels or {}).items()))
 
 
+def label_selector(raw: Json) -> Selector:
+    return equalities(raw.get("matchLabels")) + requirements(raw.get("matchExpressions"))
+
+
 class NodeTerm(NamedTuple):
     labels: Selector
     fields: Selector
@@ -58,9 +62,9 @@ class NodeTerm(NamedTuple):
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
         """An empty term selects nothing."""
-        return (
-            any(self) and matches(self.labels, labels) and matches(self.fields, {NODE_NAME: name})
-        )
+        if not any(self):
+            return False
+        return matches(self.labels, labels) and matches(self.fields, {NODE_NAME: name})
 
 
 class Taint(NamedTuple):
@@ -75,6 +79,10 @@ class Toleration(NamedTuple):
     value: str
     effect: str
 
+    @classmethod
+    def read(cls, raw: Json) -> "Toleration":
+        return cls(*(raw.get(key, "") for key in cls._fields))
+
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
@@ -88,9 +96,8 @@ class PodTerm(NamedTuple):
 
     selector: Selector
     namespaces: frozenset[str] | None
-    """None for all."""
+    """None stands for all namespaces."""
 
     def selects(self, namespace: str, labels: Mapping[str, str]) -> bool:
-        return (self.namespaces is None or namespace in self.namespaces) and matches(
-            self.selector, labels
-        )
+        in_scope = self.namespaces is None or namespace in self.namespaces
+        return in_scope and matches(self.selector, labels)

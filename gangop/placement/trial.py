@@ -1,4 +1,4 @@
-"""A what-if on top of the room, which it never changes."""
+"""A scratch copy of the cluster's capacity, on which a search can place pods and undo that."""
 
 from collections.abc import Iterable, Mapping, Set
 
@@ -24,7 +24,7 @@ class Trial:
             if (home := cluster.homes.get(key)) in cluster.nodes:
                 leaving.setdefault(home or "", []).append(key)
         self._states = {name: cluster.nodes[name].without(keys) for name, keys in leaving.items()}
-        self._log = list(self._states)
+        self._log = list(self._states)  # The changed nodes, in order, so only they are recounted.
         self._capacities: dict[Shape, tuple[dict[str, int], int]] = {}
 
     def state(self, name: str) -> NodeState:
@@ -34,7 +34,7 @@ class Trial:
         return fit.capacity(shape, self.state(name), self.cluster.catalog)
 
     def capacities(self, shape: Shape) -> Mapping[str, int]:
-        """For each node with any room for the shape. Valid until the next change."""
+        """How many pods of the shape fit on each node that takes any, until the next change."""
         if shape not in self._capacities:
             known = dict(self.cluster.capacities(shape).by_node)
             for name in self.barred:
