@@ -3,16 +3,13 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from gangop.placement import fit
 from gangop.placement.devices import Device, DeviceClass, DeviceId
 from gangop.placement.keys import OccupantKey
 from gangop.placement.needs import NodeConstraints, PodRequests, Shape
-from gangop.placement.nodes import Catalog, Node, NodeState, Occupant
+from gangop.placement.nodes import Catalog, Node, NodeState, Occupant, adjust
 from gangop.placement.selectors import PodTerm
-
-K = TypeVar("K")
 
 MOST_SHAPES_CACHED = 2048
 
@@ -22,7 +19,6 @@ class Capacities:
     """How many pods of one shape each node can still take."""
 
     by_node: dict[str, int] = field(default_factory=dict)
-    total: int = 0
     version: int = -1
 
 
@@ -161,11 +157,10 @@ class ClusterCapacity:
         for name, version in reversed(self._changed.items()):
             if version <= known.version:
                 break
-            known.total -= known.by_node.pop(name, 0)
+            known.by_node.pop(name, 0)
             state = self.nodes.get(name)
             if state and (count := fit.capacity(shape, state, self.catalog)):
                 known.by_node[name] = count
-                known.total += count
         known.version = self.version
         return known
 
@@ -200,18 +195,11 @@ class ClusterCapacity:
 
     def _count(self, occupant: Occupant, step: int) -> None:
         requests = occupant.requests
-        _adjust(self.priorities, [occupant.priority], step)
+        adjust(self.priorities, [occupant.priority], step)
         if requests.repels or requests.repels_widely:
-            _adjust(self._wide_terms, requests.repels_widely, step)
-            _adjust(self._repelled_keys, repelled_keys(requests), step)
+            adjust(self._wide_terms, requests.repels_widely, step)
+            adjust(self._repelled_keys, repelled_keys(requests), step)
 
 
 def repelled_keys(requests: PodRequests) -> list[str]:
     return [each.key for term in requests.repels + requests.repels_widely for each in term.selector]
-
-
-def _adjust(counter: Counter[K], keys: Iterable[K], step: int) -> None:
-    for key in keys:
-        counter[key] += step
-        if not counter[key]:
-            del counter[key]

@@ -130,7 +130,8 @@ def _sum(*parts: Mapping[str, int]) -> dict[str, int]:
     return total
 
 
-def _requests(spec: Json) -> dict[str, int]:
+def resource_requests(spec: Json) -> Counter[str]:
+    """Adds up a pod's requests as the scheduler does, with its init containers and overhead."""
     sidecars: dict[str, int] = {}
     peaks: list[tuple[str, int]] = []
     for container in spec.get("initContainers") or ():
@@ -143,11 +144,7 @@ def _requests(spec: Json) -> dict[str, int]:
         total[name] = max(total.get(name, 0), amount)
     total |= amounts((spec.get("resources") or {}).get("requests"))
     total = _sum(total, amounts(spec.get("overhead")), {"pods": MILLI})
-    return {name: amount for name, amount in total.items() if amount > 0}
-
-
-def resource_requests(spec: Json) -> Counter[str]:
-    return Counter(_requests(spec))
+    return Counter({name: amount for name, amount in total.items() if amount > 0})
 
 
 def _ports(spec: Json) -> Iterator[Port]:
@@ -168,7 +165,7 @@ def pod_requests(spec: Json, namespace: str) -> PodRequests:
         modelled = term["topologyKey"] == HOSTNAME and not by_label
         namespaces = named if by_label is None else None
         (near if modelled else wide).append(PodTerm(selectors.label_selector(selector), namespaces))
-    resources = tuple(sorted(_requests(spec).items()))
+    resources = tuple(sorted(resource_requests(spec).items()))
     return PodRequests(resources, tuple(_ports(spec)), tuple(near), tuple(wide))
 
 

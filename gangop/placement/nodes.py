@@ -4,17 +4,25 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gangop.placement.devices import CLASS_RESOURCE, Device, DeviceClass, DeviceId, suits
 from gangop.placement.keys import OccupantKey
 from gangop.placement.needs import MILLI, DeviceNeed, PodRequests
 from gangop.placement.selectors import Taint
 
+K = TypeVar("K")
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 # Each node has its name under this key, which no real label can have.
 OWN_NAME = ":name"
 _EMPTY: Mapping[str, str] = MappingProxyType({})
+
+
+def adjust(counter: Counter[K], keys: Iterable[K], step: int) -> None:
+    for key in keys:
+        counter[key] += step
+        if not counter[key]:
+            del counter[key]
 
 
 class Node(NamedTuple):
@@ -99,10 +107,7 @@ class Catalog:
             del self.users[device][uid]
             if not self.users[device]:
                 del self.users[device]
-        for user in old_users:
-            self.served[user] -= 1
-            if not self.served[user]:
-                del self.served[user]
+        adjust(self.served, old_users, -1)
         if devices:
             self._claims[uid] = devices, users
             self.served.update(users)

@@ -30,6 +30,17 @@ def choose_victims(
         found[count] = search.place(Trial(cluster, _pods(victims[:count]), barred), items)
         return found[count] is not None
 
+    def can_stay(victim: Victim, evicted: frozenset[str], placement: Placement) -> bool:
+        """Whether the placement still fits on the victim's nodes once the others have gone."""
+        nodes = {cluster.homes.get(uid) for uid in victim}
+        trial = Trial(cluster, (uid for uid in evicted if cluster.homes.get(uid) in nodes))
+        for item, chosen in zip(items, placement.nodes, strict=True):
+            for node in filter(nodes.__contains__, chosen):
+                if not trial.capacity(item.shape, node):
+                    return False
+                trial.place(item.shape, [node])
+        return True
+
     if not victims or not fits(len(victims)):
         return None
     enough = bisect.bisect_left(range(len(victims)), True, lo=1, key=fits)
@@ -39,7 +50,7 @@ def choose_victims(
     in_the_way = [v for v in victims[:enough] if any(cluster.homes.get(uid) in used for uid in v)]
     for victim in reversed(list(in_the_way)):  # Spare each that can be spared, dearest first.
         others = [each for each in in_the_way if each is not victim]
-        if _holds(cluster, items, placement, _pods(others), {cluster.homes.get(u) for u in victim}):
+        if can_stay(victim, _pods(others), placement):
             in_the_way = others
     for victim in in_the_way[::-1][:MOST_SECOND_LOOKS]:  # The others may free enough elsewhere.
         others = [each for each in in_the_way if each is not victim]
@@ -50,21 +61,3 @@ def choose_victims(
 
 def _pods(victims: Iterable[Victim]) -> frozenset[str]:
     return frozenset[str]().union(*victims)
-
-
-def _holds(
-    cluster: ClusterCapacity,
-    items: Sequence[SearchItem],
-    placement: Placement,
-    evicted: frozenset[str],
-    nodes: Set[str | None],
-) -> bool:
-    """Whether the placement still fits on these nodes if only the `evicted` pods go."""
-    trial = Trial(cluster, (uid for uid in evicted if cluster.homes.get(uid) in nodes))
-    for item, homes in zip(items, placement.nodes, strict=True):
-        for node in homes:
-            if node in nodes:
-                if not trial.capacity(item.shape, node):
-                    return False
-                trial.place(item.shape, [node])
-    return True

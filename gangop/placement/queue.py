@@ -21,6 +21,7 @@ from gangop.placement.trial import Trial
 
 # The search items of a request, and the pods behind each item.
 _Query = tuple[list[SearchItem], list[list[PodKey]]]
+_Found = tuple[Placement, frozenset[str]] | None
 
 
 class Directory(Protocol):
@@ -163,12 +164,12 @@ class _Round:
         """Grants or denies one request. None means that there is no answer yet."""
         if (query := self._query(request)) is None:
             return None
-        items, pods = query
+        items = query[0]
         own = self._directory.vacancies_of(request)
         rules = request.priority, request.preempts, request.refill, request.surplus, request.whole
         signature = own, _signature(items), rules
         if signature not in self._denials:
-            if grant := self._grant(request, items, pods):
+            if grant := self._grant(request, query):
                 return previous if self._paused and not request.refill else grant
             self._denials[signature] = None
         barred = set() if request.refill else self._held
@@ -182,9 +183,8 @@ class _Round:
             self._denials[signature] = denial
         return denial
 
-    def _grant(
-        self, request: AdmissionRequest, items: list[SearchItem], pods: list[list[PodKey]]
-    ) -> Grant | None:
+    def _grant(self, request: AdmissionRequest, query: _Query) -> Grant | None:
+        items, pods = query
         # Working out the held nodes is costly, so it waits until a request would fit without them.
         found = self._find(request, items, frozenset())
         if found and not request.refill and (held := self._hold_nodes()):
@@ -201,9 +201,7 @@ class _Round:
         modelled = all(self._cluster.is_modelled(item.shape) for item in items)
         return Grant(nodes, domains, modelled, victims)
 
-    def _find(
-        self, request: AdmissionRequest, items: list[SearchItem], barred: Set[str]
-    ) -> tuple[Placement, frozenset[str]] | None:
+    def _find(self, request: AdmissionRequest, items: list[SearchItem], barred: Set[str]) -> _Found:
         """A placement and its victims. Avoided nodes are used before any pod is preempted."""
         own = self._directory.vacancies_of(request)
         avoided = frozenset(node for entry in request.avoid for node in self._named_by(entry))

@@ -15,20 +15,20 @@ from gangop.kube.informer import Informer
 from gangop.kube.resources import Json, Resource
 from gangop.kube.store import Key, Store
 from gangop.operator.cache import node_parsing, parsing
+from gangop.planning.model import records
 from gangop.planning.model.compute_domains import is_quorum
-from gangop.planning.model.records import CliqueSet, ComputeDomain, OwnedObject, Pod, Stored
+from gangop.planning.model.records import CliqueSet, ComputeDomain, Pod, Stored, StoredGang
 from gangop.planning.model.snapshot import Config, Window
 from gangop.planning.spec import sharing
 
 T = TypeVar("T", bound=Stored)
+_Parse = Callable[[Json, T | None], T]
+_Index = Callable[[T], Iterable[Hashable]]
 
 _INSTALL = "Install the API with `gangop crds | kubectl apply -f -`."
-_ON_NODES = (
-    resources.PODS,
-    resources.CLAIMS,
-    resources.CLAIM_TEMPLATES,
-    resources.COMPUTE_DOMAINS,
-)
+# The operator can do without the other kinds, but not without these.
+_REQUIRED = {k.name for k in (crds.SET, crds.GANG, crds.CLIQUE, crds.SCALING_GROUP, crds.TOPOLOGY)}
+_ON_NODES = resources.PODS, resources.CLAIMS, resources.CLAIM_TEMPLATES, resources.COMPUTE_DOMAINS
 
 
 def resource_of(kind: crds.Kind) -> Resource:
@@ -47,6 +47,10 @@ def _unbound(pod: Pod) -> Iterable[Hashable]:
     """By gang, the pods that the scheduler has yet to look at."""
     waits = pod.slot and pod.live and not (pod.node or pod.gates or pod.trouble)
     return [(pod.owner, pod.occupant.labels.get(names.GANG))] if waits else ()
+
+
+def _by_node(gang: StoredGang) -> Iterable[Hashable]:
+    return {*(gang.placement.promises or {}).values(), *(gang.spec.vacated or ())}
 
 
 def _by_namespace(record: Stored) -> Iterable[Hashable]:
@@ -82,40 +86,25 @@ class Cache:
         self.config = config
         self.informers: dict[str, Informer[Any]] = {}
         self.reports: dict[str, Json] = {}
-        """By UID, each quiet status that is being written. Its echo is no news."""
+        """The statuses being written, by UID, whose watch events need not start another pass."""
         self.sets = self._watch(
             resource_of(crds.SET),
             parsing.clique_set,
-            _INSTALL,
             namespace=_by_namespace,
             claims=_claimed_by_set,
             shares=_shared_by_set,
         )
-        self.gangs = self._watch(
-            resource_of(crds.GANG),
-            parsing.gang,
-            _INSTALL,
-            owner=_by_owner,
-            node=lambda gang: {
-                *(gang.placement.promises or {}).values(),
-                *(gang.spec.vacated or ()),
-            },
-        )
-        self.cliques = self._watch(
-            resource_of(crds.CLIQUE), parsing.target, _INSTALL, owner=_by_owner
-        )
-        self.groups = self._watch(
-            resource_of(crds.SCALING_GROUP), parsing.target, _INSTALL, owner=_by_owner
-        )
+        self.gangs = self._watch_children(resource_of(crds.GANG), parsing.gang, node=_by_node)
+        self.cliques = self._watch_children(resource_of(crds.CLIQUE), parsing.target)
+        self.groups = self._watch_children(resource_of(crds.SCALING_GROUP), parsing.target)
         self.reservations = self._watch(
             resource_of(crds.RESERVATION), parsing.reservation, sharer=lambda each: each.sharers
         )
-        self.services = self._watch(resources.SERVICES, parsing.service, owner=_by_owner)
+        self.services = self._watch_children(resources.SERVICES, parsing.service)
         # Everyone's pods, as any of them can count towards a ComputeDomain.
-        self.pods = self._watch(
+        self.pods = self._watch_children(
             resources.PODS,
             self._parse_pod,
-            owner=_by_owner,
             claims=_claimed_by_pod,
             claim=_named_claims,
             unbound=_unbound,
@@ -123,32 +112,25 @@ class Cache:
             virtual=lambda pod: (None,) if pod.holds_virtual_device else (),
             node=lambda pod: (pod.node,) if pod.node and pod.slot else (),
         )
-        self.revisions = self._watch(
+        self.revisions = self._watch_children(
             resources.REVISIONS,
             parsing.revision,
-            owner=_by_owner,
             claims=lambda each: [(each.namespace, name) for name in each.claim_templates],
         )
-        self.budgets = self._watch(
+        self.budgets = self._watch_children(
             resources.DISRUPTION_BUDGETS,
             parsing.disruption_budget,
-            owner=_by_owner,
             foreign=lambda each: () if each.digest else (each.namespace,),
         )
-        self.owned = {
-            resources.DISRUPTION_BUDGETS.kind: self.budgets,
-            resources.AUTOSCALERS.kind: self._watch(
-                resources.AUTOSCALERS, parsing.group_object, owner=_by_owner
-            ),
-        }
+        autoscalers = self._watch_children(resources.AUTOSCALERS, parsing.group_object)
+        self.owned = {"PodDisruptionBudget": self.budgets, "HorizontalPodAutoscaler": autoscalers}
         self.quotas = self._watch(resources.QUOTAS, parsing.quota, namespace=_by_namespace)
-        self.claim_templates = self._watch(
-            resources.CLAIM_TEMPLATES, parsing.claim_template, owner=_by_owner
+        self.claim_templates = self._watch_children(
+            resources.CLAIM_TEMPLATES, parsing.claim_template
         )
-        self.domains = self._watch(
+        self.domains = self._watch_children(
             resources.COMPUTE_DOMAINS,
             parsing.compute_domain,
-            owner=_by_owner,
             namespace=_by_namespace,
             template=lambda domain: [(domain.namespace, domain.claim_template)],
         )
@@ -159,20 +141,16 @@ class Cache:
             virtual=lambda each: (None,) if each.is_virtual else (),
         )
         self.classes = self._watch(resources.DEVICE_CLASSES, node_parsing.device_class)
-        self.claims = self._watch(resources.CLAIMS, node_parsing.claim, owner=_by_owner)
-        self.topologies = self._watch(
-            resource_of(crds.TOPOLOGY), node_parsing.topology_binding, _INSTALL
-        )
+        self.claims = self._watch_children(resources.CLAIMS, node_parsing.claim)
+        self.topologies = self._watch(resource_of(crds.TOPOLOGY), node_parsing.topology_binding)
         # Other schedulers' kinds share the name PodGroup, so they go by the name of their CRD.
-        self.group_objects: dict[str, Store[OwnedObject]] = {}
+        self.group_objects: dict[str, Store[records.OwnedObject]] = {}
         for api in (backend.api for backend in backends.ALL if backend.places):
-            store = self.group_objects[api.name] = Store(
-                parsing.group_object, {"owner": _by_owner, "replica": _by_replica}
-            )
+            store = Store(parsing.group_object, {"owner": _by_owner, "replica": _by_replica})
+            self.group_objects[api.name] = store
             self.informers[api.name] = Informer(client, Resource(*api), store)
-        self.informers[TOPOLOGY.name] = Informer(
-            client, Resource(*TOPOLOGY, namespaced=False), Store(parsing.bare)
-        )
+        topologies = Resource(*TOPOLOGY, namespaced=False)
+        self.informers[TOPOLOGY.name] = Informer(client, topologies, Store(parsing.bare))
         # gangop reads none of Kueue's objects, and only needs to know that it is there.
         self.kueue = Store(parsing.bare)
         self.informers[resources.CRDS.kind] = Informer(
@@ -191,20 +169,16 @@ class Cache:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         self.pods_by_uid = _updated(self.pods_by_uid, old, new)
 
-    def _watch(
-        self,
-        resource: Resource,
-        parse: Callable[[Json, T | None], T],
-        remedy: str | None = None,
-        **indexes: Callable[[T], Iterable[Hashable]],
-    ) -> Store[T]:
-        # Pods and what they claim take room on nodes, whatever their namespace.
+    def _watch(self, resource: Resource, parse: _Parse[T], **indexes: _Index[T]) -> Store[T]:
+        # Pods and what they claim take capacity on nodes, whatever their namespace.
         everywhere = not resource.namespaced or resource in _ON_NODES
-        if "owner" in indexes:
-            indexes["replica"] = _by_replica
         store = Store(parse, indexes, None if everywhere else self.config.namespaces)
+        remedy = _INSTALL if resource.kind in _REQUIRED else None
         self.informers[resource.kind] = Informer(self._client, resource, store, remedy=remedy)
         return store
+
+    def _watch_children(self, kind: Resource, parse: _Parse[T], **indexes: _Index[T]) -> Store[T]:
+        return self._watch(kind, parse, owner=_by_owner, replica=_by_replica, **indexes)
 
     def _parse_pod(self, raw: Json, previous: Pod | None) -> Pod:
         ours = self.acts_in(raw["metadata"]["namespace"])
@@ -227,13 +201,10 @@ class Cache:
 
     def children(self, store: Store[T], owner: CliqueSet, window: Window | None = None) -> list[T]:
         if window:
-            found = (
-                each for k in window.replicas for each in store.find("replica", (owner.uid, k))
-            )
-            return [each for each in found if each.namespace == owner.namespace]
-        return [
-            each for each in store.find("owner", owner.uid) if each.namespace == owner.namespace
-        ]
+            found = [c for k in window.replicas for c in store.find("replica", (owner.uid, k))]
+        else:
+            found = store.find("owner", owner.uid)
+        return [child for child in found if child.namespace == owner.namespace]
 
     def claimers(self, namespace: str, template: str) -> list[CliqueSet]:
         """The sets that name a claim template, now or in a revision that pods may still have."""
@@ -244,7 +215,7 @@ class Cache:
         return list({owner.uid: owner for owner in found}.values())
 
     def linked_sets(self, start: CliqueSet) -> list[CliqueSet]:
-        """The sets that blocking ComputeDomains tie to this one, oldest first."""
+        """The sets that blocking ComputeDomains link to this one, oldest first."""
         found, unexplored, seen = {start.uid: start}, [start], set[str]()
         while unexplored:
             owner = unexplored.pop()
@@ -280,12 +251,8 @@ class Cache:
         """Reads a set's objects live, after a write whose outcome is unknown."""
         selector = f"{names.SET}={owner.name}"
         kinds = (crds.GANG.name, crds.CLIQUE.name, crds.SCALING_GROUP.name, "Service", "Pod")
-        await asyncio.gather(
-            *(
-                self.informers[kind].refresh(owner.namespace, "owner", owner.uid, selector)
-                for kind in kinds
-            )
-        )
+        where = owner.namespace, "owner", owner.uid, selector
+        await asyncio.gather(*(self.informers[kind].refresh(*where) for kind in kinds))
 
     async def refresh(self, kind: str, namespace: str, name: str) -> None:
         await self.informers[kind].refresh_one(namespace, name)
@@ -303,18 +270,12 @@ class Cache:
             linked = template is not None and template.domain_uid == domain.uid
             return linked, not domain.deleting, domain.name
 
-        return {
-            name: max(domains, key=precedence)
-            for name in claimed
-            if (domains := self.domains.find("template", (namespace, name)))
-        }
+        found = {name: self.domains.find("template", (namespace, name)) for name in claimed}
+        return {name: max(domains, key=precedence) for name, domains in found.items() if domains}
 
     def claimed(self, linked_sets: Sequence[CliqueSet]) -> set[str]:
         current = (owner.parsed.claim_templates for owner in linked_sets if owner.parsed)
-        earlier = (
-            each.claim_templates
-            for owner in linked_sets
-            for each in self.children(self.revisions, owner)
-        )
+        revisions = (each for owner in linked_sets for each in self.children(self.revisions, owner))
+        earlier = (revision.claim_templates for revision in revisions)
         managed = {d.claim_template for o in linked_sets for d in self.children(self.domains, o)}
         return managed.union(*current, *earlier)

@@ -10,19 +10,13 @@ from gangop.placement import devices, needs
 from gangop.placement.devices import Device, DeviceClass, DeviceId
 from gangop.placement.nodes import CORDON, OWN_NAME, Node
 from gangop.placement.selectors import Taint
-from gangop.planning.model.records import (
-    Allocated,
-    Claim,
-    NodeRecord,
-    Stored,
-    TopologyBinding,
-    record,
-)
+from gangop.planning.model import records
+from gangop.planning.model.records import Allocated, Claim, NodeRecord, Stored, TopologyBinding
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
 
-@record
+@records.record
 class Slice(Stored):
     node: str
     devices: tuple[Device, ...]
@@ -32,7 +26,7 @@ class Slice(Stored):
         return any(device.id[0] == VIRTUAL_DRIVER for device in self.devices[:1])
 
 
-@record
+@records.record
 class Class(Stored):
     device_class: DeviceClass
 
@@ -45,17 +39,13 @@ def node(raw: Json, _: object) -> NodeRecord:
     labels = {sys.intern(k): sys.intern(v) for k, v in meta.get("labels", {}).items()}
     labels[OWN_NAME] = sys.intern(meta["name"])
     allocatable = needs.amounts(raw.get("status", {}).get("allocatable"))
-    return NodeRecord(
-        **stored_fields(raw),
-        node=Node(sys.intern(meta["name"]), labels, allocatable, tuple(taints)),
-    )
+    read = Node(labels[OWN_NAME], labels, allocatable, tuple(taints))
+    return NodeRecord(**stored_fields(raw), node=read)
 
 
 def resource_slice(raw: Json, _: object) -> Slice:
-    spec = raw["spec"]
-    return Slice(
-        **stored_fields(raw), node=spec.get("nodeName", ""), devices=devices.read_slice(spec)
-    )
+    node = raw["spec"].get("nodeName", "")
+    return Slice(**stored_fields(raw), node=node, devices=devices.read_slice(raw["spec"]))
 
 
 def device_class(raw: Json, _: object) -> Class:
@@ -68,35 +58,28 @@ def claim(raw: Json, _: object) -> Claim:
     status = raw.get("status", {})
     allocation, users = status.get("allocation", {}), status.get("reservedFor", ())
     results = allocation.get("devices", {}).get("results", ())
-    met = {
-        (*_device_id(each), each.get("shareID")): frozenset(
-            c["type"] for c in each.get("conditions") or () if c["status"] == "True"
-        )
-        for each in status.get("devices") or ()
-    }
+    reports = {(_device_id(d), d.get("shareID")): d for d in status.get("devices") or ()}
+
+    def allocated(result: Json) -> Allocated:
+        device, share = _device_id(result), result.get("shareID")
+        awaited = tuple(result.get("bindingConditions", ()))
+        failures = tuple(result.get("bindingFailureConditions", ()))
+        conditions = reports.get((device, share), {}).get("conditions") or ()
+        met = frozenset(each["type"] for each in conditions if each["status"] == "True")
+        return Allocated(device, result.get("request", ""), awaited, failures, met, share)
+
     terms = allocation.get("nodeSelector", {}).get("nodeSelectorTerms", ())
+    when = allocation.get("allocationTimestamp")
     exclusive = (each for each in results if not each.get("adminAccess"))
     return Claim(
         **versioned_fields(raw),
         devices=tuple(_device_id(each) for each in exclusive if each["driver"] != VIRTUAL_DRIVER),
         users=frozenset(user["uid"] for user in users),
         user_names=tuple(user.get("name", "") for user in users),
-        results=tuple(
-            Allocated(
-                _device_id(each),
-                each.get("request", ""),
-                tuple(each.get("bindingConditions", ())),
-                tuple(each.get("bindingFailureConditions", ())),
-                met.get((*_device_id(each), each.get("shareID")), frozenset()),
-                each.get("shareID"),
-            )
-            for each in results
-        ),
+        results=tuple(map(allocated, results)),
         needs=needs.device_needs(raw.get("spec", {}))[0],
         node=next((f["values"][0] for term in terms for f in term.get("matchFields", ())), None),
-        allocated_at=datetime.fromisoformat(when)
-        if (when := allocation.get("allocationTimestamp"))
-        else None,
+        allocated_at=datetime.fromisoformat(when) if when else None,
         generated_for=raw["metadata"].get("annotations", {}).get(_POD_CLAIM_NAME),
     )
 

@@ -19,7 +19,7 @@ from gangop.api.units import parse_quantity
 from gangop.operator.cache import older_forms, pod_status
 from gangop.placement import needs
 from gangop.placement.nodes import Occupant
-from gangop.placement.selectors import equalities, requirements
+from gangop.placement.selectors import label_selector
 from gangop.planning.model import records
 from gangop.planning.rollout import history
 from gangop.planning.spec.domain_scopes import group_in
@@ -54,10 +54,8 @@ def stored_fields(raw: Json) -> Json:
 
 def versioned_fields(raw: Json) -> Json:
     meta = raw["metadata"]
-    return stored_fields(raw) | {
-        "version": meta["resourceVersion"],
-        "generation": meta.get("generation", 1),
-    }
+    version, generation = meta["resourceVersion"], meta.get("generation", 1)
+    return stored_fields(raw) | {"version": version, "generation": generation}
 
 
 def _created(raw: Json) -> datetime:
@@ -123,6 +121,7 @@ def service(raw: Json, _: object) -> records.Service:
 
 
 def _pin(spec: Json) -> str | None:
+    """The one node to which the pod's required node affinity confines it, if there is one."""
     of_nodes = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (of_nodes.get(needs.REQUIRED) or {}).get("nodeSelectorTerms", ())
     last = [(term.get("matchFields") or [{}])[-1] for term in terms if any(term.values())]
@@ -132,7 +131,7 @@ def _pin(spec: Json) -> str | None:
 
 
 def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
-    """It runs for every event of every pod, so what few pods have is read only for those."""
+    """This runs for every event of every pod, so rare fields are read only where they are set."""
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
     identity = annotations.get(names.IDENTITY, "").split("/")
@@ -162,6 +161,7 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     if names.DEVICES_READY in annotations:
         fields["awaits_devices"] = annotations[names.DEVICES_READY] == "false"
         fields["preflight"] = pod_status.preflight(spec, status)
+    unproven = node and not ready and not restarts
     domains = annotations.get(names.COMPUTE_DOMAINS)
     return records.Pod(
         **fields,
@@ -177,16 +177,12 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         promised=sys.intern(promised) if promised else None,
         nominated=status.get("nominatedNodeName"),
         preempts=spec.get("preemptionPolicy") != "Never",
-        evictable=_NODE_BOUND.isdisjoint(
-            [each["kind"] for each in meta.get("ownerReferences", ())]
-        ),
+        evictable=_NODE_BOUND.isdisjoint([ref["kind"] for ref in meta.get("ownerReferences", ())]),
         gone_by=datetime.fromisoformat(when) if (when := meta.get("deletionTimestamp")) else None,
         finalizers=tuple(meta.get("finalizers", ())),
         generation=meta.get("generation"),
         restarts=restarts,
-        starting=bool(
-            node and not ready and not restarts and pod_status.was_never_ready(status, conditions)
-        ),
+        starting=bool(unproven and pod_status.was_never_ready(status, conditions)),
         bound_at=pod_status.bound_at(raw, conditions) if node and slot and not ready else None,
         stamps=pod_status.stamps(conditions, bool(node), ready) if slot else (None, None),
         barred=annotations.get(names.RELEASED) == "false",
@@ -199,15 +195,13 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
 
 
 def _gates(spec: Json) -> Json:
-    gates = tuple(sys.intern(gate["name"]) for gate in spec["schedulingGates"])
-    if names.GATE not in gates:
-        return {"gates": gates}
+    fields: Json = {"gates": tuple(sys.intern(gate["name"]) for gate in spec["schedulingGates"])}
+    if names.GATE not in fields["gates"]:
+        return fields
     affinity = (spec.get("affinity") or {}).get("nodeAffinity")
-    return {
-        "gates": gates,
-        "node_constraints": _shared(needs.node_constraints(spec)),
-        "node_affinity": sys.intern(json.dumps(affinity)) if affinity else None,
-    }
+    fields["node_constraints"] = _shared(needs.node_constraints(spec))
+    fields["node_affinity"] = sys.intern(json.dumps(affinity)) if affinity else None
+    return fields
 
 
 def _claims(spec: Json, status: Json, tenancy: records.Tenancy | None) -> Json:
@@ -225,20 +219,19 @@ def _claims(spec: Json, status: Json, tenancy: records.Tenancy | None) -> Json:
 
 
 def foreign_pod(raw: Json, previous: records.Pod | None) -> records.Pod:
-    """Of a namespace in which the operator is to change nothing."""
+    """A pod of an unwatched namespace, which takes capacity but must never be touched."""
     return dataclasses.replace(pod(raw, previous), slot=None, tenancy=None, evictable=False)
 
 
 def _tenancy(raw: Json, has_slot: bool) -> records.Tenancy | None:
-    """It goes by the spec, the owner and the finalizer, as people edit annotations."""
+    """The pod's GPUReservation, by its spec, owner or finalizer, as people edit annotations."""
     meta, spec, mark = raw["metadata"], raw["spec"], None
     if has_slot:
         claims = spec.get("resourceClaims")
         if claims and any(claim.get("name") == names.SHARE_CLAIM for claim in claims):
             variables = (each for c in spec["containers"] for each in c.get("env", ()))
-            mark = next(
-                (v.get("value") for v in variables if v["name"] == names.RESERVATION_VARIABLE), None
-            )
+            marks = (v.get("value") for v in variables if v["name"] == names.RESERVATION_VARIABLE)
+            mark = next(marks, None)
     elif owners := [o for o in meta.get("ownerReferences", ()) if o["kind"] == "GPUReservation"]:
         mark = f"{meta['name']}/{owners[0]['uid']}" if owners[0]["name"] == meta["name"] else None
     elif names.HOLDER_FINALIZER in meta.get("finalizers", ()):
@@ -252,18 +245,15 @@ def _tenancy(raw: Json, has_slot: bool) -> records.Tenancy | None:
 
 @lru_cache(maxsize=4096, typed=True)
 def _shared(value: T) -> T:
-    """One copy for all the pods that are alike."""
+    """Returns an equal value seen before, so that pods that are alike share one in memory."""
     return value
 
 
 def _occupant(raw: Json, previous: records.Pod | None) -> Occupant:
     meta, spec = raw["metadata"], raw["spec"]
     labels, generation = meta.get("labels", {}), meta.get("generation")
-    if (
-        previous
-        and generation
-        and (previous.generation, previous.occupant.labels) == (generation, labels)
-    ):
+    known = (previous.generation, previous.occupant.labels) if previous else None
+    if previous and generation and known == (generation, labels):
         return previous.occupant
     return Occupant(
         _shared(needs.pod_requests(spec, meta["namespace"])),
@@ -310,14 +300,13 @@ def claim_template(raw: Json, _: object) -> records.ClaimTemplate:
     if _is_ours(raw) and names.DEVICES in annotations:
         pairing = needs.Pairing.read(json.loads(annotations[names.DEVICES]))
         devices, unmodelled = pairing.needs, False
+        pairing = pairing if pairing.aligned or pairing.shared or pairing.liked else None
     return records.ClaimTemplate(
         **fields,
         domain_uid=domain_uid,
         devices=devices,
         unmodelled=unmodelled,
-        pairing=pairing
-        if pairing and (pairing.aligned or pairing.shared or pairing.liked)
-        else None,
+        pairing=pairing,
         spec=json.dumps(raw["spec"]),
         shared_with=frozenset(map(str.strip, annotations.get(names.SHARE_WITH, "").split(","))),
     )
@@ -337,8 +326,7 @@ def disruption_budget(raw: Json, _: object) -> records.OwnedObject:
     record, selector = group_object(raw, None), raw.get("spec", {}).get("selector")
     if selector is None:
         return record
-    read = equalities(selector.get("matchLabels")) + requirements(selector.get("matchExpressions"))
-    return dataclasses.replace(record, selector=read)
+    return dataclasses.replace(record, selector=label_selector(selector))
 
 
 def revision(raw: Json, previous: records.Revision | None) -> records.Revision:

@@ -38,9 +38,8 @@ def _exit(container: Json, state: Json) -> str:
 
 def exit_code(status: Json) -> int | None:
     states = (each.get(key, {}) for key in ("state", "lastState") for each in containers(status))
-    return next(
-        filter(None, (state.get("terminated", {}).get("exitCode") for state in states)), None
-    )
+    codes = (state.get("terminated", {}).get("exitCode") for state in states)
+    return next(filter(None, codes), None)
 
 
 def bound_at(raw: Json, conditions: Json) -> datetime:
@@ -64,11 +63,12 @@ def refused_since(raw: Json, conditions: Json) -> datetime | None:
 
 
 def preflight(spec: Json, status: Json) -> str | None:
-    """The kubelet runs a failed init container again, and a second try must not hide the first."""
+    """Why the preflight failed, "" while it has not ended, or None if it passed or is absent."""
     if not any(each["name"] == names.PREFLIGHT for each in spec.get("initContainers", ())):
         return None
     for each in status.get("initContainerStatuses", ()):
         if each["name"] == names.PREFLIGHT:
+            # The kubelet retries a failed init container, which must not hide the failure.
             words = _exit(each, each.get("state", {})) or _exit(each, each.get("lastState", {}))
             if status.get("phase") in ("Running", "Succeeded"):
                 return None
@@ -93,6 +93,5 @@ def was_never_ready(status: Json, conditions: Json) -> bool:
 
 def has_begun(status: Json) -> bool:
     states = (each.get("state", {}) for each in containers(status))
-    return status.get("phase", "Pending") != "Pending" or any(
-        each.keys() - {"waiting"} for each in states
-    )
+    started = (state.keys() - {"waiting"} for state in states)
+    return status.get("phase", "Pending") != "Pending" or any(started)

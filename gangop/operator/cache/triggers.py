@@ -1,4 +1,4 @@
-"""Which sets each change in the cache concerns. Nothing is ever polled."""
+"""Maps each change in the cache to the sets that need another pass. Nothing is polled."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -8,29 +8,19 @@ from gangop.api import names
 from gangop.backends.kai import TOPOLOGY
 from gangop.operator.cache.cache import Cache
 from gangop.placement.nodes import CORDON
-from gangop.planning.model.records import (
-    Claim,
-    ClaimTemplate,
-    CliqueSet,
-    ComputeDomain,
-    NodeRecord,
-    OwnedObject,
-    Pod,
-    Stored,
-    StoredScaleTarget,
-    Versioned,
-)
+from gangop.planning.model import records
+from gangop.planning.model.records import CliqueSet, OwnedObject, Pod, Stored, StoredScaleTarget
 
-PEERS_SECONDS = 1.0
+PEERS_SECONDS = 1.0  # How long a pod's binding waits for those of its peers, to share one pass.
 
 Reporting = TypeVar("Reporting", CliqueSet, StoredScaleTarget)
 
 
-def _cordon_changed(new: NodeRecord, old: NodeRecord) -> bool:
+def _cordon_changed(new: records.NodeRecord, old: records.NodeRecord) -> bool:
     return (CORDON in new.node.taints) != (CORDON in old.node.taints)
 
 
-def _is_same(old: Versioned, new: Versioned) -> bool:
+def _is_same(old: records.Versioned, new: records.Versioned) -> bool:
     return dataclasses.replace(old, version=new.version) == new
 
 
@@ -46,6 +36,10 @@ def connect(
     `mark_part` also gets the one replica that does, or None for the status alone, and a delay.
     """
 
+    def mark_each(owners: Iterable[CliqueSet | None]) -> None:
+        for owner in filter(None, owners):
+            mark(owner.uid)
+
     def mark_replicas(*versions: Stored | None, delay: float = 0.0) -> None:
         for record in filter(None, versions):
             if (owner := cache.owner_of(record)) and record.replica is None:
@@ -55,13 +49,10 @@ def connect(
 
     def mark_claimers(namespace: str, templates: Iterable[str]) -> None:
         for template in templates:
-            for owner in cache.claimers(namespace, template):
-                mark(owner.uid)
+            mark_each(cache.claimers(namespace, template))
 
     def mark_owners(*versions: Stored | None) -> None:
-        for record in filter(None, versions):
-            if owner := cache.owner_of(record):
-                mark(owner.uid)
+        mark_each(cache.owner_of(record) for record in versions if record)
 
     def on_set(old: CliqueSet | None, new: CliqueSet | None) -> None:
         if old and new and _differ_in_status_alone(old, new):
@@ -78,10 +69,9 @@ def connect(
         rescaled = isinstance(old, StoredScaleTarget) and old.spec != getattr(new, "spec", None)
         (mark_owners if new is None or rescaled else mark_replicas)(old, new)
         if old and (new is None or new.owner != old.owner):
-            # A set may be in conflict over this name, or have its word on that still in flight.
-            for owner in cache.sets.find("namespace", old.namespace):
-                if old.name.startswith(f"{owner.name}-"):
-                    mark(owner.uid)
+            # Another set may be waiting for this name, even if its status does not say so yet.
+            nearby = cache.sets.find("namespace", old.namespace)
+            mark_each(owner for owner in nearby if old.name.startswith(f"{owner.name}-"))
 
     def on_scale_target(old: StoredScaleTarget | None, new: StoredScaleTarget | None) -> None:
         reported = new and cache.reports.get(new.uid) == new.status
@@ -91,28 +81,24 @@ def connect(
     def on_pod(old: Pod | None, new: Pod | None) -> None:
         bound = old and new and new.node and new.live and not old.node
         # Nothing follows from one pod's binding while its peers have yet to be bound.
-        early = (
-            new
-            and bound
-            and cache.pods.count("unbound", (new.owner, new.occupant.labels.get(names.GANG)))
-        )
+        gang = (new.owner, new.occupant.labels.get(names.GANG)) if new and bound else None
+        early = gang and cache.pods.count("unbound", gang)
         moved = old and not (new and (old.owner, old.replica) == (new.owner, new.replica))
         mark_replicas(old if moved else None, new, delay=PEERS_SECONDS if early else 0.0)
         for pod in old, new:
             if pod and pod.claim_templates:
                 mark_claimers(pod.namespace, cache.domain_templates(pod))
 
-    def on_domain(old: ComputeDomain | None, new: ComputeDomain | None) -> None:
+    def on_domain(old: records.ComputeDomain | None, new: records.ComputeDomain | None) -> None:
         for domain in filter(None, (old, new)):
             mark_claimers(domain.namespace, [domain.claim_template])
 
-    def on_template(old: ClaimTemplate | None, new: ClaimTemplate | None) -> None:
+    def on_template(old: records.ClaimTemplate | None, new: records.ClaimTemplate | None) -> None:
         for template in filter(None, (old, new)):
             mark_claimers(template.namespace, [template.name])
-            for owner in cache.sets.find("shares", (template.namespace, template.name)):
-                mark(owner.uid)
+            mark_each(cache.sets.find("shares", (template.namespace, template.name)))
 
-    def on_claim(old: Claim | None, new: Claim | None) -> None:
+    def on_claim(old: records.Claim | None, new: records.Claim | None) -> None:
         if not (old and new):
             on_child(old, new)
         if (claim := new or old) and not (old and new and _is_same(old, new)):
@@ -120,32 +106,27 @@ def connect(
 
     def on_virtual(old: Stored | None, new: Stored | None) -> None:
         if (record := new or old) and record.name.startswith(names.VIRTUAL_DRIVER):
-            for owner in cache.sets:
-                if owner.parsed and owner.parsed.spec.binds_together:
-                    mark(owner.uid)
+            mark_each(s for s in cache.sets if s.parsed and s.parsed.spec.binds_together)
 
     def on_quota(old: Stored | None, new: Stored | None) -> None:
         if (quota := new or old) and not (old and new):
-            for owner in cache.sets.find("namespace", quota.namespace):
-                mark(owner.uid)
+            mark_each(cache.sets.find("namespace", quota.namespace))
 
     def on_budget(old: OwnedObject | None, new: OwnedObject | None) -> None:
         budget = new or old
         if budget and not budget.digest and (old and old.selector) != (new and new.selector):
-            for owner in cache.sets.find("namespace", budget.namespace):
-                if owner.parsed and owner.parsed.spec.disruption_budget:
-                    mark(owner.uid)
+            nearby = cache.sets.find("namespace", budget.namespace)
+            mark_each(s for s in nearby if s.parsed and s.parsed.spec.disruption_budget)
 
     def on_owned(old: OwnedObject | None, new: OwnedObject | None) -> None:
-        """Their status changes all the time, and says nothing to gangop."""
+        """Ignores a change of status alone, which is frequent and means nothing to gangop."""
         if not (old and new and _is_same(old, new)):
             on_child(old, new)
 
     def mark_all(*_: object) -> None:
-        for owner in cache.sets:
-            mark(owner.uid)
+        mark_each(cache.sets)
 
-    def on_node(old: NodeRecord | None, new: NodeRecord | None) -> None:
+    def on_node(old: records.NodeRecord | None, new: records.NodeRecord | None) -> None:
         if old and (new is None or new.node.labels != old.node.labels or _cordon_changed(new, old)):
             mark_replicas(*cache.pods.find("node", old.name))
         if old:

@@ -50,6 +50,6 @@ class ForeignClaimController:
         if claim is None or not claim.awaits_gang:
             return
         pods = [self._cache.pods.get(claim.namespace, name) for name in claim.user_names]
-        # One that the cache has yet to see may be ours.
+        # A pod that the cache has yet to see may belong to a gang, so the claim waits for it.
         if pods and all(pod and not (pod.slot and pod.owner) for pod in pods):
             await self._executor.meet_condition(claim)

@@ -25,10 +25,8 @@ _MESSAGES = {
 
 
 def _message_classes() -> dict[str, Any]:
-    file, field = (
-        descriptor_pb2.FileDescriptorProto(name="dra.proto"),
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="dra.proto")
+    field = descriptor_pb2.FieldDescriptorProto
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for text, number in fields.items():
@@ -58,14 +56,13 @@ def serving(registry: Path) -> Iterator[None]:
     info = classes["Info"](
         type="DRAPlugin", name=VIRTUAL_DRIVER, endpoint=str(socket), versions=["v1.DRAPlugin"]
     )
+    prepare = method(acknowledge)
     services = {
         REGISTRATION: {
             "GetInfo": method(lambda _: info),
             "NotifyRegistrationStatus": method(lambda _: classes["Empty"]()),
         },
-        DRA_PLUGIN: dict.fromkeys(
-            ("NodePrepareResources", "NodeUnprepareResources"), method(acknowledge)
-        ),
+        DRA_PLUGIN: {"NodePrepareResources": prepare, "NodeUnprepareResources": prepare},
     }
     handlers = [grpc.method_handlers_generic_handler(*each) for each in services.items()]
     server = grpc.server(ThreadPoolExecutor(max_workers=4), handlers=handlers)

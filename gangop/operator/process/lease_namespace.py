@@ -10,7 +10,7 @@ FALLBACKS = names.SYSTEM_NAMESPACE, "default"
 
 
 async def installed_in(client: Client) -> str | None:
-    """None if gangop is not installed, or if we may not know."""
+    """The namespace that gangop is installed in, or None if there is none or RBAC hides it."""
     try:
         role = await client.get(resources.CLUSTER_ROLES, "", ROLE)
     except ApiError as error:
@@ -22,7 +22,7 @@ async def installed_in(client: Client) -> str | None:
 
 
 async def find(client: Client) -> str:
-    """Where an installed operator has it, so that the two do not both lead."""
+    """The namespace of an installed operator's Lease, so that the two do not both lead."""
     if namespace := await installed_in(client):
         return namespace
     usual, last = FALLBACKS

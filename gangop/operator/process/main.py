@@ -32,21 +32,20 @@ def _now() -> datetime:
 
 
 def tune_collector() -> None:
-    """No collection needs to visit the code, and most garbage goes by its reference count."""
+    """Makes garbage collection rare and short, as most garbage goes by its reference count."""
     gc.freeze()
     gc.set_threshold(20_000)
 
 
 async def run(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. Raises if the cluster refuses us, or a task dies."""
-    # While a large set is planned in a thread, the loop waits this long after each system call.
+    # A thread that plans a large set holds up the event loop this long after each system call.
     sys.setswitchinterval(0.0002)
     tune_collector()
     credentials = Credentials(settings.kubeconfig, settings.context)
     async with contextlib.AsyncExitStack() as stack:
-        client = await stack.enter_async_context(
-            Client(credentials, settings.max_concurrent_writes)
-        )
+        client = Client(credentials, settings.max_concurrent_writes)
+        await stack.enter_async_context(client)
         # The Lease has a client of its own, so that a renewal never queues behind other writes.
         aside = await stack.enter_async_context(Client(credentials))
         version = await client.request("GET", "/version")
@@ -65,9 +64,8 @@ async def run(settings: Settings) -> None:
         )
         if address := settings.health_address:
             silence, metrics = settings.watch_timeout.total_seconds(), observers.metrics.exposition
-            await stack.enter_async_context(
-                endpoints.serving(address, leadership, silence, metrics)
-            )
+            server = endpoints.serving(address, leadership, silence, metrics)
+            await stack.enter_async_context(server)
 
         async def wind_down() -> None:
             await leadership.manager.reconciler.drain()

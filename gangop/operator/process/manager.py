@@ -21,8 +21,8 @@ class Manager:
         self, client: Client, config: Config, clock: Callable[[], datetime], max_writes: int
     ) -> None:
         self.cache = cache = Cache(client, config)
-        refusals, admission = Refusals(), AdmissionLoop(cache, clock)
-        self._admission = admission
+        self._admission = admission = AdmissionLoop(cache, clock)
+        refusals = Refusals()
         executor = Executor(client, cache, refusals, clock, max_writes)
         self.reconciler = Reconciler(cache, executor, refusals, admission, clock)
         self.watches: list[Job] = [informer.run for informer in cache.informers.values()]

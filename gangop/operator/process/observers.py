@@ -20,7 +20,7 @@ from gangop.telemetry.tracing import GangTracer
 
 class Observers:
     def __init__(
-        self, client: Client, namespace: str, ledger_name: str, clock: Callable[[], datetime]
+        self, client: Client, namespace: str, record_name: str, clock: Callable[[], datetime]
     ) -> None:
         otlp.span_delay_seconds()  # A bad value is refused now, and not on becoming the leader.
         try:
@@ -30,7 +30,7 @@ class Observers:
         except Exception as error:  # The SDK has no one type for a variable that it cannot use.
             raise otlp.TracingError(f"Check the OTEL_* variables: {error}") from error
         client.on_write = self.metrics.count_write
-        self._new_sender = partial(SpanSender, client, namespace, ledger_name, self.tracer, clock)
+        self._new_sender = partial(SpanSender, client, namespace, record_name, self.tracer, clock)
         self._sender: SpanSender | None = None
 
     def jobs(self, manager: Manager) -> Sequence[Job]:
@@ -58,13 +58,12 @@ class Observers:
 
 
 def _gpus(cache: Cache, pod: Pod) -> float:
-    """A device counts if its class has `gpu` in its name."""
+    """How many GPUs the pod holds. A DRA device counts if its class has `gpu` in its name."""
     count = sum(n for name, n in pod.occupant.requests.resources if name in TWINS) / MILLI
     for name in pod.claim_templates:
         template = cache.claim_templates.get(pod.namespace, name)
-        count += sum(
-            n.number for n in (template.devices if template else ()) if "gpu" in n.device_class
-        )
+        needs = template.devices if template else ()
+        count += sum(need.number for need in needs if "gpu" in need.device_class)
     held = pod.tenancy and cache.reservations.get(pod.namespace, pod.tenancy.reservation_name)
     shares = (held.spec.shares if held else None) or ()
     return count + sum(float(Fraction(each.fraction)) for each in shares if each.pod == pod.uid)

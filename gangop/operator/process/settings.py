@@ -34,6 +34,13 @@ class Settings:
     holder_timeout: timedelta = HolderSettings.timeout
 
     def config(self, samples: Callable[[str], bool]) -> Config:
+        holders = HolderSettings(
+            scheduler_name=self.holder_scheduler_name,
+            resource=self.holder_resource,
+            annotations=self.holder_annotation,
+            taint=self.holder_taint,
+            timeout=self.holder_timeout,
+        )
         return Config(
             compute_domain_mode=self.compute_domain_mode,
             cluster_domain=self.cluster_domain,
@@ -42,16 +49,6 @@ class Settings:
             reschedule_conditions=frozenset(map(str.strip, self.reschedule_conditions.split(","))),
             namespaces=frozenset(self.watch_namespace),
             direct_launch=self.direct_launch,
-            holders=self.holders,
+            holders=holders,
             samples=samples,
-        )
-
-    @property
-    def holders(self) -> HolderSettings:
-        return HolderSettings(
-            scheduler_name=self.holder_scheduler_name,
-            resource=self.holder_resource,
-            annotations=self.holder_annotation,
-            taint=self.holder_taint,
-            timeout=self.holder_timeout,
         )

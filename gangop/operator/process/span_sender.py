@@ -9,7 +9,7 @@ from functools import partial
 
 from gangop.api import names
 from gangop.kube.client import ApiError, Client
-from gangop.kube.resources import CONFIG_MAPS
+from gangop.kube.resources import CONFIG_MAPS, Json
 from gangop.operator.cache.cache import Cache
 from gangop.operator.reconcile.offload import offload
 from gangop.telemetry.otlp import span_delay_seconds
@@ -54,7 +54,7 @@ class SpanSender:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def flush(self) -> None:
-        """What this does not get out in time, the next leader sends."""
+        """Sends what it can before the operator stops. The next leader sends the rest."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._send(), FLUSH_SECONDS)
         if self._outbox:
@@ -82,11 +82,8 @@ class SpanSender:
                     if await offload(partial(self._tracer.export, batch)):
                         outbox.mark_sent(batch)
                     elif outbox.mark_failed(batch):
-                        logger.warning(
-                            "Dropped the span %s of the trace %s, which the collector refuses",
-                            batch[0].name,
-                            batch[0].trace,
-                        )
+                        message = "Dropped the span %s of the trace %s, which the collector refuses"
+                        logger.warning(message, batch[0].name, batch[0].trace)
                     else:
                         go_on = len(batch) > 1
                     await self._save(outbox)
@@ -102,12 +99,11 @@ class SpanSender:
         if outbox.unsaved:
             outbox.unsaved = False
             meta = {"name": self._name, "labels": {names.MANAGED_BY: names.MANAGER}}
-            body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta}
+            body: Json = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta}
+            body["data"] = {"record": outbox.record()}
             path = CONFIG_MAPS.path(self._namespace, self._name)
             try:
-                await self._client.apply(
-                    path, body | {"data": {"record": outbox.record()}}, "gangop"
-                )
+                await self._client.apply(path, body, "gangop")
             except (ApiError, asyncio.CancelledError):
                 outbox.unsaved = True
                 raise

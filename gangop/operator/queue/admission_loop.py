@@ -15,11 +15,11 @@ from gangop.placement.admission import AdmissionRequest
 from gangop.placement.queue import Queue
 from gangop.planning.model.results import Plan
 
-SLICE_SECONDS = 0.02
+SLICE_SECONDS = 0.02  # A round lets the event loop run this often.
 # The numbers in a denial are brought up to date this often, and less often if there are many.
 REWORD_SECONDS = 1.0
 REWORDS_PER_SECOND = 50
-# Room comes in bursts, as a gang's pods end or a rack joins. It has settled after this pause.
+# Capacity comes in bursts, as a gang's pods end or a rack joins. It has settled after this pause.
 SETTLE_SECONDS = 2.0
 LONGEST_SETTLE_SECONDS = 10.0
 
@@ -51,11 +51,12 @@ class AdmissionLoop:
 
     def _ask(self, owners: Sequence[str], requests: Sequence[AdmissionRequest]) -> None:
         if self.queue.publish(owners, requests):
-            self._on_change(freed=True)  # Nodes may have been kept for the one that left.
+            self._on_change(freed=True)  # Nodes may have been held for the one that left.
         elif self.queue.undecided:
             self._woken.set()
 
     def _on_change(self, freed: bool) -> None:
+        """Freed capacity wakes the queue at once. Any change has denials reworded a bit later."""
         if freed:
             self.broker.on_capacity()
         if not self.queue.requests:
@@ -83,7 +84,7 @@ class AdmissionLoop:
                 await asyncio.sleep(2 * (time.monotonic() - started))
 
     async def _round(self, *, yielding: bool = True) -> bool:
-        """Returns whether any verdict changed."""
+        """Runs the queue once, and requeues each set whose result changed. Returns if any did."""
         if owner := self.turns.give():
             self.tracker.mark(owner)
         reword = self._reword_at is not None and self._reword_at <= time.monotonic()
@@ -94,9 +95,8 @@ class AdmissionLoop:
         if reword:
             self._reword_at = None
         news, pause_at = False, time.monotonic() + SLICE_SECONDS
-        for request, changed in self.queue.round(
-            everyone=everyone, reword=reword, settling=settling
-        ):
+        results = self.queue.round(everyone=everyone, reword=reword, settling=settling)
+        for request, changed in results:
             news |= changed
             for owner in request.owners if changed else ():
                 if owner in self.broker.asked:
@@ -106,7 +106,7 @@ class AdmissionLoop:
             if yielding and time.monotonic() > pause_at:
                 await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_SECONDS
-                if self._freed:  # New room is offered to the head of the queue first.
+                if self._freed:  # New capacity is offered to the head of the queue first.
                     self._reword_at = 0.0 if reword else self._reword_at
                     return await self._round(yielding=False) or news
         return news

@@ -8,7 +8,7 @@ from gangop.planning.model.results import AttachRequest
 class AttachQueue:
     def __init__(self) -> None:
         self.current: str | None = None
-        """The UID of a PodGang."""
+        """The UID of the PodGang whose turn it is."""
         self._requests: dict[str, list[AttachRequest]] = {}
 
     def publish(self, owners: Iterable[str], requests: Sequence[AttachRequest]) -> bool:

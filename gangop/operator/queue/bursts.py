@@ -4,7 +4,7 @@ import math
 
 
 class Burst:
-    """It ends `pause` seconds after its last event, and at most `longest` after its first."""
+    """A burst ends `pause` seconds after its last event, and at most `longest` after its first."""
 
     def __init__(self, pause: float, longest: float) -> None:
         self._pause, self._longest = pause, longest

@@ -28,7 +28,7 @@ class Ledger:
         self._vacancies: dict[str, dict[Vacancy, Slot]] = {}
 
     def node_for(self, key: PodKey, pod: Pod) -> str | None:
-        """The node on which the pod counts, by the firmest word that there is."""
+        """Where the pod counts: by its binding, else its promise, pin or nominated node."""
         promised = self.granted.get(key) or self.stored.get(pod.uid)
         return pod.node or promised or pod.pinned or pod.nominated
 
@@ -43,7 +43,7 @@ class Ledger:
         self.stored = self.stored.update(after)
 
     def hold(self, lost: Pod) -> None:
-        """Otherwise a waiting gang would take the node before the replacement can ask for it."""
+        """Keeps a lost pod's capacity, or a waiting gang would take it before the replacement."""
         if lost.owner and lost.slot:
             vacancy = Vacancy(lost.owner, lost.slot)
             self._vacancies.setdefault(lost.owner, {})[vacancy] = lost.slot

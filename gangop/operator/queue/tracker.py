@@ -1,9 +1,9 @@
-"""Keeps the room equal to the cache, and answers the queue's questions about pods."""
+"""Keeps the cluster's capacity in step with the cache, and is the queue's `Directory` of pods."""
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from gangop.api import names
 from gangop.operator.cache.cache import Cache
@@ -16,17 +16,9 @@ from gangop.placement.needs import CHANNEL, DeviceNeed, Pairing, PodRequests, Sh
 from gangop.placement.nodes import Occupant
 from gangop.placement.preemption import Victim
 from gangop.placement.trial import Trial
+from gangop.planning.model import records
 from gangop.planning.model.compute_domains import is_quorum
-from gangop.planning.model.records import (
-    NO_PLACEMENT,
-    Claim,
-    ClaimTemplate,
-    ComputeDomain,
-    NodeRecord,
-    Pod,
-    Slot,
-    StoredGang,
-)
+from gangop.planning.model.records import NO_PLACEMENT, Claim, ComputeDomain, Pod, Slot, StoredGang
 from gangop.planning.scheduling import preemption
 
 logger = logging.getLogger(__name__)
@@ -41,13 +33,13 @@ def _with_claims(
 
 
 class CapacityTracker:
-    """Connect it before the cache fills."""
+    """It learns only from changes, so it has to be made before the cache fills."""
 
     def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
         self.cluster = ClusterCapacity()
         self.ledger = Ledger(self.cluster)
         self.preempted: dict[str, set[str]] = {}
-        """For each victim, the sets that wait for it."""
+        """For each pod that is being preempted, the sets that wait for it to go."""
         self.on_change: Callable[[bool], None] = lambda freed: None
         self.mark: Callable[[str], None] = lambda uid: None
         self.mark_replica: Callable[[str, int], None] = lambda uid, replica: self.mark(uid)
@@ -67,6 +59,7 @@ class CapacityTracker:
         return self.ledger.planned.get(key) if isinstance(key, PlannedPod) else None
 
     def promise(self, key: PodKey, node: str | None) -> None:
+        """Records a grant or its withdrawal. A pod with a node has no more need of its vacancy."""
         self.ledger.granted.pop(key, None)
         if node:
             self.ledger.granted[key] = node
@@ -75,7 +68,7 @@ class CapacityTracker:
             self.release([Vacancy(pod.owner, pod.slot)])
 
     def plan(self, planned: Mapping[PlannedPod, Pod]) -> None:
-        """Each counts as a pod, until the real one exists or its request is withdrawn."""
+        """Records planned pods, which count until the real ones exist or their request leaves."""
         for key, sample in planned.items():
             self.ledger.planned[key] = sample
             self._sync(key)
@@ -119,12 +112,11 @@ class CapacityTracker:
             return True
         claims = filter(None, (self._cache.claims.get(pod.namespace, name) for name in pod.claims))
         named = (need for claim in claims for need in claim.needs)
+        catalog = self.cluster.catalog
         home = self.cluster.nodes.get(self.cluster.homes.get(pod.uid, ""))
-        for need in {*self._resolved(pod)[0].requests.devices, *named}:
+        for need in {*self._with_devices(pod)[0].requests.devices, *named}:
             states = [home] if home else self.cluster.nodes.values()
-            options = (
-                d for state in states for d in self.cluster.catalog.options(need, state) or ()
-            )
+            options = (d for state in states for d in catalog.options(need, state) or ())
             first = next(options, None)
             if first and first.awaits_gang and all(device.awaits_gang for device in options):
                 return True
@@ -161,30 +153,22 @@ class CapacityTracker:
         pods = [pod for key in keys if (pod := self.pod(key)) and pod.live and pod.node_constraints]
         if len(pods) < len(keys):
             return None
-        labels = {
-            key for each in {p.occupant.requests for p in pods} for key in repelled_keys(each)
-        }
+        distinct = {pod.occupant.requests for pod in pods}
+        labels = {key for requests in distinct for key in repelled_keys(requests)}
         shapes = []
         for pod in pods:
             assert pod.node_constraints
-            occupant, unmodelled = self._resolved(pod)
-            node_constraints = (
-                pod.node_constraints._replace(unmodelled=True)
-                if unmodelled
-                else pod.node_constraints
-            )
-            shapes.append(self.cluster.shape(occupant.requests, node_constraints, occupant, labels))
+            occupant, unmodelled = self._with_devices(pod)
+            constraints = pod.node_constraints
+            if unmodelled:
+                constraints = constraints._replace(unmodelled=True)
+            shapes.append(self.cluster.shape(occupant.requests, constraints, occupant, labels))
         return shapes
 
     def victims(self, request: AdmissionRequest) -> Sequence[Victim]:
-        return preemption.candidates(
-            request,
-            self._placed(),
-            lambda owner: self._cache.gangs.find("owner", owner),
-            self._quorums,
-            self.preempted.keys(),
-            self._clock(),
-        )
+        gangs_of = partial(self._cache.gangs.find, "owner")
+        placed, taken, now = self._placed(), self.preempted.keys(), self._clock()
+        return preemption.candidates(request, placed, gangs_of, self._quorums, taken, now)
 
     def overtakers(self, request: AdmissionRequest) -> frozenset[str]:
         now = self._clock()
@@ -210,6 +194,7 @@ class CapacityTracker:
         return owner is not None and owner.is_managed and pod.uid not in self.preempted
 
     def _quorums(self, pod: Pod) -> Iterator[Hashable]:
+        """The ComputeDomains of the pod that only work with all their members."""
         for template in pod.claim_templates:
             key, config = (pod.namespace, template), self._cache.config
             for domain in self._cache.domains.find("template", key):
@@ -217,8 +202,8 @@ class CapacityTracker:
                 if any(is_quorum(domain, owner, config) for owner in claimers):
                     yield domain.uid
 
-    def _resolved(self, pod: Pod) -> tuple[Occupant, bool]:
-        """With the devices of its claim templates, and whether they ask for anything more."""
+    def _with_devices(self, pod: Pod) -> tuple[Occupant, bool]:
+        """The pod with the devices of its claims, and whether they have anything unmodelled."""
         if not (pod.claim_templates or pod.claims):
             return pod.occupant, False
         channels = self._cache.domain_templates(pod)
@@ -232,9 +217,10 @@ class CapacityTracker:
         return pod.occupant._replace(requests=requests), unmodelled
 
     def _sync(self, key: PodKey) -> None:
+        """Counts the pod on the node that the ledger names for it, or on none."""
         pod, version = self.pod(key), self.cluster.version
         node = self.ledger.node_for(key, pod) if pod and preemption.takes_capacity(pod) else None
-        freed = self.cluster.put(key, node, self._resolved(pod)[0] if pod and node else None)
+        freed = self.cluster.put(key, node, self._with_devices(pod)[0] if pod and node else None)
         if self.cluster.version != version:
             self.on_change(freed)
 
@@ -269,7 +255,7 @@ class CapacityTracker:
             if (pod := self.pod(uid)) and pod.slot and pod.owner:
                 self.mark(pod.owner)
 
-    def _on_node(self, old: NodeRecord | None, new: NodeRecord | None) -> None:
+    def _on_node(self, old: records.NodeRecord | None, new: records.NodeRecord | None) -> None:
         if record := new or old:
             self.cluster.set_node(record.name, new.node if new else None)
             self.on_change(True)
@@ -298,7 +284,7 @@ class CapacityTracker:
         if (old and old.devices) or (new and new.devices):
             self.on_change(True)
 
-    def _on_template(self, old: ClaimTemplate | None, new: ClaimTemplate | None) -> None:
+    def _on_template(self, old: records.Stored | None, new: records.Stored | None) -> None:
         if record := new or old:
             self._sync_claimants(record.namespace, record.name)
 

@@ -9,7 +9,7 @@ from gangop.api.status import Reason
 from gangop.planning.model.records import Stored, Versioned
 
 LONGEST_MESSAGE = 1024
-_ORDINARY = {
+_NORMAL_REASONS = {
     Phase.RUNNING,
     Phase.SUCCEEDED,
     Reason.COMPLETED,
@@ -35,14 +35,12 @@ _ORDINARY = {
 def event(kind: str, about: Stored, reason: str, message: str, now: datetime) -> Json:
     timestamp = f"{now:%Y-%m-%dT%H:%M:%SZ}"
     version = about.version if isinstance(about, Versioned) else reason.lower()
+    # It is named after the version that the status replaced, so that a retry cannot double it.
+    name = f"{about.name[:200]}.{about.uid[:8]}.{version}"
     return {
         "apiVersion": "v1",
         "kind": "Event",
-        # Named after the version that the status replaced, so that a retry cannot double it.
-        "metadata": {
-            "namespace": about.namespace,
-            "name": f"{about.name[:200]}.{about.uid[:8]}.{version}",
-        },
+        "metadata": {"namespace": about.namespace, "name": name},
         "involvedObject": {
             "apiVersion": "v1" if kind == "Pod" else names.API_VERSION,
             "kind": kind,
@@ -50,7 +48,7 @@ def event(kind: str, about: Stored, reason: str, message: str, now: datetime) ->
             "name": about.name,
             "uid": about.uid,
         },
-        "type": "Normal" if reason in _ORDINARY else "Warning",
+        "type": "Normal" if reason in _NORMAL_REASONS else "Warning",
         "reason": reason,
         "message": message[:LONGEST_MESSAGE],
         "source": {"component": names.MANAGER},

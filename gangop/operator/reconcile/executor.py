@@ -1,4 +1,4 @@
-"""The one place that writes. Every answer goes straight into the cache."""
+"""Carries out a plan's writes. Each answer goes straight into the cache for the next pass."""
 
 import asyncio
 import dataclasses
@@ -20,22 +20,8 @@ from gangop.operator.reconcile import finalizers
 from gangop.operator.reconcile.events import event
 from gangop.operator.reconcile.launch_limiter import LaunchLimiter
 from gangop.operator.reconcile.refusals import Refusals
-from gangop.planning.model import trace_context
-from gangop.planning.model.actions import (
-    CheckPod,
-    Create,
-    CreatePods,
-    Delete,
-    MeetCondition,
-    NewPod,
-    OpenBarrier,
-    Release,
-    RemoveFinalizer,
-    Update,
-    Write,
-    WriteStatus,
-    subject,
-)
+from gangop.planning.model import actions, trace_context
+from gangop.planning.model.actions import CreatePods, NewPod, Write, subject
 from gangop.planning.model.records import Claim, CliqueSet, Stored, StoredGang, Versioned
 from gangop.planning.model.results import Plan
 
@@ -45,11 +31,11 @@ T = TypeVar("T")
 
 _PREEMPTED = "Preempted by a gang of higher priority."
 _VERBS = {
-    Create: "create",
-    Delete: "delete",
-    CheckPod: "try out",
-    Release: "lift the gate of",
-    OpenBarrier: "open the start barrier of",
+    actions.Create: "create",
+    actions.Delete: "delete",
+    actions.CheckPod: "try out",
+    actions.Release: "lift the gate of",
+    actions.OpenBarrier: "open the start barrier of",
 }
 
 
@@ -77,7 +63,7 @@ class Executor:
         # One pass never takes all the writes, so a set with a slow webhook cannot stop the rest.
         self._width = max(max_writes // 2, 1)
         self.is_stopping = False
-        """If so, no gang is begun that there may be no time to finish."""
+        """While the operator stops, it begins no gang that it may have no time to finish."""
         self._launches = LaunchLimiter(max_writes)
         self._lost_a_child: set[str] = set()
         """Sets that have lost a child since they were last read live."""
@@ -86,9 +72,8 @@ class Executor:
 
     def _on_change(self, old: Stored | None, new: Stored | None) -> None:
         if isinstance(old or new, CliqueSet):
-            self._lost_a_child.difference_update(
-                [old.uid] if old and not (new and new.uid == old.uid) else []
-            )
+            if old and not (new and new.uid == old.uid):
+                self._lost_a_child.discard(old.uid)
             if new and not self._cache.informers[crds.SET.name].synced.is_set():
                 self._lost_a_child.add(new.uid)  # It may have lost one before that kind was listed.
         elif old and (new is None or new.deleting) and (owner := self._cache.owner_of(old)):
@@ -96,9 +81,10 @@ class Executor:
 
     async def execute(self, plan: Plan, quotas: Sequence[Quota]) -> Outcome:
         outcome = Outcome()
-        growing = {w.owner.uid: w.owner for w in plan.writes if isinstance(w, Create) and w.owner}
+        creates = (write for write in plan.writes if isinstance(write, actions.Create))
+        growing = {write.owner.uid: write.owner for write in creates if write.owner}
         growing |= {owner.uid: owner for each in plan.creations for owner in each.owners}
-        # The pods of a deleted set can vanish before its own watch says why.
+        # A deleted set's pods can vanish before the set does, so it is read before any is replaced.
         for owner in (each for each in growing.values() if each.uid in self._lost_a_child):
             self._lost_a_child.discard(owner.uid)
             try:
@@ -116,6 +102,7 @@ class Executor:
         return outcome
 
     async def _each(self, items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
+        """Acts on the items in order, with at most `_width` of them under way at a time."""
         remaining = iter(items)
 
         async def lane(first: T) -> None:
@@ -128,20 +115,18 @@ class Executor:
                 group.create_task(lane(item))
 
     def _exists(self, owner: CliqueSet) -> bool:
-        return self._generation_now(owner) is not None
+        latest = self._cache.sets_by_uid.get(owner.uid)
+        return latest is not None and not latest.deleting
 
     def _is_current(self, owner: CliqueSet) -> bool:
-        return self._generation_now(owner) == owner.generation
-
-    def _generation_now(self, owner: CliqueSet) -> int | None:
         latest = self._cache.sets_by_uid.get(owner.uid)
-        return latest.generation if latest and not latest.deleting else None
+        return latest is not None and not latest.deleting and latest.generation == owner.generation
 
     async def _attempt(self, write: Write, outcome: Outcome) -> None:
         owner, (kind, namespace, name) = write.owner, subject(write)
         assert owner
         # A release is never cut short, as that would leave part of a gang behind.
-        if not (self._is_current(owner) or isinstance(write, Release)):
+        if not (self._is_current(owner) or isinstance(write, actions.Release)):
             return
         try:
             await self.write(write)
@@ -157,7 +142,7 @@ class Executor:
                 outcome.unknown.add(owner.uid)
 
     async def write(self, write: Write) -> None:
-        """A write that only met a newer state is no failure: the cache is brought up to date."""
+        """A conflict or a target that has gone is no failure, and only refreshes the cache."""
         try:
             await self._send(write)
         except ApiError as error:
@@ -166,40 +151,37 @@ class Executor:
             kind, namespace, name = subject(write)
             await self._cache.refresh(kind, namespace, name)
             latest = self._cache.informers[kind].store.get(namespace, name)
-            has_gone = not isinstance(write, Create | CheckPod) and (
-                latest is None or latest.uid != write.target.uid
-            )
-            if not (has_gone or error.status == 409):
+            if error.status != 409 and not _has_gone(write, latest):
                 raise
 
     async def _send(self, write: Write) -> None:
         match write:
-            case Create(kind=kind, body=body):
+            case actions.Create(kind=kind, body=body):
                 informer = self._cache.informers[kind]
                 informer.store.observed(await self._client.create(informer.resource, body))
-            case Update(kind=kind, target=target, values=values):
+            case actions.Update(kind=kind, target=target, values=values):
                 await self._replace(kind, target, values)
-            case WriteStatus():
+            case actions.WriteStatus():
                 await self._write_status(write)
-            case Release(target=pod):
+            case actions.Release(target=pod):
                 await self._lift_gate(pod, write.node_affinity)
-            case RemoveFinalizer(target=pod):
+            case actions.RemoveFinalizer(target=pod):
                 where = pod.namespace, pod.name, pod.uid
                 self._cache.pods.observed(await finalizers.drop(self._client, *where))
-            case OpenBarrier(target=pod, annotation=annotation):
+            case actions.OpenBarrier(target=pod, annotation=annotation):
                 opened = {"metadata": {"uid": pod.uid, "annotations": {annotation: "true"}}}
                 path = resources.PODS.path(pod.namespace, pod.name)
                 self._cache.pods.observed(await self._client.patch(path, opened, MERGE_PATCH))
-            case MeetCondition(target=claim):
+            case actions.MeetCondition(target=claim):
                 await self.meet_condition(claim)
-            case Delete(kind=kind, target=child):
+            case actions.Delete(kind=kind, target=child):
                 await self._delete(kind, child, write.grace)
                 if write.preempted:
                     await self._announce(kind, child, Reason.PREEMPTED, _PREEMPTED)
-            case CheckPod():
+            case actions.CheckPod():
                 await self._check(write)
 
-    async def _write_status(self, write: WriteStatus) -> None:
+    async def _write_status(self, write: actions.WriteStatus) -> None:
         if write.is_quiet:
             self._cache.reports[write.target.uid] = write.status
         try:
@@ -237,13 +219,12 @@ class Executor:
             "message": "No peer of this pod waits for a device.",
             "lastTransitionTime": f"{self._clock():%Y-%m-%dT%H:%M:%SZ}",
         }
-        devices = [
-            dict(zip(("driver", "pool", "device"), each.id, strict=True))
-            | ({"shareID": each.share} if each.share else {})
-            | {"conditions": [condition]}
-            for each in claim.results
-            if names.GANG_READY in each.conditions
-        ]
+        devices = []
+        for result in claim.results:
+            if names.GANG_READY in result.conditions:
+                device = dict(zip(("driver", "pool", "device"), result.id, strict=True))
+                share = {"shareID": result.share} if result.share else {}
+                devices.append(device | share | {"conditions": [condition]})
         resource = resources.CLAIMS
         body = {
             "apiVersion": resource.api_version,
@@ -254,13 +235,12 @@ class Executor:
         path = resource.path(claim.namespace, claim.name, "status")
         self._cache.claims.observed(await self._client.apply(path, body, names.MANAGER))
 
-    async def _replace(
-        self, kind: str, target: Versioned, values: Json, subresource: str = ""
-    ) -> None:
+    async def _replace(self, kind: str, target: Versioned, values: Json, part: str = "") -> None:
+        """Sets fields of the object or its subresource, unless it has changed since it was read."""
         informer = self._cache.informers[kind]
         values = {"/metadata/resourceVersion": target.version} | values
         patch = [{"op": "add", "path": path, "value": value} for path, value in values.items()]
-        path = informer.resource.path(target.namespace, target.name, subresource)
+        path = informer.resource.path(target.namespace, target.name, part)
         # A CRD that is older than the operator would drop fields, and the write would never end.
         informer.store.observed(await self._client.patch(path, patch, JSON_PATCH, strict=True))
 
@@ -278,7 +258,8 @@ class Executor:
             if error.status != 409:
                 logger.warning("Cannot record an Event on %s: %s", about.name, error)
 
-    async def _check(self, check: CheckPod) -> None:
+    async def _check(self, check: actions.CheckPod) -> None:
+        """Creates a pod as a dry run, to learn whether it is allowed and what it will request."""
         sample = None
         try:
             answer = await self._client.create(resources.PODS, check.pod.build(), dry_run=True)
@@ -288,17 +269,15 @@ class Executor:
                 raise
             # A taken name or a full quota says nothing against the template.
             if error.status != 409 and not _is_quota(error):
-                message = _refusal(check.pod, error)
-                self._refusals.refused(
-                    check.owner, check.key, "", message, error.message, self._clock()
-                )
+                refusal = _refusal(check.pod, error), error.message
+                self._refusals.refused(check.owner, check.key, "", *refusal, self._clock())
                 return
         self._refusals.passed(check.owner, check.key, remember=True, sample=sample)
 
     async def _create_in_turn(
         self, creations: Sequence[CreatePods], quotas: Sequence[Quota], outcome: Outcome
     ) -> None:
-        """Side by side, two gangs could each take half of a quota that has room for one."""
+        """Creates one gang at a time, or two could each take half of a quota that fits one."""
         lanes = asyncio.Semaphore(self._width)
         too_large: dict[Hashable, tuple[str, str]] = {}
         for creation in creations:
@@ -319,7 +298,7 @@ class Executor:
         lanes: asyncio.Semaphore,
         outcome: Outcome,
     ) -> tuple[str, str] | None:
-        """If a quota refused, returns the message and the server's own words."""
+        """Creates one group of pods. If a quota refused, returns our message and the server's."""
         errors: list[tuple[NewPod, ApiError]] = []
         begun = False
 
@@ -338,7 +317,7 @@ class Executor:
                 except ApiError as error:
                     errors.append((pod, error))
 
-        # One pod first, as a refusal most often holds for them all.
+        # Without a dry run, one pod goes first, as a refusal most often holds for them all.
         await self._each(creation.pods[: not creation.checked], create)
         await self._each(creation.pods[not creation.checked :], create)
         owner = creation.owners[0]
@@ -349,7 +328,7 @@ class Executor:
             outcome.unknown.update(each.uid for each in creation.owners)
         pod, error = min(errors, key=lambda failure: (failure[1].transient, failure[0].name))
         message = _refusal(pod, error)
-        if error.unjudged or error.status == 409:  # Not a no, so there is nothing to undo.
+        if error.unjudged or error.status == 409:  # This is no refusal, so nothing is undone.
             outcome.failures[owner.uid] = message
             return None
         # A quota that the cache has yet to see gives no headroom to wait on.
@@ -365,6 +344,12 @@ class Executor:
             if error.reason != "AlreadyExists":
                 raise
             await self._cache.refresh("Pod", namespace, pod.name)
+
+
+def _has_gone(write: Write, latest: Stored | None) -> bool:
+    if isinstance(write, actions.Create | actions.CheckPod):
+        return False
+    return latest is None or latest.uid != write.target.uid
 
 
 def _is_quota(error: ApiError) -> bool:

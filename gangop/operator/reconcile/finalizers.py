@@ -7,13 +7,13 @@ from gangop.kube.store import key_of
 
 
 async def drop(client: Client, namespace: str, name: str, uid: str) -> Json:
-    """The patch is merged by name, so the finalizers of others stay."""
+    """Removes gangop's finalizer alone, and leaves those of other controllers."""
     meta = {"uid": uid, "$deleteFromPrimitiveList/finalizers": [names.HOLDER_FINALIZER]}
     return await client.patch(PODS.path(namespace, name), {"metadata": meta}, STRATEGIC_PATCH)
 
 
 async def drop_all(client: Client, namespace: str = "") -> int:
-    """For when no operator is left to do it. Returns their number."""
+    """Frees every holder when no operator is left to do it. Returns how many there were."""
     count = 0
     async for page in client.pages(PODS, namespace):  # Not by label, as people edit those.
         for pod in page["items"]:

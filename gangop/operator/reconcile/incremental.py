@@ -1,6 +1,6 @@
-"""What each replica of a large set last said, so that a pass needs only those that have changed.
+"""Remembers each replica's counts and requests, so that a pass plans only those that changed.
 
-It is all made again by one pass over the whole set.
+It is kept only for large sets, and one pass over the whole set makes it again.
 """
 
 from collections import OrderedDict
@@ -13,8 +13,8 @@ from gangop.planning.model.results import Plan, ReplicaCounts
 from gangop.planning.model.snapshot import Window
 from gangop.planning.status import replica_counts, write_delay
 
-PODS_IN_VIEW = 200
-_BLOCK = 32
+PODS_IN_VIEW = 200  # A pass takes replicas until it has about this many pods.
+_BLOCK = 32  # Counts are summed in blocks of replicas, so that a total need not visit each.
 
 
 class IncrementalState:
@@ -29,15 +29,11 @@ class IncrementalState:
         self._deferred: set[int] = set()
         self._remember(whole.counts_by_replica.keys() - {None}, whole)
         # A pass over the whole set leaves out what is beyond its budget.
-        self._unseen = OrderedDict.fromkeys(sorted(self._counts) if whole.is_busy else ())
-        if (
-            whole.requeue_at
-            and not self._unseen
-            and whole.requeue_at - now <= write_delay.AT_LEISURE
-        ):
-            self._unseen = OrderedDict.fromkeys(sorted(self._counts))
+        due_soon = whole.requeue_at and whole.requeue_at - now <= write_delay.AT_LEISURE
+        revisit = sorted(self._counts) if whole.is_busy or due_soon else ()
+        self._unseen = OrderedDict.fromkeys(revisit)
         if self._unseen:
-            self.whole_at = None  # Each will name its own deadline.
+            self.whole_at = None  # Each replica names its own deadline when it is planned.
 
     @property
     def has_work(self) -> bool:
@@ -45,15 +41,14 @@ class IncrementalState:
 
     @property
     def deadline(self) -> datetime | None:
-        return min(
-            filter(None, [self.whole_at, self._status_at, *self._deadlines.values()]), default=None
-        )
+        moments = self.whole_at, self._status_at, *self._deadlines.values()
+        return min(filter(None, moments), default=None)
 
     def is_valid(self, generation: int, now: datetime) -> bool:
         return generation == self.generation and not (self.whole_at and self.whole_at <= now)
 
     def mark(self, replica: int) -> bool:
-        """False for one that it does not know."""
+        """Notes that a replica has changed. Returns False for an unknown one."""
         if replica in self._counts:
             self._dirty[replica] = None
         return replica in self._counts
@@ -71,18 +66,13 @@ class IncrementalState:
                 chosen.add(index)
         touched = {index // _BLOCK for index in chosen}
         rest = [each for block, each in self._blocks.items() if block not in touched]
-        rest += (
-            self._counts[k] for block in touched for k in self._members(block) if k not in chosen
-        )
-        return Window(
-            sorted(chosen),
-            replica_counts.total(rest),
-            self._selector,
-            bases_only=bool(self._unseen),
-        )
+        neighbours = (index for block in touched for index in self._members(block))
+        rest += (self._counts[index] for index in neighbours if index not in chosen)
+        total = replica_counts.total(rest)
+        return Window(sorted(chosen), total, self._selector, bases_only=bool(self._unseen))
 
     def adopt(self, window: Window, decided: Plan) -> Plan:
-        """Adds the demands of the other replicas to the plan."""
+        """Remembers a pass over a window, and adds the other replicas' requests to its plan."""
         self._remember(window.replicas, decided)
         self._status_at = decided.status_at
         for index in window.replicas:
@@ -111,6 +101,5 @@ class IncrementalState:
         for request in decided.requests:
             self._requests.setdefault(request.replica, []).append(request)
         for block in {index // _BLOCK for index in replicas}:
-            self._blocks[block] = replica_counts.total(
-                self._counts[k] for k in self._members(block)
-            )
+            counts = (self._counts[index] for index in self._members(block))
+            self._blocks[block] = replica_counts.total(counts)

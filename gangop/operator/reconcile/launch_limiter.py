@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-FEW_PODS = 8
+FEW_PODS = 8  # A smaller launch is over so soon that it needs no turn.
 LONGEST_TURN_SECONDS = 1.0
 
 
@@ -17,22 +17,13 @@ class LaunchLimiter:
 
     @contextlib.asynccontextmanager
     async def turn(self, pods: int) -> AsyncIterator[None]:
-        """A set that is slow goes on after its turn has ended, so it cannot stop the rest."""
+        """A turn ends after a fixed time even if the set goes on, so a slow one stops no other."""
         if pods < FEW_PODS:
             yield
             return
         await self._turns.acquire()
-        ended = False
-
-        def end() -> None:
-            nonlocal ended
-            if not ended:
-                ended = True
-                self._turns.release()
-
-        timer = asyncio.get_running_loop().call_later(LONGEST_TURN_SECONDS, end)
-        try:
+        with contextlib.ExitStack() as turn:  # The timer may close it early, which releases once.
+            turn.callback(self._turns.release)
+            timer = asyncio.get_running_loop().call_later(LONGEST_TURN_SECONDS, turn.close)
+            turn.callback(timer.cancel)
             yield
-        finally:
-            timer.cancel()
-            end()

@@ -1,4 +1,4 @@
-"""When a set may create pods in a namespace that has a ResourceQuota."""
+"""Decides when a set may create pods in a namespace that has a ResourceQuota."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -10,7 +10,7 @@ from gangop.operator.reconcile.refusals import Refusals
 from gangop.planning.model.records import CliqueSet, Pod
 
 # Whenever a pod goes, Kubernetes counts the quota again from a cache that lags. Pods that are
-# created just then can go uncounted, which would let two gangs into the room for one.
+# created just then can go uncounted, which would let two gangs into a quota that fits one.
 RECOUNT_SECONDS = 0.5
 LONGEST_RECOUNT_SECONDS = 3.0
 
@@ -35,27 +35,23 @@ class QuotaTurns:
         return self._cache.quotas.find("namespace", namespace)
 
     def recount_ends_in(self, namespace: str) -> float:
-        """Seconds. In a namespace that never rests, the wait ends all the same."""
+        """The seconds until the quota's usage can be trusted again after a pod has gone."""
         if namespace not in self._recounts:
             return 0.0
         return self._recounts[namespace].end - self._clock().timestamp()
 
-    def elder(self, linked_sets: Sequence[CliqueSet]) -> CliqueSet | None:
-        """An older set that was refused, and to which new room is offered first."""
+    def first_in_line(self, linked_sets: Sequence[CliqueSet]) -> CliqueSet | None:
+        """An older set that was refused, and to which freed quota is offered first."""
         namespace = linked_sets[0].namespace
         quotas = self.quotas(namespace)
-        hopeful = self._refusals.with_more_quota(namespace, quotas)
+        refused = self._refusals.with_more_quota(namespace, quotas)
         # A scaled gang does not try again before its base, so its turn might never end.
-        first = next((s for s in hopeful if not self._refusals.is_still_short(s, quotas)), None)
+        first = next((s for s in refused if not self._refusals.is_still_short(s, quotas)), None)
         return first if first and first.seniority < linked_sets[0].seniority else None
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if (
-            old
-            and not old.finished
-            and (new is None or new.finished)
-            and self.quotas(old.namespace)
-        ):
+        ended = new is None or new.finished
+        if old and not old.finished and ended and self.quotas(old.namespace):
             fresh = Burst(RECOUNT_SECONDS, LONGEST_RECOUNT_SECONDS)
             self._recounts.setdefault(old.namespace, fresh).note(self._clock().timestamp())
 

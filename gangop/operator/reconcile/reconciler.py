@@ -1,9 +1,13 @@
-"""The reconcile loop: take a dirty set, snapshot it, plan, and execute."""
+"""The reconcile loop: takes a set from the work queue, snapshots it, plans, and executes.
+
+Sets that a ComputeDomain links are planned in one pass. A pass never chooses nodes itself: it
+publishes admission requests, and the admission loop requeues the set when a result changes.
+"""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -34,12 +38,12 @@ logger = logging.getLogger(__name__)
 WORKERS = 32
 BACKOFF = Backoff(0.25, 30)
 DRAIN_SECONDS = 5.0
-ROLL_CALL_SECONDS = 10.0
-LARGE_PODS = 2000
+FIRST_PASSES_SECONDS = 10.0  # After a start, admission waits this long for each set's requests.
+LARGE_PODS = 2000  # A larger set is planned in a thread.
 
 
 class Reconciler:
-    """Its keys, and all that it remembers, are set UIDs."""
+    """The keys of its work queue, and of all that it remembers, are the UIDs of sets."""
 
     def __init__(
         self,
@@ -60,14 +64,14 @@ class Reconciler:
         self._debouncer = StatusDebouncer()
         self._incremental: dict[str, IncrementalState] = {}
         self._marks: dict[str, set[int | None]] = {}
-        """For each set that is being planned, what has changed since. None stands for all."""
+        """For each set being planned, the replicas that changed meanwhile. None stands for all."""
         self._failures: dict[str, str] = {}
         self._failed_passes: dict[str, int] = {}
-        self._unknown: set[str] = set()
+        self._needs_live_read: set[str] = set()
         # For each set or namespace that a worker holds, the sets to look at when it lets go.
         self._held: dict[str, list[str]] = {}
-        self._unheard: set[str] = set()
-        self._all_heard = asyncio.Event()
+        self._unplanned: set[str] = set()
+        self._all_planned = asyncio.Event()
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -76,7 +80,7 @@ class Reconciler:
         triggers.connect(self._cache, self._mark, self._mark_part)
         self._admission.tracker.mark = self._mark
         self._admission.tracker.mark_replica = self._mark_part
-        self._unheard = {owner.uid for owner in self._cache.sets}
+        self._unplanned = {owner.uid for owner in self._cache.sets}
         for owner in sorted(self._cache.sets, key=lambda owner: owner.seniority):
             self._queue.add(owner.uid)
         chosen = ", ".join(sorted(self._cache.config.namespaces))
@@ -84,10 +88,10 @@ class Reconciler:
         async with asyncio.TaskGroup() as workers:
             for _ in range(WORKERS):
                 workers.create_task(self._work())
-            # Room goes by rank, not to whichever set happens to be planned first after a restart.
-            if self._unheard:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._all_heard.wait(), ROLL_CALL_SECONDS)
+            # Capacity must go by rank, not to whichever set is planned first after a restart.
+            if self._unplanned:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._all_planned.wait(), FIRST_PASSES_SECONDS)
             workers.create_task(self._admission.run())
 
     @property
@@ -97,15 +101,17 @@ class Reconciler:
     async def drain(self) -> None:
         """Lets the passes under way end, so that no gang is left half released."""
         self._executor.is_stopping = True
-        with contextlib.suppress(TimeoutError):
+        with suppress(TimeoutError):
             await asyncio.wait_for(self._idle.wait(), DRAIN_SECONDS)
 
     def _mark(self, uid: str) -> None:
+        """Requeues a set for a pass over all its replicas."""
         self._incremental.pop(uid, None)
         self._marks.get(uid, set()).add(None)
         self._queue.add(uid)
 
     def _mark_part(self, uid: str, replica: int | None, delay: float = 0.0) -> None:
+        """Requeues a set for a pass over one replica, or with None for its status alone."""
         if replica is not None:
             self._marks.get(uid, set()).add(replica)
             if uid in self._incremental and not self._incremental[uid].mark(replica):
@@ -127,7 +133,7 @@ class Reconciler:
                 self._back_off(uid)
             except Exception:  # One bad set hurts only itself.
                 logger.exception("Cannot reconcile the set %s", self._name(uid))
-                self._unknown.add(uid)
+                self._needs_live_read.add(uid)
                 self._back_off(uid)
             finally:
                 self._queue.done(uid)
@@ -143,7 +149,7 @@ class Reconciler:
         self._queue.add_after(uid, BACKOFF.seconds(failed))
 
     def _is_free(self, uid: str, keys: Sequence[str]) -> bool:
-        """If not, the set comes round again later. A worker never sits waiting for these."""
+        """Whether no worker holds these keys. If one does, it requeues the set when it is done."""
         for key in keys:
             if key in self._held:
                 if uid not in self._held[key]:
@@ -151,7 +157,7 @@ class Reconciler:
                 return False
         return True
 
-    @contextlib.contextmanager
+    @contextmanager
     def _holding(self, keys: Sequence[str]) -> Iterator[None]:
         self._held |= {key: [] for key in keys}
         self._idle.clear()
@@ -169,24 +175,23 @@ class Reconciler:
         return self._cache.linked_sets(owner) if owner else []
 
     async def _reconcile(self, uid: str) -> None:
-        linked_sets = self._linked_sets(uid)
-        if not linked_sets:
+        sets = self._linked_sets(uid)
+        if not sets:
             self._forget(uid)
             return
-        uids = [owner.uid for owner in linked_sets]
+        uids = [owner.uid for owner in sets]
         if not self._is_free(uid, uids):
             return
         self._queue.cancel_deadline(uid)  # This pass sets its own.
-        with self._holding(uids), contextlib.ExitStack() as turn:
-            decided = await self._decide(uid, linked_sets, turn)
+        with self._holding(uids), ExitStack() as turn:
+            decided = await self._decide(uid, sets, turn)
             if decided is None:
                 self._queue.add(uid)
                 return
-            outcome = await self._executor.execute(
-                decided, self._turns.quotas(linked_sets[0].namespace)
-            )
-        self._unknown |= outcome.unknown
-        news = any(self._failures.get(each) != outcome.failures.get(each) for each in uids)
+            quotas = self._turns.quotas(sets[0].namespace)
+            outcome = await self._executor.execute(decided, quotas)
+        self._needs_live_read |= outcome.unknown
+        changed = any(self._failures.get(each) != outcome.failures.get(each) for each in uids)
         for each in uids:
             self._failures.pop(each, None)
         self._failures |= outcome.failures
@@ -195,36 +200,33 @@ class Reconciler:
         else:
             self._failed_passes.pop(uid, None)
         incremental = self._incremental.get(uid)
-        more = news or decided.needs_another_pass or (incremental and incremental.has_work)
+        more = changed or decided.needs_another_pass or (incremental and incremental.has_work)
         if self._failed_passes.get(uid, 0) <= 1 and more:
             self._queue.add(uid)
-        for deadline in filter(
-            None, [incremental.deadline] if incremental else [decided.requeue_at, decided.status_at]
-        ):
+        due = [incremental.deadline] if incremental else [decided.requeue_at, decided.status_at]
+        for deadline in filter(None, due):
             self._queue.add_after(uid, (deadline - self._clock()).total_seconds())
 
-    async def _decide(
-        self, uid: str, linked_sets: list[CliqueSet], turn: contextlib.ExitStack
-    ) -> Plan | None:
+    async def _decide(self, uid: str, sets: list[CliqueSet], turn: ExitStack) -> Plan | None:
         """Plans from the cache, and again after a live read where its lag could do harm."""
-        namespace, uids = linked_sets[0].namespace, [owner.uid for owner in linked_sets]
+        namespace, uids = sets[0].namespace, [owner.uid for owner in sets]
 
         async def planned() -> Plan | None:
             latest = self._linked_sets(uid)
             return await self._plan(latest) if [owner.uid for owner in latest] == uids else None
 
-        for owner in linked_sets:
-            if owner.uid in self._unknown:
+        for owner in sets:
+            if owner.uid in self._needs_live_read:
                 await self._cache.refresh_children(owner)
-                self._unknown.discard(owner.uid)
+                self._needs_live_read.discard(owner.uid)
         decided = await planned()
         if decided is None:
             return None
         may_create, reread = True, False
         if decided.creations and self._turns.quotas(namespace):
-            may_create = reread = await self._take_quota_turn(uid, linked_sets, turn)
+            may_create = reread = await self._take_quota_turn(uid, sets, turn)
         releasing = any(isinstance(write, Release) for write in decided.writes)
-        if releasing and self._cache.claims_unknown_templates(linked_sets):
+        if releasing and self._cache.claims_unknown_templates(sets):
             # A ComputeDomain that was applied along with the set may not have reached the cache.
             await self._cache.refresh_namespace("ComputeDomain", namespace)
             reread = True
@@ -233,32 +235,31 @@ class Reconciler:
             return replace(latest, creations=())
         return latest
 
-    async def _take_quota_turn(
-        self, uid: str, linked_sets: list[CliqueSet], turn: contextlib.ExitStack
-    ) -> bool:
+    async def _take_quota_turn(self, uid: str, sets: list[CliqueSet], turn: ExitStack) -> bool:
         """Under a quota, one set creates at a time. If this one may not, it comes round again."""
-        namespace = linked_sets[0].namespace
+        namespace = sets[0].namespace
         if (seconds := self._turns.recount_ends_in(namespace)) > 0:
             self._queue.add_after(uid, seconds)
             return False
         if not self._is_free(uid, [namespace]):
             return False
-        elder = self._turns.elder(linked_sets)
-        if elder and elder.uid not in self._failed_passes:
-            self._queue.add(elder.uid)
+        older = self._turns.first_in_line(sets)
+        if older and older.uid not in self._failed_passes:
+            self._queue.add(older.uid)
             self._queue.add_after(uid, BACKOFF.first_seconds)
             return False
         turn.enter_context(self._holding([namespace]))
         await self._cache.refresh_namespace("ResourceQuota", namespace)
         return True
 
-    async def _plan(self, linked_sets: list[CliqueSet]) -> Plan:
-        now, owner, uids = self._clock(), linked_sets[0], [each.uid for each in linked_sets]
+    async def _plan(self, sets: list[CliqueSet]) -> Plan:
+        """Plans only the changed replicas of a large set if it can, and otherwise everything."""
+        now, owner, uids = self._clock(), sets[0], [each.uid for each in sets]
         incremental = self._incremental.get(owner.uid)
-        if incremental and len(linked_sets) == 1 and incremental.is_valid(owner.generation, now):
+        if incremental and len(sets) == 1 and incremental.is_valid(owner.generation, now):
             window = incremental.window(now)
-            with contextlib.suppress(NeedsWholeSetError):
-                decided = await self._compute(linked_sets, now, window)
+            with suppress(NeedsWholeSetError):
+                decided = await self._compute(sets, now, window)
                 decided = self._debouncer.debounce(decided, now, ())
                 decided = incremental.adopt(window, decided)
                 self._publish(uids, decided)
@@ -267,7 +268,7 @@ class Reconciler:
             self._incremental.pop(uid, None)
         marks = self._marks[owner.uid] = set()
         try:
-            decided = await self._compute(linked_sets, now, None)
+            decided = await self._compute(sets, now, None)
         finally:
             del self._marks[owner.uid]
         decided = self._debouncer.debounce(decided, now, uids)
@@ -281,18 +282,16 @@ class Reconciler:
         self._publish(uids, decided)
         return decided
 
-    async def _compute(
-        self, linked_sets: list[CliqueSet], now: datetime, window: Window | None
-    ) -> Plan:
-        snapshot = self._snapshots.take(linked_sets, now, self._failures, window)
+    async def _compute(self, sets: list[CliqueSet], now: datetime, window: Window | None) -> Plan:
+        snapshot = self._snapshots.take(sets, now, self._failures, window)
         compute = partial(plan, snapshot, now)
         return await offload(compute) if _is_large(snapshot) else compute()
 
     def _publish(self, uids: Sequence[str], decided: Plan | None) -> None:
         self._admission.publish(uids, decided)
-        self._unheard.difference_update(uids)
-        if not self._unheard:
-            self._all_heard.set()
+        self._unplanned.difference_update(uids)
+        if not self._unplanned:
+            self._all_planned.set()
 
     def _forget(self, uid: str) -> None:
         self._publish([uid], None)
@@ -302,7 +301,7 @@ class Reconciler:
         self._refusals.keep_only(uid, set())
         self._failures.pop(uid, None)
         self._failed_passes.pop(uid, None)
-        self._unknown.discard(uid)
+        self._needs_live_read.discard(uid)
 
 
 def _is_large(snapshot: Snapshot) -> bool:
@@ -311,5 +310,5 @@ def _is_large(snapshot: Snapshot) -> bool:
         return len(snapshot.sets[0].pods) > LARGE_PODS
     wanted = (each.record.parsed for each in snapshot.sets)
     pods = sum(scale.template_size(parsed) for parsed in wanted if parsed)
-    scaled = (h for each in snapshot.sets for h in (*each.cliques.values(), *each.groups.values()))
-    return max(pods, sum(target.spec.replicas for target in scaled)) > LARGE_PODS
+    targets = (t for s in snapshot.sets for t in (*s.cliques.values(), *s.groups.values()))
+    return max(pods, sum(target.spec.replicas for target in targets)) > LARGE_PODS

@@ -33,7 +33,7 @@ class Snapshots:
         failures: Mapping[str, str] | None = None,
         window: Window | None = None,
     ) -> Snapshot:
-        """`failures` has, by set UID, a write of the last pass that failed."""
+        """The input of one pass. `failures` has the last pass's failed write by set UID."""
         cache, tracker, namespace = self.cache, self.admission.tracker, owners[0].namespace
         sets = [self._of_set(owner, (failures or {}).get(owner.uid), window) for owner in owners]
         domains, quotas = cache.domains_of(owners), cache.quotas.find("namespace", namespace)

@@ -46,7 +46,7 @@ class StatusDebouncer:
 
 
 def _keep_times(earlier: Json, status: Json) -> None:
-    """A step keeps the time at which it was first seen."""
+    """Gives each milestone the time at which it was first seen, not that of the write."""
     if earlier.get("attempt", 0) != status.get("attempt"):
         return
     known = earlier["milestones"]

@@ -11,7 +11,7 @@ from tests.rig import Rig
 from tests.simulator.api import key
 from tests.simulator.world import NAMESPACE, PLURALS, World, simulated
 
-RELEASES = sorted((Path(__file__).parents[1] / "stored").iterdir())
+RELEASES = sorted((Path(__file__).parents[2] / "stored").iterdir())
 WITH_SHARES = [path for path in RELEASES if "GPUReservation" in path.read_text()]
 WITHOUT_CLOCKS = [path for path in RELEASES if path.stem == "0.1.0"]
 
