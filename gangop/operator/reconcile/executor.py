@@ -1,9 +1,10 @@
 """Carries out a plan's writes. Each answer goes straight into the cache for the next pass."""
 
 import asyncio
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar
@@ -18,7 +19,6 @@ from gangop.operator.cache.cache import Cache
 from gangop.operator.cache.parsing import Quota
 from gangop.operator.reconcile import finalizers
 from gangop.operator.reconcile.events import event
-from gangop.operator.reconcile.launch_limiter import LaunchLimiter
 from gangop.operator.reconcile.refusals import Refusals
 from gangop.planning.model import actions, trace_context
 from gangop.planning.model.actions import CreatePods, NewPod, Write, subject
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+FEW_PODS = 8  # A smaller launch is over so soon that it needs no turn.
+LONGEST_TURN_SECONDS = 1.0
 _PREEMPTED = "Preempted by a gang of higher priority."
 _VERBS = {
     actions.Create: "create",
@@ -64,7 +66,7 @@ class Executor:
         self._width = max(max_writes // 2, 1)
         self.is_stopping = False
         """While the operator stops, it begins no gang that it may have no time to finish."""
-        self._launches = LaunchLimiter(max_writes)
+        self._launches = asyncio.Semaphore(max(max_writes // FEW_PODS, 2))
         self._lost_a_child: set[str] = set()
         """Sets that have lost a child since they were last read live."""
         for informer in cache.informers.values():
@@ -97,9 +99,25 @@ class Executor:
             await self._create_in_turn(plan.creations, quotas, outcome)
         else:
             lanes = asyncio.Semaphore(self._width)
-            async with self._launches.turn(sum(len(each.pods) for each in plan.creations)):
+            async with self._launch_turn(sum(len(each.pods) for each in plan.creations)):
                 await self._each(plan.creations, lambda c: self._create(c, (), lanes, outcome))
         return outcome
+
+    @contextlib.asynccontextmanager
+    async def _launch_turn(self, pods: int) -> AsyncIterator[None]:
+        """Lets a few sets create pods at a time, so that gangs come whole one after another.
+
+        A turn ends after a fixed time even if the set goes on, so a slow one stops no other.
+        """
+        if pods < FEW_PODS:
+            yield
+            return
+        await self._launches.acquire()
+        with contextlib.ExitStack() as turn:  # The timer may close it early, which releases once.
+            turn.callback(self._launches.release)
+            timer = asyncio.get_running_loop().call_later(LONGEST_TURN_SECONDS, turn.close)
+            turn.callback(timer.cancel)
+            yield
 
     async def _each(self, items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
         """Acts on the items in order, with at most `_width` of them under way at a time."""
