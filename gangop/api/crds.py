@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from gangop.api.handles import PodClique, PodCliqueScalingGroup
 from gangop.api.names import GROUP, VERSION
 from gangop.api.podcliqueset import PodCliqueSet
 from gangop.api.podgang import PodGang
 from gangop.api.reservation import GPUReservation
+from gangop.api.scale_targets import PodClique, PodCliqueScalingGroup
 from gangop.api.schema import Json, Model
 from gangop.api.topology import ClusterTopologyBinding
 

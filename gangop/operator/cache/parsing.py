@@ -10,10 +10,10 @@ from functools import lru_cache
 from typing import TypeVar
 
 from gangop.api import names
-from gangop.api.handles import HandleSpec
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import PodGangSpec, PodGangStatus
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
+from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
 from gangop.api.units import parse_quantity
 from gangop.operator.cache import older_forms, pod_status
@@ -106,7 +106,7 @@ def reservation(raw: Json, _: object) -> records.Reservation:
 def target(raw: Json, _: object) -> records.StoredScaleTarget:
     return records.StoredScaleTarget(
         **versioned_fields(raw),
-        spec=HandleSpec.model_validate(raw["spec"]),
+        spec=ScaleSpec.model_validate(raw["spec"]),
         status=raw.get("status", {}),
         annotations=raw["metadata"].get("annotations", {}),
     )
@@ -185,7 +185,7 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         starting=bool(unproven and pod_status.was_never_ready(status, conditions)),
         bound_at=pod_status.bound_at(raw, conditions) if node and slot and not ready else None,
         stamps=pod_status.stamps(conditions, bool(node), ready) if slot else (None, None),
-        barred=annotations.get(names.RELEASED) == "false",
+        at_start_barrier=annotations.get(names.RELEASED) == "false",
         disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         initial_hash=sys.intern(annotations.get(names.FOUNDING, "")),
         begun=pod_status.has_begun(status),

@@ -109,7 +109,7 @@ def _start_barriers(
         for gang in replica.gangs:
             if prerequisites[gang.key].are_met and gang.started:
                 untested = devices.preflights[gang.key].untested_waves
-                yield from start_order.openings(replica, gang, untested)
+                yield from start_order.open_barriers(replica, gang, untested)
 
 
 def _leftover_pods(workload: Workload, found: Mapping[GangKey, Prerequisites]) -> Iterator[Delete]:
@@ -119,7 +119,7 @@ def _leftover_pods(workload: Workload, found: Mapping[GangKey, Prerequisites]) -
         # With no Service no pod can be created, so a rollout could not replace what it deletes.
         if own.are_met or (own.is_recorded and not any(c.is_handed_over for c in gang.cliques)):
             yield from (Delete(workload.record, "Pod", pod) for pod in gang.to_delete)
-    yield from (Delete(workload.record, "Pod", pod) for pod in workload.strays)
+    yield from (Delete(workload.record, "Pod", pod) for pod in workload.leftover_pods)
 
 
 def _leftover_objects(workload: Workload, pod_groups: PodGroups) -> Iterator[Delete]:

@@ -239,9 +239,9 @@ class GangBuilder:
         draft.update(handovers=handovers.outstanding(draft.wanted, live))
         lost = [e for e in members.eligible(spec, before, draft.pods) if e[0] not in occupied]
         parsed = self.history.clique(wanted.name, wanted.revision)
-        cooling = {} if spec.halt else members.cooling(lost, replacements, self.now)
+        in_backoff = {} if spec.halt else members.in_backoff(lost, replacements, self.now)
         former = [(index, pod) for index, pod in draft.pods if live.get(index) is not pod]
-        return Clique(draft.wanted, parsed, live, cooling, target, former)
+        return Clique(draft.wanted, parsed, live, in_backoff, target, former)
 
     def _replacements(
         self, spec: PodGangSpec, draft: _Draft, indices: Sequence[int], occupied: set[int]
@@ -272,7 +272,7 @@ class GangBuilder:
                 return False
             if spec.halt:
                 return spec.halt != Halt.SUSPENDED
-            return index in clique.cooling or index in clique.finished
+            return index in clique.in_backoff or index in clique.finished
 
         return [pod for index, pod in clique.former if not pod.deleting and not stays(index, pod)]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE, SCALING_GROUP
-from gangop.api.handles import HandleSpec
+from gangop.api.scale_targets import ScaleSpec
 from gangop.planning.model.members import PodsByClique
 from gangop.planning.model.records import StoredGang, StoredScaleTarget
 from gangop.planning.model.snapshot import SetSnapshot
@@ -70,13 +70,13 @@ def of_surge(new: list[ScaleTarget], core: Sequence[Sequence[ScaleTarget]]) -> l
 
 def _spec(
     stored: StoredScaleTarget | None, template: int, minimum: int, last: int | None
-) -> HandleSpec:
+) -> ScaleSpec:
     """A stored scale stays until the template's replicas change, and then follows the template."""
     if stored is None:
         replicas = template if last is None or 0 < last < minimum else last
     else:
         replicas = stored.spec.replicas if stored.spec.template_replicas == template else template
-    return HandleSpec(replicas=replicas, min_available=minimum, template_replicas=template)
+    return ScaleSpec(replicas=replicas, min_available=minimum, template_replicas=template)
 
 
 def _pods_per_unit(parsed: ParsedSpec) -> dict[tuple[str, str], int]:

@@ -26,7 +26,7 @@ def resolve(snapshot: Snapshot, now: datetime) -> Desired:
     built = filter(None, (build_workload(snapshot, each, clock, effects) for each in live))
     workloads = [each.map_replicas(partial(halts.decide, now=now)) for each in built]
     for clique in (c for each in workloads for gang in each.gangs for c in gang.cliques):
-        for _, moment in clique.cooling.values():
+        for _, moment in clique.in_backoff.values():
             clock.requeue(moment)
     return Desired(
         workloads=workloads,

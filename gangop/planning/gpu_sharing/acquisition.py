@@ -52,7 +52,7 @@ class Acquisition:
         """`reserved` are the open reservations that were made for this request."""
         self._snapshot, self._request, self._reserved = snapshot, request, reserved
         self._earlier, self._plan, self._clock = earlier, plan, plan.clock
-        self._clique = request.wants[0].set_uid, request.wants[0].terms
+        self._clique = request.fractions[0].set_uid, request.fractions[0].terms
         self._gated = request.fitted and not snapshot.config.holders.is_foreign
         self._pending = [each for each in reserved if not each.spec.gpu]
         self._holder_state = ""
@@ -108,10 +108,10 @@ class Acquisition:
             return True
         binner = self._packer.binner
         for others in self._earlier.coming.get(self._likeness(packed), ()):
-            shape = binner.shapes[request.wants[0].pod.uid]
+            shape = binner.shapes[request.fractions[0].pod.uid]
             binner.shapes |= {each.pod.uid: shape for each in others}
-            if binner.could_share([*others, *request.wants]):
-                others += request.wants
+            if binner.could_share([*others, *request.fractions]):
+                others += request.fractions
                 self._say(f"{self._no_gpu}. It shares the one that {others[0].slot} waits for.")
                 return False
         return self._clock.has_passed(request.admission.since + DELAY)
@@ -133,7 +133,7 @@ class Acquisition:
 
     def _likeness(self, packed: Packing) -> Hashable:
         """A key for requests that could share a new GPU. None unless one GPU is all it needs."""
-        fractions, shapes = self._request.wants, self._packer.binner.shapes
+        fractions, shapes = self._request.fractions, self._packer.binner.shapes
         alike = {(each.terms, shapes[each.pod.uid]) for each in fractions}
         free = len(alike) == 1 and not required_constraints(fractions)
         simple = len(packed.bins) == 1 and len(packed.bins[0]) == len(self._request.admission.key)
@@ -159,7 +159,7 @@ class Acquisition:
             return
         _keep_open(filter(None, drafts))
         if (likeness := self._likeness(packed)) and not denied:
-            self._earlier.coming.setdefault(likeness, []).append(list(request.wants))
+            self._earlier.coming.setdefault(likeness, []).append(list(request.fractions))
 
     def _template(
         self, packed: Packing, fractions: Sequence[FractionalPod], avoid: Sequence[str] = ()

@@ -114,7 +114,7 @@ class Packer:
     def lack_of_others(self) -> str | None:
         """Why the gang's other pods could not start, even with its GPUs and by preemption."""
         admission, cluster = self._request.admission, self._snapshot.cluster
-        uids = {each.pod.uid for each in self._request.wants}
+        uids = {each.pod.uid for each in self._request.fractions}
         items = self._items((p for p in admission.pod_sets if p.pods[0] not in uids), {})
         if not items:
             return None
@@ -133,7 +133,7 @@ class Packer:
     def reach(self) -> Counter[tuple[str, str]]:
         """By class and node, the GPUs that its fractions could ever be on."""
         cluster, found = self._snapshot.cluster, Counter[tuple[str, str]]()
-        for name, shape in {(kind(w)[0], self._shapes[w.pod.uid]) for w in self._request.wants}:
+        for name, shape in {(kind(w)[0], self._shapes[w.pod.uid]) for w in self._request.fractions}:
             for node, state in cluster.nodes.items():
                 options = cluster.catalog.options(DeviceNeed(name, (), 1), state)
                 if options and not fit.exclusion(shape.node_constraints, state.node):
@@ -154,7 +154,7 @@ class Packer:
             fullness = load[draft] if evenly else -load[draft]
             return draft.spec.gpu.node in avoid, fullness, draft.spec.gpu.since, draft.name
 
-        for fraction in sorted(self._request.wants, key=lambda each: -self.binner.size(each)):
+        for fraction in sorted(self._request.fractions, key=lambda each: -self.binner.size(each)):
             shape = self._shapes[fraction.pod.uid]
             for draft in sorted((each for each in load if load[each] < 1), key=merit):
                 gpu, spec = draft.spec.gpu, draft.spec

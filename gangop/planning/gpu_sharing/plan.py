@@ -89,7 +89,7 @@ def _serve(snapshot: ReservationSnapshot, known: Sequence[Draft], planned: Reser
     unused = {(s.set_uid, s.slot): (each, s) for each, s in shares if s.pod is None}
     earlier = EarlierRequests()
     for request in sorted(requests, key=lambda request: (request.admission.rank, request.key)):
-        found = [unused.get((each.set_uid, each.slot)) for each in request.wants]
+        found = [unused.get((each.set_uid, each.slot)) for each in request.fractions]
         if all(found):  # It has all its shares, and its set has yet to see that.
             keep_waiting(snapshot, request.key, (), planned)
             continue

@@ -25,7 +25,7 @@ class Grouping(StageResult):
 
 def group(snapshot: Snapshot, workloads: Sequence[Workload], children: Children) -> Grouping:
     leaving = {pod.uid for each in workloads for gang in each.gangs for pod in gang.to_delete}
-    leaving |= {pod.uid for each in workloads for pod in each.strays} | snapshot.abandoned
+    leaving |= {pod.uid for each in workloads for pod in each.leftover_pods} | snapshot.abandoned
     active = (gang for each in workloads if not each.frozen for gang in each.gangs)
     blocking: set[str] = set()
     for owner, name in ((gang.owner, name) for gang in active for name in gang.claim_templates):

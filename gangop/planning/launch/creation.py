@@ -41,7 +41,7 @@ def create(
     for group in groups:
         nodes, pods = admitted.by_group[group].direct, []
         for batch, slot in group.slots:
-            if slot.pod is None and slot.pod_index not in slot.clique.cooling:
+            if slot.pod is None and slot.pod_index not in slot.clique.in_backoff:
                 wave = batch.prerequisites.pod_groups.get(slot.clique.wave)
                 pod = new_pod(snapshot, batch.gang, *slot, wave, admitted.shares.get(slot))
                 pinned = replace(pod, build=partial(_pinned, pod, nodes[slot])) if nodes else pod
@@ -78,14 +78,16 @@ def _tier(group: AdmissionGroup) -> int:
 
 
 def _may_create(group: AdmissionGroup, now: datetime) -> bool:
-    cooling = [slot.pod_index in slot.clique.cooling for _, slot in group.slots if not slot.pod]
+    in_backoff = [
+        slot.pod_index in slot.clique.in_backoff for _, slot in group.slots if not slot.pod
+    ]
     return (
         all(earlier.complete and not earlier.queued for earlier in group.after)
         and all(batch.prerequisites.are_met and not batch.unclaimable for batch in group.batches)
         # A slot never has two live pods, so those that were given up must be on their way out.
         and not any(pod.live for batch in group.batches for pod in batch.gang.to_delete)
         and not any(any(handovers.awaited(batch, now)) for batch in group.batches)
-        and not (any(cooling) if group.all_or_nothing else all(cooling))
+        and not (any(in_backoff) if group.all_or_nothing else all(in_backoff))
     )
 
 

@@ -56,7 +56,7 @@ def superseded(pod: Pod, revisions: Container[str], domains: Mapping[str, Comput
     return bool(pod.domain_uids - current and current - pod.domain_uids)
 
 
-def cooling(
+def in_backoff(
     lost: Iterable[tuple[int, Pod]], replacements: Mapping[str, int], now: datetime
 ) -> dict[int, tuple[Pod, datetime]]:
     """The slots whose next pod has to wait, each with the pod at fault and the end of the wait."""

@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import NamedTuple, TypeVar, dataclass_transform
 
 from gangop.api import names
-from gangop.api.handles import HandleSpec
 from gangop.api.podcliqueset import PodCliqueSetSpec, PodCliqueSetStatus
 from gangop.api.podgang import Health, Milestones, Placement, PodGangSpec, PodGangStatus
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
+from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
 from gangop.placement.devices import DeviceId
 from gangop.placement.needs import DeviceNeed, NodeConstraints, Pairing
@@ -111,7 +111,7 @@ class StoredGang(Versioned):
 
 @record
 class StoredScaleTarget(Versioned):
-    spec: HandleSpec
+    spec: ScaleSpec
     status: Json
     annotations: Mapping[str, str]
 
@@ -196,7 +196,7 @@ class Pod(Stored):
     """When it was bound. This is kept only while it is not ready."""
     stamps: tuple[str | None, str | None] = (None, None)
     """When it was bound, and when it became ready, as the server writes those."""
-    barred: bool = False
+    at_start_barrier: bool = False
     """Whether its start barrier is still closed."""
     disrupted: bool = False
     """Whether it was told to stop, in which case an exit code of 0 proves nothing."""

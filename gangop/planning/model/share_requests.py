@@ -46,7 +46,7 @@ class ShareRequest(NamedTuple):
     """Fractions that get their shares all together, or not at all."""
 
     key: str
-    wants: tuple[FractionalPod, ...]
+    fractions: tuple[FractionalPod, ...]
     admission: AdmissionRequest
     """The admission request for all the pods that must start together with these."""
     fitted: bool
@@ -59,7 +59,7 @@ class ShareRequest(NamedTuple):
 
     @property
     def namespace(self) -> str:
-        return self.wants[0].pod.namespace
+        return self.fractions[0].pod.namespace
 
 
 @dataclass

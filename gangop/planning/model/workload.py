@@ -13,8 +13,8 @@ from typing import TypeVar, dataclass_transform
 
 from gangop.api import names
 from gangop.api.devices import Devices
-from gangop.api.handles import HandleSpec
 from gangop.api.podgang import Cause, GangClique, Handover, Milestones, Placement, PodGangSpec
+from gangop.api.scale_targets import ScaleSpec
 from gangop.api.status import Reason
 from gangop.backends.base import Backend
 from gangop.planning.model import pod_slots
@@ -45,7 +45,7 @@ class Clique:
     parsed: ParsedClique | None
     pods: Mapping[int, Pod]
     """The live member of each slot that has one."""
-    cooling: Mapping[int, tuple[Pod, datetime]] = field(default_factory=dict)
+    in_backoff: Mapping[int, tuple[Pod, datetime]] = field(default_factory=dict)
     """The slots in backoff after a quick failure, each with that pod and the end of the wait."""
     target: str | None = None
     """The revision that a rollout brings its pods to."""
@@ -274,7 +274,7 @@ class ScaleTarget:
     name: str
     member: str
     """The name of its clique or group in the template."""
-    spec: HandleSpec
+    spec: ScaleSpec
     stored: StoredScaleTarget | None
     annotations: dict[str, str]
 
@@ -363,7 +363,7 @@ class Workload:
         return self if replicas == self.replicas else replace(self, replicas=replicas)
 
     @cached_property
-    def strays(self) -> list[Pod]:
+    def leftover_pods(self) -> list[Pod]:
         """Pods of replicas that the set no longer has, and pods with no identity left."""
         if self.frozen:
             return []

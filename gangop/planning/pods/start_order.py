@@ -24,7 +24,7 @@ def predecessors(gang: Gang, name: str) -> list[str]:
 
 def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
     """For each clique that has a pod at the barrier, a clique that it waits for."""
-    barred = [c for c in gang.cliques if any(pod.barred for pod in c.pods.values())]
+    barred = [c for c in gang.cliques if any(pod.at_start_barrier for pod in c.pods.values())]
     if not barred:
         return {}
     unready = [clique.spec for clique in gang.cliques if not clique.minimum_ready]
@@ -43,11 +43,11 @@ def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
     }
 
 
-def openings(replica: Replica, gang: Gang, untested_waves: Set[int]) -> Iterator[OpenBarrier]:
+def open_barriers(replica: Replica, gang: Gang, untested_waves: Set[int]) -> Iterator[OpenBarrier]:
     """Opens the barriers of cliques that wait neither for another clique nor for a preflight."""
     waiting = awaited(replica, gang)
     for clique in gang.cliques:
         if clique not in waiting and clique.wave not in untested_waves:
             for pod in clique.pods.values():
-                if pod.barred and not pod.gated:
+                if pod.at_start_barrier and not pod.gated:
                     yield OpenBarrier(gang.owner, pod, names.RELEASED)

@@ -70,7 +70,9 @@ class FailureDetector:
                 wave = _wave_of(gang, clique)
                 short = [each for each in wave if not each.minimum_ready]
                 # A clique that only waits at its start barrier is not the one to blame.
-                first = min(short, key=lambda c: all(pod.barred for pod in c.pods.values()))
+                first = min(
+                    short, key=lambda c: all(pod.at_start_barrier for pod in c.pods.values())
+                )
                 why, bad = _late(gang, first), self._bad_nodes(gang, short)
                 yield PodFailure(FailureCause.START_TIMED_OUT, gang, wave, why, bad_nodes=bad)
 
@@ -108,7 +110,7 @@ class FailureDetector:
             return {pod.node for pod in unready if pod.node} - (domain.ready or domain.joined)
         if tested := self.devices.preflights[gang.key].suspects:
             return tested
-        own_fault = [pod for pod in unready if not pod.barred or pod.trouble]
+        own_fault = [pod for pod in unready if not pod.at_start_barrier or pod.trouble]
         suspects = [pod for pod in own_fault if pod.phase == "Pending"]
         suspects = suspects or [pod for pod in own_fault if pod.trouble] or own_fault
         return {pod.node for pod in suspects if pod.node}

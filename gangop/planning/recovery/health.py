@@ -79,7 +79,7 @@ def laggards(clique: Clique) -> dict[int, Pod]:
     return {
         index: pod
         for index, pod in clique.pods.items()
-        if pod.node and not pod.ready and (pod.trouble or not pod.barred)
+        if pod.node and not pod.ready and (pod.trouble or not pod.at_start_barrier)
         if pod.starting or clique.handover(index) or (mixed and pod.revision == clique.target)
     }
 

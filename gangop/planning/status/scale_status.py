@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE
-from gangop.api.handles import HandleStatus, PodCliqueScalingGroupStatus, PodCliqueStatus
+from gangop.api.scale_targets import PodCliqueScalingGroupStatus, PodCliqueStatus, ScaleStatus
 from gangop.planning.model.actions import WriteStatus
 from gangop.planning.model.workload import Clique, Replica, ScaleTarget, Workload
 from gangop.planning.status import write_delay
@@ -59,7 +59,7 @@ def writes(workload: Workload, of_gangs: Iterable[WriteStatus]) -> Iterator[Writ
                 yield WriteStatus(workload.record, target.kind, stored, status, None, wait)
 
 
-def _clique(workload: Workload, replica: Replica, target: ScaleTarget) -> HandleStatus:
+def _clique(workload: Workload, replica: Replica, target: ScaleTarget) -> ScaleStatus:
     own = [c for gang in replica.gangs for c in gang.cliques if c.spec.name == target.member]
     labels: dict[str, str | int] = {names.SET_REPLICA: replica.index, names.CLIQUE: target.member}
     return PodCliqueStatus(
@@ -72,7 +72,7 @@ def _clique(workload: Workload, replica: Replica, target: ScaleTarget) -> Handle
     )
 
 
-def _group(workload: Workload, replica: Replica, target: ScaleTarget) -> HandleStatus:
+def _group(workload: Workload, replica: Replica, target: ScaleTarget) -> ScaleStatus:
     parsed = workload.record.parsed
     assert parsed
     by_index: dict[int | None, list[Clique]] = {}

@@ -57,8 +57,8 @@ class Explainer:
         if wait := group.refusal or batch.hold or admission.blocker:
             return wait
         for clique, index in batch.slots:
-            if cooling := clique.cooling.get(index):
-                pod, moment = cooling
+            if in_backoff := clique.in_backoff.get(index):
+                pod, moment = in_backoff
                 fate = f"has {pod.phase.lower()}{quoted(pod.trouble)}"
                 if pod.deleting:
                     fate = f"is deleted, but kept by the finalizer {', '.join(pod.finalizers)}"

@@ -1,10 +1,10 @@
-"""PodClique and PodCliqueScalingGroup: the `/scale` handles inside one set replica."""
+"""PodClique and PodCliqueScalingGroup: the scale targets inside one set replica."""
 
 from gangop.api.podcliqueset import Minimum, Replicas
 from gangop.api.schema import Model, checked, rule
 
 
-class HandleSpec(Model):
+class ScaleSpec(Model):
     model_config = checked(
         rule(
             "self.replicas == 0 || self.replicas >= self.minAvailable",
@@ -23,7 +23,7 @@ class HandleSpec(Model):
     """The template's replicas when last seen. When that changes, it overrides the scale."""
 
 
-class HandleStatus(Model):
+class ScaleStatus(Model):
     observed_generation: int | None = None
     """The generation that this status describes."""
     replicas: int = 0
@@ -34,7 +34,7 @@ class HandleStatus(Model):
     """Pods or group replicas that have the current template."""
 
 
-class PodCliqueStatus(HandleStatus):
+class PodCliqueStatus(ScaleStatus):
     ready_replicas: int = 0
     """Pods that are ready."""
     schedule_gated_replicas: int = 0
@@ -43,7 +43,7 @@ class PodCliqueStatus(HandleStatus):
     """Selects the clique's pods."""
 
 
-class PodCliqueScalingGroupStatus(HandleStatus):
+class PodCliqueScalingGroupStatus(ScaleStatus):
     available_replicas: int = 0
     """Group replicas whose minimum is ready."""
     selector: str | None = None
@@ -53,7 +53,7 @@ class PodCliqueScalingGroupStatus(HandleStatus):
 class PodClique(Model):
     """The scale and the counts of a standalone clique in one replica of a PodCliqueSet."""
 
-    spec: HandleSpec
+    spec: ScaleSpec
     """The number of pods."""
     status: PodCliqueStatus | None = None
     """What gangop last saw."""
@@ -62,7 +62,7 @@ class PodClique(Model):
 class PodCliqueScalingGroup(Model):
     """The scale and the counts of a scaling group in one replica of a PodCliqueSet."""
 
-    spec: HandleSpec
+    spec: ScaleSpec
     """The number of group replicas."""
     status: PodCliqueScalingGroupStatus | None = None
     """What gangop last saw."""
