@@ -254,13 +254,14 @@ class Reconciler:
 
     async def _plan(self, sets: list[CliqueSet]) -> Plan:
         """Plans only the changed replicas of a large set if it can, and otherwise everything."""
+        others = len(self._queue) + len(self._held)
         now, owner, uids = self._clock(), sets[0], [each.uid for each in sets]
         incremental = self._incremental.get(owner.uid)
         if incremental and len(sets) == 1 and incremental.is_valid(owner.generation, now):
             window = incremental.window(now)
             with suppress(NeedsWholeSetError):
                 decided = await self._compute(sets, now, window)
-                decided = self._debouncer.debounce(decided, now, ())
+                decided = self._debouncer.debounce(decided, now, (), others)
                 decided = incremental.adopt(window, decided)
                 self._publish(uids, decided)
                 return decided
@@ -271,7 +272,7 @@ class Reconciler:
             decided = await self._compute(sets, now, None)
         finally:
             del self._marks[owner.uid]
-        decided = self._debouncer.debounce(decided, now, uids)
+        decided = self._debouncer.debounce(decided, now, uids, others)
         pods = sum(each.pods for each in decided.counts_by_replica.values())
         if len(decided.counts_by_replica) > 1 and pods > self._cache.config.incremental_above:
             incremental = IncrementalState(owner.generation, decided, now)

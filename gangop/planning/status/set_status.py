@@ -66,5 +66,5 @@ def write(
         early = not of_gangs and (workload.observed.window or not all(g.stored for g in waits))
         default = write_delay.SOON if early else write_delay.NOW
         least = min((each.delay for each in of_gangs), default=default)
-        delay = write_delay.of_set(owner, status, least, now)
+        delay = write_delay.of_set(owner, status, least)
         yield WriteStatus(owner, SET.name, owner, status.to_json(), event, delay)

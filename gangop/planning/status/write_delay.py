@@ -3,7 +3,7 @@
 A write that a gate, a victim or a timeout depends on never waits, and nor does a final state.
 """
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import Phase, PodGangStatus
@@ -45,18 +45,13 @@ def _steps(status: PodGangStatus) -> object:
     return status.attempt, status.phase, status.milestones, status.health
 
 
-def is_newborn(owner: CliqueSet, now: datetime) -> bool:
-    """Whether the set is so new that its first status may still be put off."""
-    return not owner.status.conditions and now - owner.created < AT_LEISURE
-
-
-def of_set(owner: CliqueSet, new: PodCliqueSetStatus, gangs: timedelta, now: datetime) -> timedelta:
+def of_set(owner: CliqueSet, new: PodCliqueSetStatus, gangs: timedelta) -> timedelta:
     """`gangs` is the least that the writes for its gangs in this pass may wait."""
     before = owner.status
     if new.reason is None or new.rollout or new.started_at != before.started_at:
         return NOW
     if not before.conditions:
-        return gangs if new.reason in PASSING and is_newborn(owner, now) else NOW
+        return gangs if new.reason in PASSING else NOW
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]

@@ -80,3 +80,20 @@ async def test_an_operator_that_is_stopping_begins_no_gang():
             await asyncio.sleep(0.05)
         await world.manager.reconciler.drain()
         assert set(Counter(label(pod, "podgang") for pod in world.pods()).values()) == {20}
+
+
+@simulated
+async def test_sets_that_queue_behind_others_do_not_write_down_each_step():
+    async def slow(method, path, body):
+        await asyncio.sleep(0.2 if method == "POST" and path.endswith("/pods") else 0)
+        statuses[path.split("/")[-3]] += path.endswith("/status")
+
+    async with roomy().running() as world:
+        statuses = Counter()
+        world.controllers.starts = lambda pod: False
+        world.taps.append(slow)
+        for number in range(60):
+            world.apply(clique_set(f"s{number}", clique("a", 8)))
+        await asyncio.sleep(60)
+        assert {world.status(f"s{k}")["reason"] for k in range(60)} == {"WaitingForReadiness"}
+        assert statuses["podgangs"] == 60
