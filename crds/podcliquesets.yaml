@@ -134,7 +134,7 @@ spec:
                   rule: '!has(self.maxUnavailable) || !(self.maxUnavailable == 0 || self.maxUnavailable
                     == ''0%'') || (has(self.maxSurge) && self.maxSurge != 0 && self.maxSurge != ''0%'')'
               admission:
-                description: Fit releases a gang once gangop has found room for it. Optimistic releases
+                description: Fit releases a gang once gangop has found capacity for it. Optimistic releases
                   it at once, so that a node autoscaler sees its pods. OnDemand does so for a device autoscaler,
                   for one gang at a time, and binds none of its pods until all have their devices.
                 default: Fit
@@ -251,7 +251,7 @@ spec:
                                   type: string
                                 preferred:
                                   description: A level at which to meet the constraint where there is
-                                    room.
+                                    capacity.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
@@ -267,7 +267,7 @@ spec:
                                   type: string
                                 preferred:
                                   description: A level at which to meet the constraint where there is
-                                    room.
+                                    capacity.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
@@ -656,7 +656,7 @@ spec:
                                   type: string
                                 preferred:
                                   description: A level at which to meet the constraint where there is
-                                    room.
+                                    capacity.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
@@ -672,7 +672,7 @@ spec:
                                   type: string
                                 preferred:
                                   description: A level at which to meet the constraint where there is
-                                    room.
+                                    capacity.
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
@@ -878,7 +878,7 @@ spec:
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string
                           preferred:
-                            description: A level at which to meet the constraint where there is room.
+                            description: A level at which to meet the constraint where there is capacity.
                             maxLength: 63
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string
@@ -893,7 +893,7 @@ spec:
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string
                           preferred:
-                            description: A level at which to meet the constraint where there is room.
+                            description: A level at which to meet the constraint where there is capacity.
                             maxLength: 63
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string

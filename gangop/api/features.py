@@ -13,7 +13,7 @@ class Levels(UserModel):
     required: Level | None = None
     """A level, such as rack. The pods wait until the constraint can be met."""
     preferred: Level | None = None
-    """A level at which to meet the constraint where there is room."""
+    """A level at which to meet the constraint where there is capacity."""
 
 
 class TopologyConstraint(UserModel):

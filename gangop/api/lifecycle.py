@@ -38,7 +38,8 @@ Amount = Annotated[
 ]
 
 
-def _share(amount: int | str, total: int, *, up: bool) -> int:
+def _as_count(amount: int | str, total: int, *, up: bool) -> int:
+    """A number as it is, or a percentage of `total` rounded up or down."""
     return amount if isinstance(amount, int) else (int(amount[:-1]) * total + 99 * up) // 100
 
 
@@ -75,8 +76,8 @@ class UpdateStrategy(UserModel):
     def budget(self, replicas: int) -> tuple[int, int]:
         """The units that may be down, and the extra ones. Never both 0."""
         down = 1 if self.max_unavailable is None else self.max_unavailable
-        surge = _share(self.max_surge or 0, replicas, up=True)
-        return max(_share(down, replicas, up=False), not surge), surge
+        surge = _as_count(self.max_surge or 0, replicas, up=True)
+        return max(_as_count(down, replicas, up=False), not surge), surge
 
 
 class Recovery(UserModel):

@@ -275,7 +275,7 @@ class PodCliqueSetSpec(UserModel):
     update_strategy: UpdateStrategy = UpdateStrategy()
     """How a change to the template reaches the pods."""
     admission: Literal["Fit", "Optimistic", "OnDemand"] = "Fit"
-    """Fit releases a gang once gangop has found room for it. Optimistic releases it at once, so
+    """Fit releases a gang once gangop has found capacity for it. Optimistic releases it at once, so
     that a node autoscaler sees its pods. OnDemand does so for a device autoscaler, for one gang at
     a time, and binds none of its pods until all have their devices."""
     compute_domain_mode: ComputeDomainMode | None = None

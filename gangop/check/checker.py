@@ -51,7 +51,7 @@ class Checker:
         keyed = self._keyed(namespace, report)
         world = _with_files(World(), keyed)
         if keyed and self.has_sets:
-            unchecked = "the room on it now" if world.has("Node") else "whether the gangs fit"
+            unchecked = "the capacity on it now" if world.has("Node") else "whether the gangs fit"
             report.note(f"No cluster was asked, so {unchecked} is not known. {why}".strip())
         self._outline(world, keyed, report)
         self._judge(world, {}, report)
@@ -157,4 +157,4 @@ def _note_blind_spots(world: World, report: Report) -> None:
         report.note("You may not list nodes, so whether the gangs fit the cluster is not known.")
     elif hidden := [f"{kind}s" for kind in LOAD if kind not in world.seen]:
         denied = f"You may not list {', '.join(hidden)} in all namespaces"
-        report.note(f"{denied}, so the room that is free now is not known.")
+        report.note(f"{denied}, so the capacity that is free now is not known.")

@@ -44,7 +44,7 @@ def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     levels = sorted({constraint.level for constraint, _ in required.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
     pods = sum(item.size for item in items)
-    wanted = f"needs room for {pods} pods at once{rule}"
+    wanted = f"needs capacity for {pods} pods at once{rule}"
     return Denial(f"{wanted}; each part fits, but not all together. {_REMEDY}")
 
 
@@ -64,10 +64,10 @@ def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Sha
         where += " that no other replica has" if constraint.family else ""
     if not domains and not candidates:
         label = constraint.label
-        return f"needs room{where}; no node has the label {label}. Label the nodes, or add some"
+        return f"needs capacity{where}; no node has the label {label}. Label the nodes, or add some"
     if not candidates:
         return (
-            f"needs room{where}; all {len(domains)} are taken. Add nodes in another "
+            f"needs capacity{where}; all {len(domains)} are taken. Add nodes in another "
             f"{constraint.level} domain, lower replicas, or use spread.preferred"
         )
     shorts = []
@@ -92,8 +92,8 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
     if max(when_empty.values(), default=0) <= 1:
         what, unit = f"{short.needed} node{plural}", ""
     else:
-        what, unit = f"room for {short.needed} pod{plural}", "nodes: "
-        whose += " room for"
+        what, unit = f"capacity for {short.needed} pod{plural}", "nodes: "
+        whose += " capacity for"
     tail = f" ({unit}{detail})" if detail else ""
     return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}. {_REMEDY}"
 

@@ -28,7 +28,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     # 3. Which gangs have to give up pods, after a failure, a timeout, a preemption or a drain?
     recovered = recover(snapshot, desired.workloads, topologies, devices, now)
     workloads = recovered.workloads
-    # 4. Are those decisions stored, with all else that pods need? What is left over?
+    # 4. Are those decisions stored, with all else that pods need? What is to be deleted?
     children = sync_children(snapshot, workloads, topologies, devices, now)
     # 5. Which of the pods that are still to start have to start together?
     grouping = group(snapshot, workloads, children)
@@ -46,11 +46,13 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         requeue_at=min((stage.requeue_at for stage in stages if stage.requeue_at), default=None),
         keys={key for stage in stages for key in stage.keys},
         creations=launched.creations,
+        # For the admission queue.
         requests=admitted.requests,
         planned=admitted.planned,
         turns=admitted.turns,
         interests=admitted.interests,
-        released=admitted.released,
+        released_vacancies=admitted.released_vacancies,
+        # For planning a large set a few replicas at a time.
         counts_by_replica=reported.counts_by_replica,
         selector=reported.selector,
         has_deferred=launched.has_deferred,

@@ -42,7 +42,7 @@ def inquire(case: Case) -> Findings:
     place = f"{count.scope.level} domain {best}" if best else "cluster"
     peers = ", where its peers are," if count.has_bound_peers else ""
     if count.is_short:
-        yield f"The {place}{peers} has room for {free} of the {counted(needed, 'pod')}."
+        yield f"The {place}{peers} has capacity for {free} of the {counted(needed, 'pod')}."
     else:
         yield from _uncounted(case, place, fits)
     causes: dict[str, list[str]] = {}
@@ -87,8 +87,8 @@ def _unknown_resources(case: Case, count: Count) -> Findings:
 
 def _uncounted(case: Case, place: str, fits: Sequence[NodeFit]) -> Findings:
     yield (
-        f"By requests, selectors and taints alone, the {place} has room. That leaves DRA devices, "
-        "spread constraints, volumes, and room that is kept for another gang."
+        f"By requests, selectors and taints alone, the {place} has capacity. That leaves "
+        "DRA devices, spread constraints, volumes, and capacity that is kept for another gang."
     )
     nodes = {fit.node.name for fit in fits}
     pods = case.scene.bound_pods
@@ -172,7 +172,7 @@ def _free_capacity(case: Case, fits: Sequence[NodeFit], lacking: int | None) -> 
     care = "if that work can wait" if stopped else "if what closed them is over"
     care = care.replace("them", "it") if len(opened) == 1 else care
     text = ", and ".join(actions)
-    outcome = "" if lacking is None else " That makes enough room."
+    outcome = "" if lacking is None else " That frees enough capacity."
     return fix(f"{text[0].upper()}{text[1:]}, {care}.{outcome}", *commands)
 
 

@@ -65,7 +65,7 @@ ENTRIES = {
     R.WAITING_FOR_DEVICES: _is("waits for its devices", pods.devices),
     R.WAITING_FOR_SCHEDULING_GATE: _is("waits at another controller's gate", pods.foreign_gates),
     R.WAITING_FOR_SCHEDULER: _is("waits for the scheduler", scheduler.inquire),
-    R.WAITING_FOR_ADMISSION: _is("is in the queue for room", sets.patience),
+    R.WAITING_FOR_ADMISSION: _is("is in the queue for capacity", sets.patience),
     R.CREATING_PODS: _is("is having its pods created", sets.patience),
     R.WAITING_FOR_COMPUTE_DOMAIN: _is("waits for its ComputeDomain", domains.unjoined),
     R.WAITING_FOR_PREFLIGHT: _is("waits for its preflight", pods.preflight),

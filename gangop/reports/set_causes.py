@@ -28,6 +28,10 @@ def conflict(case: Case) -> Findings:
 
 
 def write_failed(case: Case) -> Findings:
+    if found := _QUOTA.search(case.details.component_message or ""):
+        yield look(
+            "Raise the quota, or free some.", case.kubectl("describe", "resourcequota", found[1])
+        )
     yield look("Remove the cause in the server's words. gangop keeps trying.", case.operator_logs)
 
 

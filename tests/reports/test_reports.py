@@ -81,7 +81,7 @@ def test_scaled_gangs_lead_to_the_base_gang_and_on_to_the_cordoned_node(short):
         (["s-0"], "InsufficientCapacity"),
     ]
     assert chain.causes == [
-        "The nvlink domain rack-b has room for 11 of the 12 pods.",
+        "The nvlink domain rack-b has capacity for 11 of the 12 pods.",
         "rack-b-node-7 is cordoned.",
         "Of the others, rack-a has 4.",
     ]
@@ -138,7 +138,7 @@ def quorum(nodes):
 def test_a_quorum_is_counted_whole_and_takes_no_more():
     rig = quorum(18)
     chain = chain_of(rig)
-    assert "room for 17 of the 18 pods" in chain.causes[0]
+    assert "capacity for 17 of the 18 pods" in chain.causes[0]
     assert commands(chain) == ["kubectl uncordon rack-node-3"]
     rig.cordon("rack-node-3", cordoned=False)
     rig.converge()

@@ -48,11 +48,13 @@ def _(real, base):
 
 
 @mutation(
-    2, "A minimum is released before all of it exists", "planning.admission.blockers.is_assembled"
+    2,
+    "A minimum is released before all of it exists",
+    "planning.admission.blockers.needs_only_nodes",
 )
 def _(real, group):
     pretended = copy.copy(group)
-    pretended.complete = True
+    pretended.has_all_pods = True
     return real(pretended)
 
 

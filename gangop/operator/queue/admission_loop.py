@@ -41,8 +41,8 @@ class AdmissionLoop:
         """Replaces all that these sets have asked for. There is no plan once they are gone."""
         if decided is None:
             held = {each for owner in owners for each, _ in self.tracker.ledger.vacancies(owner)}
-            decided = Plan(released=held)
-        self.tracker.release(decided.released)
+            decided = Plan(released_vacancies=held)
+        self.tracker.release(decided.released_vacancies)
         if self.turns.publish(owners, decided.turns):
             self._woken.set()
         self.broker.publish(owners, decided.interests)

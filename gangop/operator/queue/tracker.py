@@ -178,7 +178,7 @@ class CapacityTracker:
                 return not pod.deleting or preemption.is_leaving(pod, now)
             owner = self._cache.owner_of(pod)
             gang = self._cache.gangs.get(pod.namespace, pod.occupant.labels.get(names.GANG, ""))
-            return bool(owner and gang and preemption.has_passed(request, pod, owner, gang))
+            return bool(owner and gang and preemption.has_overtaken(request, pod, owner, gang))
 
         return frozenset(pod.uid for pod in self._placed() if counts(pod))
 

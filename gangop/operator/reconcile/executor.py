@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
-from gangop.api.status import Reason
+from gangop.api.status import Details, Reason
 from gangop.kube import resources
 from gangop.kube.client import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client
 from gangop.operator.cache import parsing
@@ -24,6 +24,7 @@ from gangop.planning.model import actions, trace_context
 from gangop.planning.model.actions import CreatePods, NewPod, Write, subject
 from gangop.planning.model.records import Claim, CliqueSet, Stored, StoredGang, Versioned
 from gangop.planning.model.results import Plan
+from gangop.planning.model.waits import Wait
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ _VERBS = {
 
 @dataclass
 class Outcome:
-    failures: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, Wait] = field(default_factory=dict)
     """By set UID, a write that failed and what the server said."""
     unknown: set[str] = field(default_factory=set)
     """Sets with a write that may or may not have happened."""
@@ -152,10 +153,15 @@ class Executor:
             verb = _VERBS.get(type(write), "update")
             message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
             logger.warning("%s/%s: %s", owner.namespace, owner.name, message)
+            details: Details | None = Details(kind=kind, name=name, component_message=error.message)
             if namespace not in ("", owner.namespace):
                 message = "Cannot preempt a pod of another namespace. gangop's log says why."
+                details = None
             message += " Remove the cause, and gangop will try again."
-            outcome.failures[owner.uid] = min(outcome.failures.get(owner.uid, message), message)
+            # Of several, the same one is chosen each time, so that the status does not flap.
+            failed = Wait(Reason.WRITE_FAILED, message, details)
+            earlier = outcome.failures.get(owner.uid, failed)
+            outcome.failures[owner.uid] = min(earlier, failed, key=lambda wait: wait.message)
             if error.transient:
                 outcome.unknown.add(owner.uid)
 
@@ -347,7 +353,8 @@ class Executor:
         pod, error = min(errors, key=lambda failure: (failure[1].transient, failure[0].name))
         message = _refusal(pod, error)
         if error.unjudged or error.status == 409:  # This is no refusal, so nothing is undone.
-            outcome.failures[owner.uid] = message
+            details = Details(kind="Pod", name=pod.name, component_message=error.message)
+            outcome.failures[owner.uid] = Wait(Reason.WRITE_FAILED, message, details)
             return None
         # A quota that the cache has yet to see gives no headroom to wait on.
         blamed = quotas if _is_quota(error) else None

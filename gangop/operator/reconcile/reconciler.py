@@ -31,6 +31,7 @@ from gangop.planning.model.actions import Release
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.results import Plan
 from gangop.planning.model.snapshot import Snapshot, Window
+from gangop.planning.model.waits import Wait
 from gangop.planning.plan import plan
 
 logger = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class Reconciler:
         self._incremental: dict[str, IncrementalState] = {}
         self._marks: dict[str, set[int | None]] = {}
         """For each set being planned, the replicas that changed meanwhile. None stands for all."""
-        self._failures: dict[str, str] = {}
+        self._failures: dict[str, Wait] = {}
         self._failed_passes: dict[str, int] = {}
         self._needs_live_read: set[str] = set()
         # For each set or namespace that a worker holds, the sets to look at when it lets go.

@@ -16,6 +16,7 @@ from gangop.placement.devices import DeviceId
 from gangop.placement.keys import PlannedPod, PodKey
 from gangop.planning.model.records import CliqueSet, Pod, Stored
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot, Window
+from gangop.planning.model.waits import Wait
 
 T = TypeVar("T", bound=Stored)
 
@@ -30,7 +31,7 @@ class Snapshots:
         self,
         owners: Sequence[CliqueSet],
         now: datetime,
-        failures: Mapping[str, str] | None = None,
+        failures: Mapping[str, Wait] | None = None,
         window: Window | None = None,
     ) -> Snapshot:
         """The input of one pass. `failures` has the last pass's failed write by set UID."""
@@ -78,7 +79,7 @@ class Snapshots:
             share_waits=self.admission.broker.answers,
         )
 
-    def _of_set(self, owner: CliqueSet, failure: str | None, window: Window | None) -> SetSnapshot:
+    def _of_set(self, owner: CliqueSet, failure: Wait | None, window: Window | None) -> SetSnapshot:
         cache = self.cache
 
         def named(store: Store[T]) -> dict[str, T]:

@@ -28,13 +28,13 @@ def find(
     return _foreign_pod(snapshot, group, clock) if group.quorum else None
 
 
-def is_assembled(group: AdmissionGroup) -> bool:
+def needs_only_nodes(group: AdmissionGroup) -> bool:
     """Whether all that must start together exists, so that it needs only nodes."""
     if group.crowded or any(b.hold or not b.prerequisites.are_met for b in group.batches):
         return False
     if any(batch.refill and _is_cut_short(batch.gang) for batch in group.batches):
         return False
-    return not group.all_or_nothing or (group.complete and not group.awaits_claims)
+    return not group.all_or_nothing or (group.has_all_pods and not group.awaits_claims)
 
 
 def _is_cut_short(gang: Gang) -> bool:

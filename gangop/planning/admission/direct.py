@@ -58,7 +58,7 @@ def admit(
         elif key in snapshot.dry_runs or key in snapshot.refusals:
             return
     # It asks while its PodGang is on its way, but holds no capacity while its writes fail.
-    failing = any(each.write_failure for each in snapshot.sets if each.record.uid == gang.owner.uid)
+    failing = snapshot.has_failed_write(gang.owner)
     stored = batch.prerequisites
     prepared = stored.are_met or (stored.has_scale_targets and not failing)
     if len(samples) < len(keys) or not prepared:

@@ -58,7 +58,7 @@ class Admitted(StageResult):
     planned: dict[PlannedPod, Pod] = field(default_factory=dict)
     turns: list[AttachRequest] = field(default_factory=list)
     interests: dict[str, SetShares] = field(default_factory=dict)
-    released: set[Vacancy]
+    released_vacancies: set[Vacancy]
     """The vacancies that no replacement is going to use soon."""
 
     def may_release(self, batch: PodBatch) -> bool:

@@ -63,7 +63,7 @@ class ShareAdmission:
                 if pod and has != (chosen.reservation.uid if chosen else None):
                     self._result.writes.append(Delete(batch.gang.owner, "Pod", pod))
 
-    def ask(self, group: AdmissionGroup, assembled: bool) -> tuple[Fractions, bool]:
+    def ask(self, group: AdmissionGroup, needs_only_nodes: bool) -> tuple[Fractions, bool]:
         """Returns the fractions whose pods have their shares, and whether any lack theirs."""
         admission, served = self._result.by_group[group], list[tuple[PodBatch, PendingSlot]]()
         for together in _together(group):
@@ -77,7 +77,7 @@ class ShareAdmission:
             if held or stalled or not any(map(gates.is_due, group.batches)):
                 self.give_up(together)
             elif not (ready or admission.blocker):
-                self._request(group, together, assembled)
+                self._request(group, together, needs_only_nodes)
         return served, bool(admission.unshared)
 
     def give_up(self, unusable: Fractions) -> None:
@@ -102,11 +102,11 @@ class ShareAdmission:
         found, pod = self._result.shares.get(slot), slot.pod
         return bool(found and pod and found.share.pod == pod.uid)
 
-    def _request(self, group: AdmissionGroup, together: Fractions, assembled: bool) -> None:
+    def _request(self, group: AdmissionGroup, together: Fractions, needs_only_nodes: bool) -> None:
         admission, gang = self._result.by_group[group], together[0][0].gang
         key, request = f"{gang.owner.uid}/{gang.hostname(*together[0][1])}", None
         unserved = (s.pod and not (s.pod.tenancy or s in self._result.shares) for _, s in together)
-        if assembled and all(unserved):
+        if needs_only_nodes and all(unserved):
             slots = group.slots if group.all_or_nothing else together
             whole = requests.build(self._topologies, requests.gated_candidates(slots))
             where = {uid: each.constraints for each in whole.pod_sets for uid in each.pods}
@@ -115,7 +115,7 @@ class ShareAdmission:
             request = ShareRequest(key, pods, whole, gang.is_fitted, timeout)
         self._result.interests[gang.owner.uid].requests[key] = request
         if not (request and (answer := self._snapshot.share_waits.get(key))):
-            admission.share_wait = admission.share_wait or (_LOOKING if assembled else None)
+            admission.share_wait = admission.share_wait or (_LOOKING if needs_only_nodes else None)
             return
         if admission.share_wait in (None, _LOOKING):
             admission.share_wait = Wait(Reason.WAITING_FOR_RESERVATION, answer.message)

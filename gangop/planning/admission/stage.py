@@ -32,8 +32,9 @@ def admit(
     result = Admitted(
         by_group={group: Admission() for group in groups},
         promises=promises,
+        # Every vacancy is let go, unless the loop below finds a replacement that needs it.
+        released_vacancies=set(snapshot.vacancies),
         turns=list(on_demand.kept_turns(snapshot, workloads)),
-        released=set(snapshot.vacancies),
     )
     gated = GatedAdmission(snapshot, topologies, groups, result, clock)
     shares = ShareAdmission(snapshot, topologies, gated, result)
@@ -41,17 +42,17 @@ def admit(
     for group in groups:
         if direct.is_eligible(snapshot, topologies, group):
             direct.admit(snapshot, topologies, group, result)
-    # Base gangs go first, as their scaled gangs queue behind their requests.
+    # Groups with a base gang go first, as a scaled gang's request names its base gang's request.
     for group in sorted(groups, key=lambda g: (all(b.gang.base for b in g.batches), g.quorum)):
         admission = result.by_group[group]
         admission.blocker = blockers.find(snapshot, topologies, group, clock)
-        assembled = not admission.blocker and blockers.is_assembled(group)
-        with_shares, lacks_shares = shares.ask(group, assembled)
-        if assembled and not (lacks_shares and group.all_or_nothing):
+        needs_only_nodes = not admission.blocker and blockers.needs_only_nodes(group)
+        with_shares, lacks_shares = shares.ask(group, needs_only_nodes)
+        if needs_only_nodes and not (lacks_shares and group.all_or_nothing):
             gated.admit(group)
             admission.blocker = on_demand.take_turn(snapshot, group, admission, result.turns)
         if admission.denial:  # A group that cannot be placed must not keep GPUs from others.
             shares.give_up(with_shares)
         if vacancies.keeps_capacity(group, admission):
-            result.released.difference_update(vacancies.kept(group, result.amended))
+            result.released_vacancies.difference_update(vacancies.kept(group, result.amended))
     return replace(result, requeue_at=clock.requeue_at)

@@ -22,7 +22,7 @@ from gangop.planning.scheduling.topology import Topology
 _COPIED_ANNOTATIONS = "gangop.io/template-annotations"
 
 
-def record(
+def sync(
     snapshot: Snapshot, workload: Workload, topology: Topology, pod_groups: PodGroups
 ) -> tuple[list[Write], dict[GangKey, Prerequisites]]:
     """The writes that are due, and which of each gang's prerequisites are stored already."""
@@ -33,7 +33,7 @@ def record(
             continue
         due = [w for target in replica.scale_targets for w in _scale_target(owner, replica, target)]
         writes += [*due, *_service(workload, replica)]
-        # A lost scale target takes its scale from the PodGangs, so those must not run ahead.
+        # A lost scale target is rebuilt from the PodGangs, so it is stored before they change.
         for gang in () if due else replica.gangs:
             if len(writes) >= WRITES_PER_PASS:
                 break
@@ -42,7 +42,13 @@ def record(
             writes += (step for step in steps if not isinstance(step, Wait))
             obstacle = next((step for step in steps if isinstance(step, Wait)), None)
             are_met = not steps and replica.name in workload.observed.services
-            found[gang.key] = Prerequisites(True, not steps, are_met, obstacle, groups)
+            found[gang.key] = Prerequisites(
+                has_scale_targets=True,
+                is_recorded=not steps,
+                are_met=are_met,
+                obstacle=obstacle,
+                pod_groups=groups,
+            )
     return writes, found
 
 
@@ -95,7 +101,7 @@ def _gang(gang: Gang) -> Iterator[Write | Wait]:
 def _group_objects(
     snapshot: Snapshot, gang: Gang, topology: Topology, groups: Mapping[int, Group]
 ) -> Iterator[Write | Wait]:
-    """Another owner's PodGroup of the same name holds the gang, whose pods must not join it."""
+    """The writes for other schedulers' PodGroups, or a wait if one's name belongs to another."""
     if any(backend.packs for backend in gang.backends) and (wait := topology.obstacle(gang)):
         yield wait  # Its PodGroup must not lose a required level, so that is left as it is.
         return

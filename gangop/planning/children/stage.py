@@ -1,4 +1,4 @@
-"""Stage 4, Sync children: stores the decisions so far, and keeps every object of a set but pods.
+"""Stage 4, Sync children: stores the decisions so far, and deletes whatever they leave out.
 
 A gang's pods are left alone until its prerequisites are stored. So a crash between any two writes
 needs no recovery code: the next pass finds the same work to do.
@@ -51,12 +51,12 @@ def sync_children(
     notices: dict[str, list[Wait]] = {workload.record.uid: [] for workload in workloads}
     for workload in workloads:
         uid, pod_groups = workload.record.uid, podgroups.describe(snapshot, workload)
-        due, found = replica_objects.record(snapshot, workload, topologies[uid], pod_groups)
-        subjects: list[Iterable[Step]] = [pod_groups.writes, due]
+        due, found = replica_objects.sync(snapshot, workload, topologies[uid], pod_groups)
+        kinds: list[Iterable[Step]] = [pod_groups.writes, due]
         if not workload.frozen:
             prepared = [gang for gang in workload.gangs if found[gang.key].are_met]
             outdated = {gang: list(initial_members.outdated(gang)) for gang in prepared}
-            subjects += [
+            kinds += [
                 _leftover_pods(workload, found),
                 _leftover_objects(workload, pod_groups),
                 autoscalers.writes(snapshot, workload),
@@ -68,13 +68,13 @@ def sync_children(
                 managed_domains.writes(snapshot, workload, clock),
                 shared_claims.writes(snapshot, workload),
             ]
-            # A gang whose pods have to be made again must not be released without them.
+            # While some of a gang's gated pods are made again, the rest must stay gated.
             remade = (gang.key for gang in prepared if outdated[gang])
             found = found | {key: found[key]._replace(are_met=False) for key in remade}
-        for subject in *subjects, completion.clean_up(workload.record, clock):
-            # Each subject has its own limit, so that one with many writes cannot starve the rest.
+        for steps in *kinds, completion.clean_up(workload.record, clock):
+            # Each kind of child has its own limit, so one with many writes cannot starve the rest.
             limit = len(writes) + WRITES_PER_PASS
-            for step in subject:
+            for step in steps:
                 if isinstance(step, Unclaimable):
                     unclaimable.setdefault(step.clique, step.wait)
                 elif isinstance(step, Wait):
@@ -116,8 +116,8 @@ def _leftover_pods(workload: Workload, found: Mapping[GangKey, Prerequisites]) -
     """Deletes the pods that a stored PodGang leaves out, and those that belong to no gang."""
     for gang in workload.gangs:
         own = found[gang.key]
-        # With no Service no pod can be created, so a rollout could not replace what it deletes.
-        if own.are_met or (own.is_recorded and not any(c.is_handed_over for c in gang.cliques)):
+        # With no Service no pod can be created, so pods that go only to be replaced must wait.
+        if own.are_met or (own.is_recorded and not any(c.spec.handovers for c in gang.cliques)):
             yield from (Delete(workload.record, "Pod", pod) for pod in gang.to_delete)
     yield from (Delete(workload.record, "Pod", pod) for pod in workload.leftover_pods)
 

@@ -16,7 +16,7 @@ from gangop.planning.scheduling.topology import Topologies, Topology
 @dataclass(frozen=True, kw_only=True)
 class Desired(StageResult):
     workloads: Sequence[Workload]
-    """It leaves out a set that is being deleted, or whose new template is in a dry run."""
+    """A set that is being deleted, or whose new template is in a dry run, is left out."""
     topologies: Topologies
 
 

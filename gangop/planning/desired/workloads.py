@@ -164,7 +164,7 @@ class _Builder:
                 problems.append(Problem(f"{refusal.message} Correct the template, or restore it."))
             pending |= refusal is None
         if pending and (failure := self._observed.write_failure):
-            raise _NotAcceptedError(Wait(Reason.WRITE_FAILED, failure))
+            raise _NotAcceptedError(failure)
         _require(() if pending else problems)
         return not pending
 

@@ -1,4 +1,4 @@
-"""Stage 2, Observe devices: finds what pods wait for, before and after they are bound."""
+"""Stage 2, Observe devices: finds which pods wait for a device, and lets those that can go on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ def observe_devices(
 ) -> DeviceWaits:
     gangs = [gang for workload in workloads for gang in workload.gangs]
     bindings = {gang.key: binding.observe(snapshot, gang, now) for gang in gangs}
-    # A frozen gang's barriers stay as they are, as its spec may not say what they wait for.
+    # A frozen gang's barrier containers stay closed, as its spec may not say what they wait for.
     preflights = {gang.key: Preflight() for gang in gangs}
     preflights |= {g.key: preflight.observe(snapshot, g) for w in workloads for g in w.active_gangs}
     writes: list[Write] = [w for each in bindings.values() for w in each.writes]

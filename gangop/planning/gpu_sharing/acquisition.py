@@ -66,9 +66,9 @@ class Acquisition:
         self._packer = Packer(self._snapshot, self._request, dict(zip(uids, shapes, strict=True)))
         # Holders in another scheduler's queue are not regrouped, or they would lose their place.
         packed = self._packer.pack(held, regroup=self._gated)
-        self._no_gpu = "No GPU that is held has room for it"
+        self._no_gpu = "No GPU that is held has capacity for it"
         if any(each.spec.priority != self._request.admission.priority for each in held):
-            self._no_gpu = "No GPU that is held at its priority has room for it"
+            self._no_gpu = "No GPU that is held at its priority has capacity for it"
         used = packed.drafts
         placed = [each for each in self._reserved if each in used]
         if not packed.bins:
@@ -312,7 +312,7 @@ class Acquisition:
         late = self._clock.has_passed(since + self._request.patience)
         reach = self._packer.reach().keys()
         if hopeless or late or self._earlier.half_held & reach:
-            message = f"It gave back {len(placed)} GPUs, as the rest of it had no room."
+            message = f"It gave back {len(placed)} GPUs, as the rest of it had no capacity."
             self._plan.penalize(self._request.key, message, None, gave_back=True)
             return False
         self._earlier.half_held |= reach

@@ -33,7 +33,8 @@ def fill(
     result = Quorums(batches)
     for batch in batches:
         batch.hold = batch.unclaimable or compute_domains.missing(snapshot, batch.claim_templates)
-    # A hold for one domain takes pods from any other that the batch claims, so go round again.
+    # A hold for one domain takes pods from any other that the batch claims, so this repeats
+    # until the number of held batches no longer changes.
     held = -1
     while held != (held := sum(batch.hold is not None for batch in result.batches)):
         for template in templates:
@@ -101,6 +102,7 @@ def _items(
         (surpluses if batch.surplus else followers).setdefault(parent, []).append(batch)
     in_order = [b for first in followers.get(None, ()) for b in (first, *followers.get(first, ()))]
     items = []
+    # The last item is the surplus of gangs that have their minimum already.
     for minimum in [*in_order, None]:
         extra = surpluses.get(minimum, [])
         item = subset_sum.Item(

@@ -36,7 +36,7 @@ def group(snapshot: Snapshot, workloads: Sequence[Workload], children: Children)
         hold = each.batches[0].hold
         unfillable = hold is not None and hold.reason == Reason.COMPUTE_DOMAIN_UNSATISFIABLE
         each.hopeless = snapshot.has_quota and unfillable
-        if snapshot.refusals and not (each.complete or each.hopeless):
+        if snapshot.refusals and not (each.has_all_pods or each.hopeless):
             each.refusal = _refusal(each, snapshot.refusals.get(each.key))
     return Grouping(groups=found.groups, batches=found.batches, unsatisfiable=found.unsatisfiable)
 

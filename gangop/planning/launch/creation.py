@@ -82,7 +82,7 @@ def _may_create(group: AdmissionGroup, now: datetime) -> bool:
         slot.pod_index in slot.clique.in_backoff for _, slot in group.slots if not slot.pod
     ]
     return (
-        all(earlier.complete and not earlier.queued for earlier in group.after)
+        all(earlier.has_all_pods and not earlier.queued for earlier in group.after)
         and all(batch.prerequisites.are_met and not batch.unclaimable for batch in group.batches)
         # A slot never has two live pods, so those that were given up must be on their way out.
         and not any(pod.live for batch in group.batches for pod in batch.gang.to_delete)

@@ -37,28 +37,30 @@ def launch(
     now: datetime,
 ) -> Launched:
     clock, by_group = Clock(now), admitted.by_group
+    # `direct` is None on the gated path, empty until the queue answers, and then has the nodes.
     direct = [group for group in groups if by_group[group].direct is not None]
-    gated = [g for g in groups if by_group[g].direct is None and not (g.complete or g.hopeless)]
+    gated = [g for g in groups if by_group[g].direct is None and not (g.has_all_pods or g.hopeless)]
     # A group that was refused tries again only after its backoff.
     refusals = ((group, snapshot.refusals.get(group.key)) for group in gated)
     due = [g for g, refusal in refusals if not refusal or clock.has_passed(refusal.retry_at)]
     chosen, has_deferred = creation.next_tier(snapshot, due, bool(direct), now)
-    ready = [g for g in direct if by_group[g].direct and g.batches[0].prerequisites.are_met]
+    granted = [g for g in direct if by_group[g].direct and g.batches[0].prerequisites.are_met]
     writes: list[Write] = list(creation.undo(groups, set(due)))
-    stuck = {b.gang: None for group in groups for b in group.batches if _is_stuck(b, admitted)}
+    batches = [batch for group in groups for batch in group.batches]
+    stuck = {batch.gang: None for batch in batches if _is_stuck(snapshot, batch, admitted)}
     for gang in stuck:
         assert gang.stored
         values = {"/spec": handovers.restart(gang, None, now).spec.to_json()}
         writes.append(Update(gang.owner, GANG.name, gang.stored, values))
-    for batch in (batch for group in groups for batch in group.batches):
+    for batch in (batch for batch in batches if batch.gang not in stuck):
         held = devices.bindings[batch.gang.key].held
         writes += _releases(snapshot, topologies[batch.gang.owner.uid], batch, held, admitted)
     return Launched(
-        creations=[c for gs in (ready, chosen) for c in creation.create(snapshot, gs, admitted)],
+        creations=[c for gs in (granted, chosen) for c in creation.create(snapshot, gs, admitted)],
         has_deferred=has_deferred,
         amended={gang.key for gang in stuck},
         writes=writes,
-        keys={group.key for group in (*ready, *gated)},
+        keys={group.key for group in (*granted, *gated)},
         requeue_at=clock.requeue_at,
     )
 
@@ -67,28 +69,30 @@ def _releases(
     snapshot: Snapshot, topology: Topology, batch: PodBatch, held: Set[str], admitted: Admitted
 ) -> Iterator[Release]:
     gang, admission = batch.gang, admitted.by_group[batch.group]
-    # The decision is on the PodGang before any pod learns of it.
+    # A gate lifts only once the admission and the nodes are stored, so that a crash loses neither.
     stored = gang.milestones.admitted and (admission.stored or not batch.group.all_or_nothing)
     for slot in batch.slots if stored and admitted.may_release(batch) else ():
         pod = slot.pod
-        if pod and pod.uid not in held and slot not in admission.unshared and _has_node(gang, pod):
+        if pod and pod.uid not in held and slot not in admission.unshared and _is_placed(gang, pod):
             constraints = topology.constraints(gang, slot.clique)
             affinity = node_affinity.at_release(snapshot, gang, pod, constraints, slot.home)
             yield Release(gang.owner, pod, affinity)
 
 
-def _has_node(gang: Gang, pod: Pod) -> bool:
+def _is_placed(gang: Gang, pod: Pod) -> bool:
     """Whether its promise is stored, or it needs none, as another scheduler places it."""
     return pod.uid in gang.stored_promises or not gang.is_fitted
 
 
-def _is_stuck(batch: PodBatch, admitted: Admitted) -> bool:
+def _is_stuck(snapshot: Snapshot, batch: PodBatch, admitted: Admitted) -> bool:
     """Whether a direct launch was cut short and cannot be completed. Its next attempt is gated."""
-    gang = batch.gang
+    gang, own = batch.gang, batch.prerequisites
     if not (batch.refill and gang.is_steady and gang.is_launching_directly):
         return False
     # An edit has put a part of the gang in a wave of its own, which would be released alone.
     split = len({clique.wave for clique in gang.cliques}) > 1
     missing = any(not (slot.pod or slot.handover) for slot in batch.slots)
     refused = batch.group.refusal or admitted.by_group[batch.group].denial
-    return bool(refused or (split and missing)) and gang.key not in admitted.amended
+    # The missing pods cannot be created while the Service has gone and is refused.
+    no_service = own.is_recorded and not own.are_met and snapshot.has_failed_write(gang.owner)
+    return bool(refused or (missing and (split or no_service))) and gang.key not in admitted.amended

@@ -131,7 +131,7 @@ class AdmissionGroup:
         return any(slot.pod and slot.pod.awaits_claims for _, slot in self.slots)
 
     @cached_property
-    def complete(self) -> bool:
+    def has_all_pods(self) -> bool:
         return all(slot.pod for _, slot in self.slots)
 
 

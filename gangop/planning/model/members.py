@@ -8,6 +8,7 @@ from gangop.backoff import Backoff
 from gangop.planning.model.pod_slots import usefulness
 from gangop.planning.model.records import ComputeDomain, Pod
 
+# A slot's first replacement does not wait, so the first wait is the second step, of 2 s.
 REPLACEMENT_BACKOFF = Backoff(1, 120)
 
 CliqueKey = tuple[int, int | None, str]
@@ -62,11 +63,12 @@ def in_backoff(
     """The slots whose next pod has to wait, each with the pod at fault and the end of the wait."""
     found: dict[int, tuple[Pod, datetime]] = {}
     for index, pod in lost:
-        # A deleted pod counts only while a finalizer keeps it, or these would pile up.
+        # A deleted pod is replaced at once, unless a finalizer keeps it: then many could pile up.
         if bool(pod.finalizers) if pod.deleting else pod.finished:
             count = replacements.get(str(index), 0)
             # The backoff counts from creation, so only a slot whose pods fail quickly has to wait.
             moment = pod.created + (REPLACEMENT_BACKOFF.after(count) if count > 1 else timedelta())
-            if moment > max([now, *found.get(index, ())[1:]]) and str(index) in replacements:
+            latest = found[index][1] if index in found else now
+            if moment > latest and str(index) in replacements:
                 found[index] = pod, moment
     return found

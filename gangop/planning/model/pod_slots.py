@@ -52,7 +52,7 @@ def resize(
     # Slots with a rank stay first. Among equals the lower index stays, to leave the fewest holes.
     order = sorted(slots, key=merit, reverse=True)
     kept, shed = order[:replicas], order[replicas:]
-    # If too few of those are ready for the minimum, ready pods stay in place of unready ones.
+    # If too few kept pods are ready for the minimum, ready pods stay in place of unready ones.
     shortfall = minimum - sum(map(is_ready, kept))
     spare = [index for index in shed if is_ready(index)][: max(shortfall, 0)]
     unready = [index for index in reversed(kept) if not is_ready(index)]

@@ -78,7 +78,7 @@ class Plan(StageResult):
     planned: Mapping[PlannedPod, Pod] = field(default_factory=dict)
     turns: Sequence[AttachRequest] = ()
     interests: Mapping[str, SetShares] = field(default_factory=dict)
-    released: Set[Vacancy] = frozenset()
+    released_vacancies: Set[Vacancy] = frozenset()
 
     # For a set that can be planned a few replicas at a time.
     counts_by_replica: Mapping[int | None, ReplicaCounts] = field(default_factory=dict)

@@ -11,9 +11,17 @@ from gangop.placement.devices import Device, DeviceId
 from gangop.placement.keys import PodKey, Vacancy
 from gangop.placement.nodes import CORDON, Node
 from gangop.planning.model import records
-from gangop.planning.model.records import Claim, ClaimTemplate, ComputeDomain, OwnedObject, Pod
+from gangop.planning.model.records import (
+    Claim,
+    ClaimTemplate,
+    CliqueSet,
+    ComputeDomain,
+    OwnedObject,
+    Pod,
+)
 from gangop.planning.model.results import ReplicaCounts
 from gangop.planning.model.share_requests import HolderSettings, ShareWait
+from gangop.planning.model.waits import Wait
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +76,7 @@ class SetSnapshot:
     pods: Sequence[Pod]
     group_objects: Mapping[str, Mapping[str, OwnedObject]]
     """Other schedulers' PodGroups, by the name of their CRD and then by their own."""
-    write_failure: str | None = None
+    write_failure: Wait | None = None
     window: Window | None = None
     revisions: Mapping[str, records.Revision] = field(default_factory=dict)
     owned: Mapping[str, Mapping[str, OwnedObject]] = field(default_factory=dict)
@@ -164,3 +172,6 @@ class Snapshot(CachedObjects):
         """Finds an object in the sets' namespace or at cluster scope, whoever owns it."""
         objects = self.objects[kind]
         return objects.get((self.sets[0].record.namespace, name)) or objects.get(("", name))
+
+    def has_failed_write(self, owner: CliqueSet) -> bool:
+        return any(each.write_failure for each in self.sets if each.record.uid == owner.uid)

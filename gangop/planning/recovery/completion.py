@@ -32,7 +32,7 @@ def outcome(owner: CliqueSet) -> Condition | None:
 def is_done(replica: Replica) -> bool:
     chosen = replica.gangs[0].owner.spec.deciding_cliques if replica.gangs else ()
     cliques = [c for gang in replica.gangs if chosen for c in gang.cliques if c.spec.name in chosen]
-    # A rank counts once its end is stored.
+    # A finished rank counts only once the PodGang records it, so that a crash cannot undo this.
     stored = all(gang.is_steady for gang in replica.gangs) if cliques else False
     return stored and any(c.finished for c in cliques) and all(c.is_done for c in cliques)
 
@@ -45,6 +45,7 @@ def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run
         return Run(before.started_at, before.finished_at, complete, failure)
     settings = owner.parsed.spec.completion if owner.parsed else None
     failed = (g for g in workload.gangs if _stored_halt(g) == Halt.FAILED and g.spec.halt)
+    # Any failed gang fails a run. A service goes on without a scaled gang, but not without a base.
     failure = next((waits.get(g) for g in failed if settings or not g.spec.base_gang), None)
     if settings is None or workload.frozen:
         return Run(before.started_at, failure=None if settings else failure)

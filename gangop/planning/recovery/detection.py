@@ -32,8 +32,9 @@ class FailureDetector:
     def lost_members(self, replica: Replica) -> Iterator[PodFailure]:
         for gang in filter(_can_fail, replica.gangs):
             yield from _at_barriers(gang)
-            # Only RestartGang keeps a record of members. Otherwise an ended pod is the only sign.
-            if gang.owner.spec.restarts_whole or any(clique.former for clique in gang.cliques):
+            # Only RestartGang keeps a record of members. Otherwise the pods are the only evidence.
+            ended = any(pod.finished for clique in gang.cliques for _, pod in clique.former)
+            if gang.owner.spec.restarts_whole or ended or any(pod.exit_code for pod in gang.pods):
                 yield from _losses(gang, self.assessed[gang.key])
 
     def breaches(self, replica: Replica) -> Iterator[PodFailure]:
@@ -174,33 +175,36 @@ def _at_barriers(gang: Gang) -> Iterator[PodFailure]:
 
 
 def _losses(gang: Gang, assessed: Mapping[str, Health]) -> Iterator[PodFailure]:
-    """Compares the pods with the stored members, which also finds a loss that no event showed."""
+    """Compares the ranked pods with the stored members, which finds even an unseen loss."""
     slots = [(c, k, pod) for c in gang.cliques for k, pod in health.ranked(c).items()]
-    # Ranks may time out and exit while a peer is still pulling its image, which is no failure.
-    # Only a slot's first pod is such an excuse, or replacements would excuse each other for ever.
+    # Only a slot's first pod counts as starting, or replacements would excuse each other for ever.
     slow = ((clique, index) for clique, index, pod in slots if pod and health.is_slow(pod))
-    patient = any(str(index) not in (clique.spec.replacements or ()) for clique, index in slow)
+    starting = any(str(index) not in (clique.spec.replacements or ()) for clique, index in slow)
+    former = (
+        (c, each) for c in gang.cliques for each in members.eligible(gang.spec, c.spec, c.former)
+    )
+    finished = {(c, k): pod for c, (k, pod) in former if pod.finished and not pod.deleting}
     for clique, index, pod in slots:
-        state = assessed.get(clique.key)
+        state, ended = assessed.get(clique.key), finished.get((clique, index))
         known = (state.members or {}).get(str(index)) if state else None
-        if pod and known in (None, health.fingerprint(pod)):
+        early = starting and not known
+        if pod and (known == health.fingerprint(pod) or not (known or pod.exit_code)):
             continue
-        own = [each for each in clique.former if each[0] == index]
-        former = (each for _, each in members.eligible(gang.spec, clique.spec, own))
-        ended = next((each for each in former if each.finished and not each.deleting), None)
-        if pod and known and known.startswith(pod.uid):
+        if pod and (known or pod.uid).startswith(pod.uid):
+            # Under RestartGang, members are recorded as soon as all have started.
+            early |= gang.owner.spec.restarts_whole and not known
             cause = FailureCause.CONTAINER_RESTARTED
-            what = f"A container of the pod {pod.name} restarted{quoted(pod.trouble)}"
-        elif ended and (known or not patient):
+            what = f"A container of the pod {pod.name} restarted{quoted(pod.trouble)}."
+        elif ended:
             cause, pod = FailureCause.LOST if ended.disrupted else FailureCause.EXITED, ended
-            what = f"The pod {ended.name} has {ended.phase.lower()}{quoted(ended.trouble)}"
+            what = f"The pod {ended.name} has {ended.phase.lower()}{quoted(ended.trouble)}."
         elif known:
             cause, pod = FailureCause.LOST, None
-            what = f"The pod in slot {index} of {clique.key} was lost"
+            what = f"The pod in slot {index} of {clique.key} was lost."
         else:
             continue
-        why = Wait(Reason.MEMBER_LOST, f"{what}, and the gang's ranks cannot rejoin.")
-        yield PodFailure(cause, gang, _wave_of(gang, clique), why, pod)
+        why = Wait(Reason.MEMBER_LOST, what)
+        yield PodFailure(cause, gang, _wave_of(gang, clique), why, pod, while_starting=early)
 
 
 def _late(gang: Gang, clique: Clique) -> Wait:

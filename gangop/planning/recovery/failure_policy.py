@@ -49,6 +49,8 @@ class PodFailure(NamedTuple):
     bad_nodes: Set[str] = frozenset()
     has_enough_peers: bool = False
     """For BELOW_MINIMUM, whether its group has minAvailable other replicas."""
+    while_starting: bool = False
+    """For a pod that has ended or restarted, whether some of its peers had yet to start."""
 
     @property
     def exit_code(self) -> int | None:
@@ -60,6 +62,7 @@ class Action(Enum):
     """Nothing is recorded. An empty slot gets a new pod, and the other pods stay."""
     RESTART = auto()
     FAIL = auto()
+    """The gang stops. `may_resume` says for how long, and `why_failed` words its status."""
 
 
 class Scope(Enum):
@@ -78,6 +81,8 @@ class Response(NamedTuple):
     scope: Scope = Scope.GANG
     charged: bool = False
     """Whether the restart counts towards maxRestarts."""
+    remark: str = ""
+    """Why the failure costs this much. It is added to the failure's message."""
 
 
 def decide(failure: PodFailure, replica: Replica) -> Response:
@@ -85,11 +90,12 @@ def decide(failure: PodFailure, replica: Replica) -> Response:
     gang = failure.gang
     match failure.cause:
         case FailureCause.EXITED | FailureCause.CONTAINER_RESTARTED | FailureCause.LOST:
-            if not gang.owner.spec.restarts_whole:
+            # Ranks may time out and exit while a peer still pulls its image. That is no fault.
+            if failure.while_starting or not gang.owner.spec.restarts_whole:
                 return Response(Action.REPLACE, gang)
-            if _is_on_trial(replica, failure.cliques):
-                return _restart(gang, Scope.CLIQUES, charged=False)
-            return _restart(gang, Scope.GANG)
+            on_trial = _is_on_trial(replica, failure.cliques)
+            response = _restart(gang, Scope.CLIQUES if on_trial else Scope.GANG, not on_trial)
+            return response._replace(remark="The gang's ranks cannot rejoin.")
         case FailureCause.POD_TIMED_OUT:
             return _restart(gang, Scope.PODS, charged=False)
         case FailureCause.NO_DEVICE:  # That is no fault of the gang's.

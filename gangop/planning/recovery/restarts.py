@@ -24,7 +24,7 @@ def apply(failure: PodFailure, response: Response, now: datetime) -> Gang:
     avoid = dict.fromkeys([*((before.avoid if before else None) or ()), *sorted(failure.bad_nodes)])
     recorded = Failure(
         reason=failure.wait.reason.value,
-        message=failure.wait.message,
+        message=f"{failure.wait.message} {response.remark}".rstrip(),
         attempt=gang.spec.attempt,
         at=now,
         streak=streak,

@@ -29,7 +29,7 @@ class Setbacks:
     def __init__(
         self, snapshot: Snapshot, topologies: Topologies, devices: DeviceWaits, clock: Clock
     ) -> None:
-        self.timed: set[GangKey] = set()
+        self.on_timeout_clock: set[GangKey] = set()
         """The gangs for which the schedulingTimeout runs."""
         self._snapshot, self._topologies, self._clock = snapshot, topologies, clock
         self._bindings = devices.bindings
@@ -137,7 +137,7 @@ class Setbacks:
         # A wait for devices has a deadline of its own.
         if not (quorums or overdue) or binding.wait or self._attaching.intersection(quorums):
             return gang
-        self.timed.add(gang.key)
+        self.on_timeout_clock.add(gang.key)
         if not quorums:
             gang = self._unpin_from_closed_nodes(gang)
         since = gang.stored_placement.waiting_since

@@ -28,7 +28,7 @@ class Recovered(StageResult):
     """The sets, with each gang's spec as it is to be stored next."""
     health: Mapping[GangKey, dict[str, Health]]
     """It leaves out frozen gangs, whose health stays as it is stored."""
-    timed: Set[GangKey]
+    on_timeout_clock: Set[GangKey]
     """The gangs for which the schedulingTimeout runs."""
 
 
@@ -55,14 +55,17 @@ def recover(
     return Recovered(
         workloads=workloads,
         health=assessed,
-        timed=setbacks.timed,
+        on_timeout_clock=setbacks.on_timeout_clock,
         writes=[w for each in workloads if not each.frozen for w in _force_deletions(each, clock)],
         requeue_at=clock.requeue_at,
     )
 
 
 def _respond(replica: Replica, failures: Iterable[PodFailure], now: datetime) -> Replica:
-    """A gang answers one failure in a pass. Any other is found again once that is stored."""
+    """Applies at most one restart to each gang. Other failures are found again once it is stored.
+
+    REPLACE needs no change of the spec, as the later stages fill every empty slot.
+    """
     amended: dict[Gang, Gang] = {}
     for failure in failures:
         response = failure_policy.decide(failure, replica)
@@ -73,6 +76,7 @@ def _respond(replica: Replica, failures: Iterable[PodFailure], now: datetime) ->
 
 
 def _force_deletions(workload: Workload, clock: Clock) -> Iterator[Delete]:
+    """Removes pods that are still terminating `forceDeleteAfter` after their grace period."""
     if after := workload.record.spec.recovery.force_delete_after:
         delay = parse_duration(after)
         for pod in workload.observed.pods:

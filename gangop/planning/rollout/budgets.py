@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gangop.planning.rollout.rollout_units import Component
 
 
+# Component, in rollout_units.py, explains `core`, `extras`, `attainable` and `serving_old`.
 class Budget(NamedTuple):
     """A component's maxUnavailable and maxSurge, in units."""
 

@@ -131,6 +131,7 @@ class Rollout:
         if component.member and compute_domains.blocks(owner, config):
             own = (clique for unit in component.units for _, clique in unit.parts)
             scopes = ((c, domain_scopes.scope_of(c.parsed.template)) for c in own if c.parsed)
+            # A managed domain counts too, unless each group replica has one of its own.
             blocking += (c.domain for c, scope in scopes if c.domain and scope and not scope[1])
         if not (blocking or self._spec.completion):
             return Budget(down, surge)

@@ -9,9 +9,9 @@ from gangop.planning.model.connected_groups import linked
 from gangop.planning.model.records import CliqueSet, Pod, StoredGang
 
 # This long after its grace period a terminating pod is stuck, and its capacity is not counted on.
-PATIENCE = timedelta(minutes=1)
+STUCK_AFTER = timedelta(minutes=1)
 # The kinds of victim, in the order in which they are taken.
-_SURPLUS, _OTHER, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
+_SURPLUS, _FOREIGN_POD, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
 _Option = tuple[int, Sequence[Pod]]
 
 
@@ -20,7 +20,7 @@ def takes_capacity(pod: Pod) -> bool:
 
 
 def stuck_at(pod: Pod) -> datetime | None:
-    return pod.gone_by + PATIENCE if pod.gone_by else None
+    return pod.gone_by + STUCK_AFTER if pod.gone_by else None
 
 
 def is_leaving(pod: Pod, now: datetime) -> bool:
@@ -55,7 +55,7 @@ def candidates(
     for members in replicas.values():
         first = members[0]
         parts = _parts(members, gangs.get(_replica(first), ())) if first.slot else ()
-        options = [*parts, (_REPLICA if first.slot else _OTHER, members)]
+        options = [*parts, (_REPLICA if first.slot else _FOREIGN_POD, members)]
         found += (each for each in options if not any(any(quorums_of(pod)) for pod in each[1]))
     # Without one of its pods a quorum is of no use, so it goes whole.
     for together in linked(quorums.values()):
@@ -69,6 +69,7 @@ def candidates(
         tier, members = victim
         youth = -min(pod.created for pod in members).timestamp()
         slot = members[0].slot
+        # Among equals, the highest index goes first.
         last = (-slot.replica, -(slot.group_replica or 0), -slot.pod_index) if slot else ()
         return tier, max(pod.occupant.priority for pod in members), youth, last, members[0].name
 
@@ -76,7 +77,7 @@ def candidates(
     return leaving + [frozenset(pod.uid for pod in members) for _, members in allowed]
 
 
-def has_passed(request: AdmissionRequest, pod: Pod, owner: CliqueSet, gang: StoredGang) -> bool:
+def has_overtaken(request: AdmissionRequest, pod: Pod, owner: CliqueSet, gang: StoredGang) -> bool:
     """Whether the pod's gang was behind the request in the queue, but was admitted before it."""
     admitted = gang.milestones_of(gang.spec.attempt).admitted
     behind = (-pod.occupant.priority, owner.seniority) > (-request.priority, request.seniority[0])
@@ -102,5 +103,5 @@ def _parts(members: Sequence[Pod], gangs: Iterable[StoredGang]) -> Iterator[_Opt
             kept = {pod.uid for pod in needed}
             yield from ((_SURPLUS, [pod]) for pod in own if pod.uid not in kept)
             whole += own
-        if whole and gang.spec.base_gang:
+        if whole and gang.spec.base_gang:  # Only a scaled gang names a base gang.
             yield _SCALED_GANG, whole

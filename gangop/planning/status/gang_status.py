@@ -96,7 +96,10 @@ def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
 
 
 def _placement(gang: Gang, findings: Findings, now: datetime) -> Placement | None:
-    promises, timed = findings.admitted.promises[gang.key], gang.key in findings.recovered.timed
+    promises, timed = (
+        findings.admitted.promises[gang.key],
+        gang.key in findings.recovered.on_timeout_clock,
+    )
     nodes = {pod.node for pod in gang.pods if pod.node} | set(promises.nodes.values())
     placement = Placement(
         nodes=sorted(nodes) or None,

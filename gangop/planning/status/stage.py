@@ -21,6 +21,7 @@ class Reported(StageResult):
     counts_by_replica: Mapping[int | None, ReplicaCounts]
     """Empty unless the pass was for one set that can be planned a few replicas at a time."""
     selector: str
+    """The set's `/scale` selector, which such a pass cannot work out. Empty like the counts."""
 
 
 def report(snapshot: Snapshot, findings: Findings, now: datetime) -> Reported:
@@ -37,14 +38,16 @@ def report(snapshot: Snapshot, findings: Findings, now: datetime) -> Reported:
         explainer = Explainer(snapshot, workload, findings)
         gangs = workload.gangs
         statuses = {g: gang_status.observe(g, batches.get(g, ()), explainer, now) for g in gangs}
-        steady = (gang for gang in statuses if gang.key not in amended)
-        due = (write for gang in steady for write in gang_status.write(gang, statuses[gang]))
+        unchanged = (gang for gang in statuses if gang.key not in amended)
+        due = (write for gang in unchanged for write in gang_status.write(gang, statuses[gang]))
         of_gangs = list(islice(due, WRITES_PER_PASS))
         writes += [*of_gangs, *islice(scale_status.writes(workload, of_gangs), WRITES_PER_PASS)]
         waits = replica_counts.waits_of(statuses)
         counts = replica_counts.by_replica(workload, statuses, waits)
+        # Counts under None are of pods that belong to no replica, which only a whole pass sees.
         if len(workloads) == 1 and None not in counts and divisibility.holds(snapshot, workload):
             divisible, selector = counts, scale_status.set_selector(workload)
+        # A pass over some replicas adds the remembered counts of the others.
         window = workload.observed.window
         total = replica_counts.total([*counts.values(), *([window.rest] if window else [])])
         writes += set_status.write(workload, total, waits, of_gangs, explainer, clock)

@@ -23,9 +23,7 @@ class Explainer:
         self.snapshot, self.findings = snapshot, findings
         in_use = (name for gang in workload.gangs for name in gang.claim_templates)
         self.domain_counts = compute_domains.counts(snapshot, workload.record, in_use)
-        failure = workload.observed.write_failure
-        failed = Wait(Reason.WRITE_FAILED, failure) if failure else None
-        self.obstacle = workload.problem or failed
+        self.obstacle = workload.problem or workload.observed.write_failure
         """What stops the whole set: a spec that is not accepted, or a write that fails."""
         self.start_order: dict[Clique, str] = {}
         """For each clique at its start barrier, a clique that it waits for."""
@@ -79,7 +77,7 @@ class Explainer:
         if absent:
             first = gang.hostname(*absent[0])
             return Wait(Reason.CREATING_PODS, f"Creating {len(absent)} pods, from {first}.")
-        if group.quorum and not group.complete:
+        if group.quorum and not group.has_all_pods:
             counts = next(t for name in gang.claim_templates if (t := self.domain_counts.get(name)))
             return compute_domains.waiting(counts, "Not all of the pods that it needs exist yet. ")
         if group.all_or_nothing and group.awaits_claims:
@@ -90,7 +88,7 @@ class Explainer:
             leaving = f"{admission.victims} pods have yet to leave them"
             return Wait(Reason.WAITING_FOR_PREEMPTION, f"Its nodes are kept for it, and {leaving}.")
         if not admission.cleared and gates.is_due(batch):
-            return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for room.")
+            return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for capacity.")
         return None
 
     def _released(self, gang: Gang, short: Sequence[Clique]) -> Wait | None:

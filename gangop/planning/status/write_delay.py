@@ -19,22 +19,27 @@ PASSING = (*FLEETING, Reason.WAITING_FOR_SCHEDULER, Reason.WAITING_FOR_CLAIMS)
 def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> timedelta:
     passing = status.reason in PASSING and not any(pod.trouble for pod in gang.pods)
     old, new = ((each and each.placement) or NO_PLACEMENT for each in (before, status))
-    awaited = {pod.uid for pod in gang.pods if pod.gated}.intersection(new.promises or ())
-    decided = new.victims != old.victims or new.devices_since != old.devices_since
-    if status.reason is None or decided:
+    # The gates of these pods lift only once their promises are stored.
+    promised = {pod.uid for pod in gang.pods if pod.gated}.intersection(new.promises or ())
+    if status.reason is None or (new.victims, new.devices_since) != (
+        old.victims,
+        old.devices_since,
+    ):
         return NOW
     if before is None:
-        releasing = awaited or (status.gated_pods and status.milestones.admitted)
-        shown = any(each.members or each.proven_pods for each in (status.health or {}).values())
-        return AT_LEISURE if passing and not (releasing or shown or new.assembled_waves) else NOW
-    unmoved = (before.attempt, before.phase, old) == (status.attempt, Phase.PENDING, new)
-    if unmoved and status.reason == Reason.WAITING_FOR_ADMISSION:
-        return SOON  # The answer is due in a moment, and its write must not queue behind this.
+        # A first status can wait unless it lifts gates, or has progress that a crash would lose.
+        releasing = promised or (status.gated_pods and status.milestones.admitted)
+        proven = any(each.members or each.proven_pods for each in (status.health or {}).values())
+        return AT_LEISURE if passing and not (releasing or proven or new.assembled_waves) else NOW
+    still_pending = (before.attempt, before.phase, old) == (status.attempt, Phase.PENDING, new)
+    if still_pending and status.reason == Reason.WAITING_FOR_ADMISSION:
+        return SOON  # The queue answers in a moment, and this write would delay storing the answer.
     if _steps(before) != _steps(status) or old.assembled_waves != new.assembled_waves:
         return NOW
-    promised = (new.promises or {}).items() <= (old.promises or {}).items()
-    gated = sum(pod.gated and pod.uid in gang.stored_promises for pod in gang.pods)
-    if not promised or new.loose != old.loose or len(awaited) < gated:
+    # A promise that is new, or that is taken from a gated pod, is a decision.
+    has_new = not (new.promises or {}).items() <= (old.promises or {}).items()
+    had = sum(pod.gated and pod.uid in gang.stored_promises for pod in gang.pods)
+    if has_new or new.loose != old.loose or len(promised) < had:
         return NOW
     if passing and before.reason in PASSING:
         return AT_LEISURE
@@ -55,7 +60,7 @@ def of_set(owner: CliqueSet, new: PodCliqueSetStatus, gangs: timedelta) -> timed
 
     def gist(each: PodCliqueSetStatus) -> object:
         holds = [(condition.type, condition.status) for condition in each.conditions or ()]
-        reason = each.reason in PASSING or each.reason
+        reason = "passing" if each.reason in PASSING else each.reason
         revisions = each.revision, each.stable_revision, each.rollout
         return each.observed_generation, holds, reason, revisions, each.finished_at
 

@@ -96,4 +96,4 @@ async def test_sets_that_queue_behind_others_do_not_write_down_each_step():
             world.apply(clique_set(f"s{number}", clique("a", 8)))
         await asyncio.sleep(60)
         assert {world.status(f"s{k}")["reason"] for k in range(60)} == {"WaitingForReadiness"}
-        assert statuses["podgangs"] == 60
+        assert +statuses == dict.fromkeys(("podcliquesets", "podcliques", "podgangs"), 60)

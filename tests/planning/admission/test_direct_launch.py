@@ -266,6 +266,8 @@ async def test_no_pod_is_created_while_its_service_is_refused():
         world.apply(clique_set("s", clique("a", 8), replicas=3))
         await asyncio.sleep(60)
         assert (world.status("s")["reason"], world.born) == ("WriteFailed", [])
+        said = {"kind": "Service", "name": "s-0", "componentMessage": "no Services here"}
+        assert world.status("s")["details"] == said
         world.api.admit = allow
         await world.until(world.is_converged)
         assert len(world.ready("s-")) == 24
@@ -320,3 +322,37 @@ async def test_a_server_that_has_yet_to_find_the_crds_takes_no_launch_back():
         world.api.admit = allow
         await world.until(world.is_converged)
         assert len(world.born) == 4
+
+
+@simulated
+async def test_a_gang_that_has_lost_its_service_is_not_deleted_for_a_move():
+    moving = {"disruptionBudget": {"onDrain": "MoveGang"}}
+    async with watched(4).running() as world:
+        world.apply(clique_set("s", clique("a", 2, pod=WHOLE_NODE), spec=moving))
+        await world.until(world.is_converged)
+        allow, world.api.admit = world.api.admit, refuse_services
+        world.delete("services", "s-0")
+        await asyncio.sleep(5)
+        before = world.ready("s-")
+        node = world.api.get("nodes", "", before[0]["spec"]["nodeName"])
+        world.api.change("nodes", node, {"spec": {"unschedulable": True}})
+        await asyncio.sleep(120)
+        assert world.ready("s-") == before
+        world.api.admit = allow
+        await world.until(lambda: len(world.born) == 4 and len(world.ready("s-")) == 2)
+
+
+@simulated
+async def test_a_launch_that_is_cut_short_and_has_lost_its_service_is_taken_back_at_once():
+    def outage(plural, body):
+        if len(world.born) >= 2:
+            refuse_services(plural, body)
+            if plural == "pods":
+                raise ApiError(503, "ServiceUnavailable", "no answer")
+
+    async with watched(1).running() as world:
+        world.api.admit = outage
+        world.apply(clique_set("s", clique("a", 4)))
+        await world.until(lambda: len(world.born) == 2)
+        world.delete("services", "s-0")
+        await world.until(lambda: not world.pods("s-"), 60)

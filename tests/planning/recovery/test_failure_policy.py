@@ -2,6 +2,7 @@
 
 import pytest
 
+from gangop.planning.model import members
 from gangop.planning.recovery import failure_policy
 from gangop.planning.recovery.failure_policy import Action, FailureCause, Response
 from tests.builders import clique, clique_set
@@ -46,6 +47,7 @@ RIGID = {"onMemberLoss": "RestartGang"}
     ("recovery", "how", "cause", "action"),
     [
         ({}, {}, FailureCause.EXITED, Action.REPLACE),
+        ({}, RESTARTED, FailureCause.CONTAINER_RESTARTED, Action.REPLACE),
         (RIGID, {}, FailureCause.EXITED, Action.RESTART),
         (RIGID | {"maxRestarts": 0}, {}, FailureCause.EXITED, Action.FAIL),
         (RIGID, EVICTED, FailureCause.LOST, Action.RESTART),
@@ -72,3 +74,21 @@ def test_a_rule_on_an_exit_code_needs_no_other_module(rig, monkeypatch, code, ph
     end(rig, code)
     rig.converge()
     assert rig.gang("s-0")["status"]["phase"] == phase
+
+
+def test_a_rank_that_exits_before_its_peers_have_started_is_reported_and_replaced(rig, seen):
+    rig.put(clique_set("s", clique("a", 2), recovery=RIGID))
+    rig.schedule()
+    end(rig, 42)
+    assert seen == {(FailureCause.EXITED, 42, Action.REPLACE)}
+
+
+def test_a_restart_does_not_search_the_old_pods_once_for_each_slot(rig, monkeypatch):
+    rig.put(clique_set("s", clique("a", 50), recovery=RIGID))
+    rig.run()
+    rig.lose("s-0-a-0")
+    assert rig.gang("s-0")["spec"]["attempt"] == 2
+    calls, eligible = [], members.eligible
+    monkeypatch.setattr(members, "eligible", lambda *args: calls.append(1) or eligible(*args))
+    rig.step("s")
+    assert 0 < len(calls) < 10
