@@ -1,4 +1,4 @@
-"""Has PyYAML read a file's bytes into nodes, which know their lines. JSON is read as YAML."""
+"""Has PyYAML read a file's bytes into nodes, which know their lines. JSON is re-encoded first."""
 
 import json
 import re
@@ -16,13 +16,14 @@ TOO_DEEP = f"This is nested more than {MOST_LEVELS} levels deep."
 UNQUOTED = "unquoted"
 """The tag of a word with no quotes and no tag of its own. `scalars` says what it means."""
 
-_SURROGATE_PAIR = re.compile(rb"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+_JSON_START = re.compile(r"(?:[ \t\n\ufeff]|^---\s)*+(?=[\[{])", re.MULTILINE)
+_JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?')
 _HINTS = {
     r" *\t": "Indent with spaces, not tabs.",
     ".*\xa0": "Replace the no-break spaces with plain ones.",
     r"\s*/[/*]": "JSON has no comments.",
     r".*\{\{": "If it is a template, render it first.",
-    r".*\}\s*\{": "Start each object on a line of its own.",
+    "found invalid Unicode": "Write the character itself, not surrogates such as \\ud83d.",
     "```": "Remove the Markdown fence.",
 }
 
@@ -53,6 +54,8 @@ class _Loader(Composer, yaml.CBaseLoader):
             raise UnreadableError(line, f"This has over {MOST_VALUES:,} values. Split it up.")
         if self._level > MOST_LEVELS:
             raise UnreadableError(line, TOO_DEEP)
+        if isinstance(event, yaml.ScalarEvent) and event.tag == "!":
+            event.tag = "str"  # PyYAML would take it for a word with no tag.
         if not isinstance(event, yaml.AliasEvent):
             self.anchors.pop(name, None)  # kubectl lets an anchor be defined again.
         elif name not in self.anchors:
@@ -72,24 +75,29 @@ def roots(data: bytes) -> Iterator[yaml.Node]:
     """The top node of each document. Raises UnreadableError."""
     if len(data) > MOST_BYTES:
         raise UnreadableError(None, f"This is over {MOST_BYTES >> 20} MiB. Split it up.")
+    try:
+        text = re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UnreadableError(line, "This is not UTF-8 text. Save the file as UTF-8.") from error
     # Files that were joined by `cat` each bring their own byte-order mark, which kubectl ignores.
-    data = _json_as_yaml(re.sub(rb"(?m)^\xef\xbb\xbf", b"", data))
+    text = text.replace("\n\ufeff", "\n")
+    data, not_json = _json_as_yaml(text)
     try:
         yield from yaml.compose_all(data, _Loader)
     except ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        message = "This is not UTF-8 text. Save the file as UTF-8."
-        if "control characters" in error.reason:
-            character = f"YAML does not allow the character U+{error.character:04X}."
-            message = f"{character} Remove it, or save the file as UTF-8."
-        raise UnreadableError(line, message) from error
+        character = f"YAML does not allow the character U+{error.character:04X}."
+        raise UnreadableError(line, f"{character} Remove it, or save the file as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        message = f"This is not valid YAML or JSON: {error.problem}"
+        problem = str(error.problem)
         if error.context_mark and error.context_mark.line + 1 != line:
-            message += f", {error.context} from line {error.context_mark.line + 1}"
-        nearby = data.decode(errors="replace").split("\n")[max(line - 3, 0) : line]
-        raise UnreadableError(line, f"{message}.{_hint(nearby)}") from error
+            problem += f", {error.context} from line {error.context_mark.line + 1}"
+        if not_json and not_json.lineno >= line:  # The reader that got further knows the cause.
+            line, problem = not_json.lineno, not_json.msg
+        hint = _hint([problem, *text.split("\n")[max(line - 3, 0) : line]])
+        raise UnreadableError(line, f"This is not valid YAML or JSON: {problem}.{hint}") from error
 
 
 def _hint(lines: list[str]) -> str:
@@ -99,9 +107,26 @@ def _hint(lines: list[str]) -> str:
     return ""
 
 
-def _json_as_yaml(data: bytes) -> bytes:
-    """Rewrites what JSON has and YAML lacks: one object after another, and surrogate pairs."""
-    if not data.lstrip().startswith((b"{", b"[")):
-        return data
-    data = re.sub(rb"(\}\s*\n)\{", rb"\1--- {", data)
-    return _SURROGATE_PAIR.sub(lambda pair: json.loads(b'"%s"' % pair[0]).encode(), data)
+def _json_as_yaml(text: str) -> tuple[bytes, json.JSONDecodeError | None]:
+    """Makes one YAML list, line for line, of the JSON at the start. Also says why json stopped."""
+    documents, end, not_json = [], 0, None
+    while gap := _JSON_START.match(text, end):
+        try:
+            _, end = json.JSONDecoder(parse_int=str).raw_decode(text, gap.end())
+        except json.JSONDecodeError as error:
+            not_json = error
+            break
+        except RecursionError as error:
+            raise UnreadableError(text.count("\n", 0, gap.end()) + 1, TOO_DEEP) from error
+        document = _JSON_STRING.sub(_yaml_string, text[gap.end() : end])
+        documents.append("\n" * gap[0].count("\n") + document)
+    if documents:
+        rest = text[end:] if text[end:].strip() else ""  # YAML would refuse a tab at the end.
+        text = f"[{','.join(documents)}]{rest}"
+    return text.encode(), not_json
+
+
+def _yaml_string(found: re.Match[str]) -> str:
+    """In ASCII, which YAML leaves alone. After a ?, a key may be long and its colon far away."""
+    escaped = json.loads(found[1]).encode("unicode_escape").decode().replace('"', '\\"')
+    return f'? "{escaped}"{found[2]}' if found[2] else f'"{escaped}"'

@@ -96,7 +96,7 @@ class _Builder:
                 message = "A key must be text. If this is a template, render it first."
                 raise UnreadableError(line, message)
             value, place = self.build(value_node, max(line, used_at), level + 1)
-            if key == "<<" and not key_node.style:
+            if key == "<<" and key_node.tag.endswith((loader.UNQUOTED, "merge")):
                 for merged, merged_parts in _merged(value, place):
                     # As in kubectl, and unlike the YAML standard, it overrides the keys above it.
                     for name in sorted(n for n in written & set(merged) if merged[n] != values[n]):

@@ -20,6 +20,15 @@ FORMS = {
     "List": text_of({"apiVersion": "v1", "kind": "List", "items": [A, B]}).encode(),
     "JSON array with tabs": json.dumps([A, B], indent="\t").encode(),
     "JSON stream": f"{json.dumps(A)}\n{json.dumps(B, indent=2)}".encode(),
+    "UTF-32": TEXT.encode("utf-32"),
+    "joined UTF-16": text_of(A).encode("utf-16") + f"---\n{text_of(B)}".encode("utf-16"),
+    "JSON after a tab": f"\t{json.dumps(A)}\n {json.dumps(B)}\n\t\n".encode(),
+    "JSON on one line": f"{json.dumps(A)}{json.dumps(B)}".encode(),
+    "JSON arrays": f"{json.dumps([A])}\n{json.dumps([B])}".encode(),
+    "joined UTF-16 JSON": json.dumps(A).encode("utf-16") + json.dumps(B).encode("utf-16"),
+    "JSON with colons below": json.dumps([A, B], separators=(",", "\n:")).encode(),
+    "JSON documents": f"---\n{json.dumps(A)}\n---\n{json.dumps(B)}\n".encode(),
+    "JSON and then YAML": f"{json.dumps(A)}\n---\n{text_of(B)}".encode(),
 }
 
 
@@ -27,6 +36,40 @@ FORMS = {
 def test_every_form_reads_the_same(form):
     documents, findings = parsing.parse("f", FORMS[form])
     assert ([each.body for each in documents], findings) == ([A, B], [])
+
+
+@pytest.mark.parametrize(
+    "text", ["a\x7fb", "a\x85b", "a \u2028 b", "k" * 1100, "<<", "12", '\\"]\\'], ids=range(7)
+)
+def test_json_keeps_its_keys_and_values(text):
+    body = {"apiVersion": "v1", "kind": "X", text: [text, -1, 0.5, 1e-9, True, None, {}, []]}
+    documents, findings = parsing.parse("f", json.dumps(body, ensure_ascii=False).encode())
+    assert ([each.body for each in documents], findings) == ([body], [])
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_json_keeps_its_lines(ending):
+    head = '{"apiVersion": "v1", "kind": "X",'
+    lines = ["", head, '"a": ["\u2028",', "2]}", head, '"b": 1,', '"b": 2}', "---", "kind: X"]
+    (first, _), findings = parsing.parse("f", ending.join(lines).encode())
+    assert [first.line(path) for path in [(), ("a",), ("a", 0), ("a", 1)]] == [2, 3, 3, 4]
+    assert [each.line for each in findings] == [7, 9]
+    assert findings[0].message == "b is already on line 6. The last wins."
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [("! 12", "12"), ("|-\n  \\ud83d\\ude00", "\\ud83d\\ude00"), ("{!!str <<: {}}", {"<<": {}})],
+)
+def test_yaml_text_stays_text(written, value):
+    (document,), _ = parsing.parse("f", f"{{}}\n---\n{HEAD}a: {written}".encode())
+    assert document.body["a"] == value
+
+
+def test_json_and_yaml_count_towards_one_limit(monkeypatch):
+    monkeypatch.setattr(loader, "MOST_VALUES", 3)
+    for data in (b"[[], [], []]", b"[[]]\n---\n- []"):
+        assert "over 3 values" in parsing.parse("f", data)[1][0].message
 
 
 def test_anchors_merge_and_are_copies():
@@ -74,7 +117,10 @@ def bomb(leaf):
         ("#" * (loader.MOST_BYTES + 1), "over 16 MiB"),
         ("a:\n\tb: 1", "2: error: This is not valid YAML"),
         ('{"a": 1,\n"b" 2}', "2: error: This is not valid YAML or JSON"),
-        ('{"a": 1}{"a": 2}', "on a line of its own"),
+        ('{"a": "\\ud83d\\ude00",\n"b" 2}', "2: error: This is not valid YAML or JSON: Expecting"),
+        ('{"a":\n"\\ud83d"}', "2: error: This is not valid YAML or JSON: found invalid Uni"),
+        ('{}\n{"a": 1,\n"b" 2}', "3: error: This is not valid YAML or JSON: Expecting ':'"),
+        ('a: "\\ud83d\\ude00"', "not surrogates"),
         ("a: {{ .Values.a }}", "render it first"),
         ("a: !!python/object/apply:os.getcwd []", "1: error: The tag"),
         ("a: 1", "apiVersion: is required"),
