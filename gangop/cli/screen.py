@@ -4,20 +4,14 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from rich.console import RenderableType
-from rich.progress_bar import ProgressBar
-from rich.tree import Tree
-
-from gangop.cli.drawing import interval, lines, table, text
+from gangop.cli.drawing import Cell, guide, interval, progress, table, text
 from gangop.cli.options import styled
 from gangop.reports.explanation import Explanation
 from gangop.reports.startup import SPARSE, WAITING, Timeline
 from gangop.reports.tree import CliqueRow, GangRow, SetRow
 from gangop.reports.words import clean, counted, lasting, listed
 
-BAR = 10
 _MARGIN = 9
 _COLOURS = {
     **dict.fromkeys(("Ready", "Running", "Complete", "Succeeded"), "green"),
@@ -57,16 +51,14 @@ def explanation(report: Explanation) -> Iterator[str]:
         yield from _paragraph("Note", note)
 
 
-def _progress(row: SetRow | GangRow | CliqueRow) -> list[RenderableType]:
+def _progress(row: SetRow | GangRow | CliqueRow) -> list[str | Cell]:
     if row.scheduled_pods is None or row.ready_pods is None:
         return ["", f"?/{row.pods}", f"?/{row.pods}"]
-    styles: dict[str, Any] = {"complete_style": "yellow", "finished_style": "green"}
-    bar = ProgressBar(row.pods, row.ready_pods, BAR, **styles)
     counts = f"{row.scheduled_pods}/{row.pods}", f"{row.ready_pods}/{row.pods}"
-    return [bar if row.pods else "", *counts]
+    return [progress(row.ready_pods, row.pods) if row.pods else "", *counts]
 
 
-def _state(state: str) -> RenderableType:
+def _state(state: str) -> Cell:
     return text(state, _COLOURS.get(state, ""))
 
 
@@ -81,29 +73,26 @@ def _placement(gang: GangRow) -> str:
 
 
 def trees(sets: Sequence[SetRow], *, namespaces: bool) -> Iterator[str]:
-    forest = Tree("", hide_root=True)
-    # One row of cells for each line of the tree, in the same order.
-    rows: list[list[RenderableType]] = []
+    rows: list[list[str | Cell]] = []
     notes: list[str] = []
     for each in sets:
         name = f"{each.namespace}/{each.name}" if namespaces else each.name
-        root = forest.add(text(name))
-        rows.append([_state(each.state), *_progress(each), "", "", each.reason or ""])
+        rows.append([name, _state(each.state), *_progress(each), "", "", each.reason or ""])
         for gang in each.gangs:
             attempt = f" (attempt {gang.attempt})" if gang.attempt > 1 else ""
-            branch = root.add(text(gang.name + attempt))
+            is_last = gang is each.gangs[-1]
+            label = guide(is_last) + gang.name + attempt
             rest = str(gang.minimum_pods), _placement(gang), gang.reason or ""
-            rows.append([_state(gang.phase), *_progress(gang), *rest])
+            rows.append([label, _state(gang.phase), *_progress(gang), *rest])
             for clique in gang.cliques:
-                branch.add(text(clique.name))
+                label = guide(is_last, clique is gang.cliques[-1]) + clique.name
                 where = clique.nodes[0] if clique.nodes else ""
                 where += f" +{len(clique.nodes) - 1}" if clique.nodes[1:] else ""
-                rows.append(["", *_progress(clique), str(clique.minimum_pods), where])
+                rows.append([label, "", *_progress(clique), str(clique.minimum_pods), where])
         for title, words in _notes(each):
             notes += _paragraph(title, f"{name}: {words}")
     header = "NAME", "STATE", "PROGRESS", "BOUND", "READY", "MIN", "PLACEMENT", "REASON"
-    named = ([name, *row] for name, row in zip(lines(forest), rows, strict=True))
-    yield from table([header, *named])
+    yield from table([header, *rows])
     if notes:
         yield from ["", *notes]
 
@@ -124,7 +113,7 @@ def _notes(row: SetRow) -> Iterator[tuple[str, str]]:
 
 
 def timeline(report: Timeline) -> Iterator[str]:
-    def bar(start: float, seconds: float, colour: str) -> list[RenderableType]:
+    def bar(start: float, seconds: float, colour: str) -> list[str | Cell]:
         return [interval(start, seconds, report.span, colour), lasting(seconds).rjust(6)]
 
     rows = []

@@ -111,7 +111,17 @@ def test_a_bar_is_drawn_in_what_stdout_can_encode(encoding, cell):
     )
     environment = os.environ | {"PYTHONIOENCODING": encoding}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
-    assert done.stdout.decode(encoding) == cell * drawing.AXIS + "\n", done.stderr
+    assert done.stdout.decode(encoding) == f"|{cell * drawing.AXIS}|\n", done.stderr
+
+
+def test_bars_show_their_full_extent_without_colour():
+    assert drawing.table([[drawing.interval(1, 1, 4)]]) == [f"|{' ' * 11}{'█' * 11}{' ' * 22}|"]
+    bars = [[drawing.progress(ready, 2)] for ready in range(3)]
+    assert drawing.table(bars) == ["[          ]", "[━━━━━     ]", "[━━━━━━━━━━]"]
+
+
+def test_columns_line_up_after_wide_characters():
+    assert drawing.table([["日本", "a"], ["b", "c", "d"]]) == ["日本  a", "b     c  d"]
 
 
 def test_a_table_neither_cuts_nor_interprets_its_text(monkeypatch):

@@ -6,6 +6,7 @@ import shlex
 from datetime import timedelta
 
 import pytest
+from rich.console import Console
 
 from gangop.api.status import Reason
 from gangop.cli import drawing, page, screen
@@ -343,10 +344,28 @@ def test_the_tree_has_gangs_cliques_and_domains(short):
     short.converge()
     lines = list(screen.trees([tree.of(scene_of(short))], namespaces=True))
     rows = [" ".join(line.split()) for line in lines]
-    assert rows[1].startswith("team/s NotReady ━━━━━━╸ 12/18 12/18")
-    assert rows[2] == "├── s-0 Running ━━━━━━━━━━ 12/12 12/12 12 12 nodes in nvlink=rack-b"
-    assert rows[3].startswith("│ ├── decode ━━━━━━━━━━ 6/6 6/6 6 rack-b-node-")
-    assert rows[4].startswith("│ ├── prefill-0-worker ━━━━━━━━━━ 3/3 3/3")
+    assert rows[1].startswith("team/s NotReady [━━━━━━╸ ] 12/18 12/18")
+    assert rows[2] == "├── s-0 Running [━━━━━━━━━━] 12/12 12/12 12 12 nodes in nvlink=rack-b"
+    assert rows[3].startswith("│ ├── decode [━━━━━━━━━━] 6/6 6/6 6 rack-b-node-")
+    assert rows[4].startswith("│ ├── prefill-0-worker [━━━━━━━━━━] 3/3 3/3")
+
+
+def test_more_gangs_of_one_shape_give_rich_no_more_to_lay_out(rig, monkeypatch):
+    rig.put(gang("s", 2))
+    rig.converge()
+    row = tree.of(scene_of(rig))
+    rendered, render = [], Console.render
+    monkeypatch.setattr(Console, "render", lambda *a, **k: rendered.append(1) or render(*a, **k))
+
+    def renders(count):
+        rendered.clear()
+        gangs = [row.gangs[0].model_copy(update={"name": f"s-{n}"}) for n in range(count)]
+        lines = list(screen.trees([row.model_copy(update={"gangs": gangs})], namespaces=False))
+        assert lines[2 * count].startswith(f"└── s-{count - 1} ")
+        assert lines[2 * count + 1].startswith("    └── ")
+        return len(rendered)
+
+    assert renders(3) >= renders(30) > 0
 
 
 def test_phases_go_by_time_and_absent_ones_are_skipped(rig):
