@@ -3,7 +3,6 @@
 Neither holds a gate, as both come only once the pods are bound.
 """
 
-import re
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from gangop.planning.model.actions import OpenBarrier
 from gangop.planning.model.records import Allocated, Pod
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
-from gangop.planning.model.workload import Clique, Gang
+from gangop.planning.model.workload import Gang
 
 
 def peers(gang: Gang, wave: int) -> list[str]:
@@ -83,15 +82,3 @@ def _unmet(snapshot: Snapshot, gang: Gang, pods: Sequence[Pod]) -> Iterator[tupl
         for condition in wanted:
             if condition not in device.met:
                 yield pod, f"{condition} is true on the device {device.id[0]}/{device.id[2]}"
-
-
-def failure(gang: Gang, clique: Clique, ended: Sequence[Pod]) -> tuple[Pod, Wait, set[str]] | None:
-    """A failed preflight, and the nodes at fault: those of the peers it names, or else its own."""
-    if not (failed := [pod for pod in (*clique.pods.values(), *ended) if pod.preflight]):
-        return None
-    words = {word for pod in failed for word in re.findall(r"[a-z0-9-]+", pod.preflight or "")}
-    peer_pods = ((gang.hostname(c, k), pod) for c in gang.cliques for k, pod in c.pods.items())
-    named = {pod.node for hostname, pod in peer_pods if hostname in words}
-    nodes = named or {pod.node for pod in failed}
-    message = f"The preflight of the pod {failed[0].name} failed ({failed[0].preflight})."
-    return failed[0], Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))

@@ -1,5 +1,6 @@
 """Finds the failures in a set replica. What each costs is for `failure_policy.py` to say."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from datetime import datetime
 from gangop.api.podgang import Health
 from gangop.api.status import Reason
 from gangop.api.units import parse_duration
-from gangop.planning.devices import initial_members, preflight
+from gangop.planning.devices import initial_members
 from gangop.planning.devices.binding import Binding, PodDevices
 from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.model import compute_domains, handovers, members
@@ -164,7 +165,7 @@ def _at_barriers(gang: Gang) -> Iterator[PodFailure]:
     for clique in gang.cliques:
         former = members.eligible(gang.spec, clique.spec, clique.former)
         ended = [pod for _, pod in former if pod.finished and not (pod.deleting or pod.disrupted)]
-        if found := preflight.failure(gang, clique, ended):
+        if found := _failed_preflight(gang, clique, ended):
             (pod, why, nodes), wave = found, _wave_of(gang, clique)
             yield PodFailure(FailureCause.PREFLIGHT_FAILED, gang, wave, why, pod, bad_nodes=nodes)
     if lost := initial_members.lost_member(gang):
@@ -172,6 +173,20 @@ def _at_barriers(gang: Gang) -> Iterator[PodFailure]:
         message = f"The pod in slot {index} of {clique.key} was lost before its gang had started."
         why = Wait(Reason.MEMBER_LOST, message)
         yield PodFailure(FailureCause.LOST_AT_BARRIER, gang, _wave_of(gang, clique), why)
+
+
+def _failed_preflight(
+    gang: Gang, clique: Clique, ended: Sequence[Pod]
+) -> tuple[Pod, Wait, set[str]] | None:
+    """A failed preflight, and the nodes at fault: those of the peers it names, or else its own."""
+    if not (failed := [pod for pod in (*clique.pods.values(), *ended) if pod.preflight]):
+        return None
+    words = {word for pod in failed for word in re.findall(r"[a-z0-9-]+", pod.preflight or "")}
+    peer_pods = ((gang.hostname(c, k), pod) for c in gang.cliques for k, pod in c.pods.items())
+    named = {pod.node for hostname, pod in peer_pods if hostname in words}
+    nodes = named or {pod.node for pod in failed}
+    message = f"The preflight of the pod {failed[0].name} failed ({failed[0].preflight})."
+    return failed[0], Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))
 
 
 def _losses(gang: Gang, assessed: Mapping[str, Health]) -> Iterator[PodFailure]:
