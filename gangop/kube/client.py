@@ -232,9 +232,10 @@ class Client:
         body: object = None,
         content_type: str = "application/json",
     ) -> aiohttp.ClientResponse:
-        headers = {"Content-Type": content_type, "User-Agent": self.user_agent}
+        headers = [("Content-Type", content_type), ("User-Agent", self.user_agent)]
         if authorization := await self._credentials.authorization():
-            headers["Authorization"] = authorization
+            headers.append(("Authorization", authorization))
+        headers += self._credentials.impersonation
         rest: Any = self._rest  # Its own `request` would encode the body in another way.
         response: aiohttp.ClientResponse = await rest.pool_manager.request(
             method,

@@ -5,11 +5,13 @@ import logging
 import os
 import time
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config.kube_config import KubeConfigMerger
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class Credentials:
         self._context = context
         self.namespace = "default"
         """That of the context or of the service account, once they are loaded."""
+        self.impersonation: list[tuple[str, str]] = []
+        """The headers for the user that the kubeconfig says to act as."""
         self._current: Configuration | None = None
         self._expires = 0.0
         self._lock = asyncio.Lock()
@@ -78,19 +82,37 @@ class Credentials:
                 if _OWN_NAMESPACE.is_file():
                     self.namespace = _OWN_NAMESPACE.read_text().strip()
             else:
-                loader = await config.load_kube_config(
-                    paths, self._context, loaded, persist_config=False
-                )
-                # `kubectl config use-context` must not send another cluster's token here.
-                self._context = (loader.current_context or {}).get("name")
-                chosen = (loader.current_context or {})["context"]
-                self.namespace = chosen.get("namespace") or "default"
+                await self._load_kubeconfig(paths, loaded)
         except Exception as error:  # The loader lets YAML, type and OS errors through.
             source = "the service account" if use_account else f"the kubeconfig {paths}"
             raise CredentialsError(f"Cannot use {source}: {error}") from error
         # Left to itself, aiohttp reads the environment and ~/.netrc, in a thread, at each request.
         loaded.proxy, loaded.trust_env = loaded.proxy or _proxy_for(str(loaded.host)), False
         return loaded
+
+    async def _load_kubeconfig(self, paths: str, loaded: Configuration) -> None:
+        files = list(KubeConfigMerger(paths).config_files.values())
+        # kubectl takes the first file's context, and the library would take the last one's.
+        named = next(filter(None, (each.get("current-context") for each in files)), None)
+        loader = await config.load_kube_config(
+            paths, self._context or named, loaded, persist_config=False
+        )
+        # `kubectl config use-context` must not send another cluster's token here.
+        self._context = (loader.current_context or {}).get("name")
+        chosen = (loader.current_context or {})["context"]
+        self.namespace = chosen.get("namespace") or "default"
+        users = (user for each in files for user in each.get("users") or ())
+        own = (each.get("user") for each in users if each["name"] == chosen.get("user"))
+        self.impersonation = _impersonation(next(own, None) or {})
+
+
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    """The library drops these fields, and gangop would act with the real user's rights."""
+    headers = [("User", user.get("as")), ("Uid", user.get("as-uid"))]
+    headers += (("Group", group) for group in user.get("as-groups") or ())
+    for key, values in (user.get("as-user-extra") or {}).items():
+        headers += ((f"Extra-{quote(key, safe='')}", value) for value in values)
+    return [(f"Impersonate-{name}", str(value)) for name, value in headers if value]
 
 
 def _proxy_for(server: str) -> str | None:
