@@ -16,7 +16,7 @@ from rich.style import Style
 from rich.tree import Tree
 
 from gangop.cli.options import has_colour
-from gangop.reports.words import clean
+from gangop.terminal import clean
 
 AXIS = 44
 BAR = 10

@@ -42,7 +42,7 @@ def edit(
     target: Target, names: Sequence[str], decide: Decide, output: str | None, *kinds: Resource
 ) -> None:
     from gangop.cli.reading import Reader
-    from gangop.reports.words import clean
+    from gangop.terminal import clean
 
     async def job(client: "Client", namespace: str) -> list[Json]:
         scenes = await Reader(client, namespace, target).scenes(names, *kinds)

@@ -40,7 +40,7 @@ def plain_errors() -> Iterator[None]:
     """No traceback for a user's mistake, or for a cluster that is down."""
     from gangop.kube.client import ApiError
     from gangop.kube.credentials import CredentialsError
-    from gangop.reports.words import clean
+    from gangop.terminal import clean
 
     try:
         yield

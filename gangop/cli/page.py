@@ -4,7 +4,8 @@ import jinja2
 
 from gangop.reports import liveness, racks, startup
 from gangop.reports.scene import Scene
-from gangop.reports.words import clean, lasting
+from gangop.reports.words import lasting
+from gangop.terminal import clean
 
 _TICKS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600)
 MOST_TICKS = 8

@@ -50,7 +50,7 @@ def status(
 
     from gangop.cli.reading import Reader
     from gangop.reports import liveness, revisions
-    from gangop.reports.words import clean
+    from gangop.terminal import clean
 
     async def job(client: "Client", namespace: str) -> revisions.Progress:
         last, warned = None, False

@@ -10,7 +10,8 @@ from gangop.cli.options import styled
 from gangop.reports.explanation import Explanation
 from gangop.reports.startup import SPARSE, WAITING, Timeline
 from gangop.reports.tree import CliqueRow, GangRow, SetRow
-from gangop.reports.words import clean, counted, lasting, listed
+from gangop.reports.words import counted, lasting, listed
+from gangop.terminal import clean
 
 _MARGIN = 9
 _COLOURS = {

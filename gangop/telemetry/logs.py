@@ -3,6 +3,20 @@
 import json
 import logging
 from datetime import UTC, datetime
+from typing import Any
+
+from gangop.terminal import clean
+
+
+class _Text(logging.Formatter):
+    """Messages quote users' text, which must neither steer a terminal nor pass for another line."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return clean(super().formatMessage(record))
+
+    def formatException(self, exc_info: Any) -> str:
+        lines = super().formatException(exc_info).split("\n")
+        return "\n".join(f"  {clean(line)}" for line in lines)
 
 
 class _Json(logging.Formatter):
@@ -21,7 +35,7 @@ class _Json(logging.Formatter):
 
 def configure(level: str, form: str) -> None:
     handler = logging.StreamHandler()
-    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    text = _Text("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(_Json() if form == "json" else text)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
