@@ -70,10 +70,10 @@ spec:
             description: What gangop has decided.
             properties:
               podCliqueSet:
-                description: The set that the gang belongs to.
+                description: The set that the gang belongs to. Immutable.
                 type: string
               setReplica:
-                description: The replica of that set.
+                description: The replica of that set. Immutable.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -342,6 +342,15 @@ spec:
             - attemptStartedAt
             - cliques
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .podCliqueSet
+              message: 'podCliqueSet is immutable, as it says which pods are the gang''s: leave it as
+                it is'
+              rule: self.podCliqueSet == oldSelf.podCliqueSet
+            - fieldPath: .setReplica
+              message: 'setReplica is immutable, as it says which pods are the gang''s: leave it as it
+                is'
+              rule: self.setReplica == oldSelf.setReplica
           status:
             description: What gangop last saw.
             properties:

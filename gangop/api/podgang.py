@@ -9,7 +9,7 @@ from pydantic import Field
 
 from gangop.api import names
 from gangop.api.podcliqueset import Minimum, Replicas
-from gangop.api.schema import Count, Model
+from gangop.api.schema import Count, Model, checked, rule
 from gangop.api.status import ComputeDomainCounts, Details, Quoted
 
 
@@ -134,11 +134,20 @@ class Failure(Model):
     """Nodes on which pods failed to start."""
 
 
+_IDENTITY_REMEDY = "is immutable, as it says which pods are the gang's: leave it as it is"
+
+
 class PodGangSpec(Model):
+    model_config = checked(
+        *(
+            rule(f"self.{name} == oldSelf.{name}", f"{name} {_IDENTITY_REMEDY}", field=name)
+            for name in ("podCliqueSet", "setReplica")
+        )
+    )
     pod_clique_set: str
-    """The set that the gang belongs to."""
+    """The set that the gang belongs to. Immutable."""
     set_replica: Count
-    """The replica of that set."""
+    """The replica of that set. Immutable."""
     base_gang: str | None = None
     """For a scaled gang, the gang that must be scheduled first."""
     attempt: Annotated[Count, Field(ge=1)]

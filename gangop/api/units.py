@@ -56,3 +56,14 @@ def parse_quantity(text: str) -> Fraction:
         raise ValueError(f"{text!r} is not a quantity, such as 500m or 2Gi")
     number, exponent, unit = match.groups()
     return Fraction(number) * Fraction(10) ** int(exponent or 0) * _MULTIPLIERS[unit or " "]
+
+
+def stored_quantity(text: str) -> Fraction:
+    """For a quantity that the API server has accepted, which must not make its object unreadable.
+
+    The server takes any exponent. What is too long to parse here is more than any node has.
+    """
+    try:
+        return parse_quantity(text)
+    except ValueError:
+        return Fraction(2**63)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gangop.api.names import SHARE_CLAIM, VIRTUAL_DRIVER
 from gangop.api.schema import Json
-from gangop.api.units import parse_quantity
+from gangop.api.units import stored_quantity
 from gangop.placement import selectors
 from gangop.placement.selectors import NodeTerm, PodTerm, Selector, Toleration, equalities
 
@@ -114,7 +114,7 @@ def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:
 
 @lru_cache(maxsize=4096)
 def _thousandths(quantity: str) -> int:
-    return math.ceil(parse_quantity(quantity) * MILLI)
+    return math.ceil(stored_quantity(quantity) * MILLI)
 
 
 def _requested(holder: Json) -> dict[str, int]:

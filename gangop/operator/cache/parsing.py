@@ -15,7 +15,7 @@ from gangop.api.podgang import PodGangSpec, PodGangStatus
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
-from gangop.api.units import parse_quantity
+from gangop.api.units import stored_quantity
 from gangop.operator.cache import older_forms, pod_status
 from gangop.placement import needs
 from gangop.placement.nodes import Occupant
@@ -345,7 +345,7 @@ def quota(raw: Json, _: object) -> Quota:
     status, spec = raw.get("status", {}), raw.get("spec", {})
     used = status.get("used", {})
     headroom = {
-        resource: parse_quantity(hard) - parse_quantity(used.get(resource, hard))
+        resource: stored_quantity(hard) - stored_quantity(used.get(resource, hard))
         for resource, hard in status.get("hard", {}).items()
     }
     scope = spec.get("scopes"), spec.get("scopeSelector")

@@ -27,10 +27,13 @@ class Ledger:
         """What each planned pod will be like, going by a dry run."""
         self._vacancies: dict[str, dict[Vacancy, Slot]] = {}
 
-    def node_for(self, key: PodKey, pod: Pod) -> str | None:
-        """Where the pod counts: by its binding, else its promise, pin or nominated node."""
+    def node_for(self, key: PodKey, pod: Pod, is_owned: bool) -> str | None:
+        """Where the pod counts: by its binding, else its promise, pin or nominated node.
+
+        Anyone can write gangop's annotations, so a pin counts only on a pod that a set owns.
+        """
         promised = self.granted.get(key) or self.stored.get(pod.uid)
-        return pod.node or promised or pod.pinned or pod.nominated
+        return pod.node or promised or (pod.pinned if is_owned else None) or pod.nominated
 
     def promised_nodes(self) -> set[str]:
         return {*self.stored.values(), *self.granted.values()}

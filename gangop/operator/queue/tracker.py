@@ -18,7 +18,15 @@ from gangop.placement.preemption import Victim
 from gangop.placement.trial import Trial
 from gangop.planning.model import records
 from gangop.planning.model.compute_domains import is_quorum
-from gangop.planning.model.records import NO_PLACEMENT, Claim, ComputeDomain, Pod, Slot, StoredGang
+from gangop.planning.model.records import (
+    NO_PLACEMENT,
+    Claim,
+    CliqueSet,
+    ComputeDomain,
+    Pod,
+    Slot,
+    StoredGang,
+)
 from gangop.planning.scheduling import preemption
 
 logger = logging.getLogger(__name__)
@@ -44,6 +52,7 @@ class CapacityTracker:
         self.mark: Callable[[str], None] = lambda uid: None
         self.mark_replica: Callable[[str, int], None] = lambda uid, replica: self.mark(uid)
         self._cache, self._clock = cache, clock
+        cache.sets.on_change(self._on_set)
         cache.pods.on_change(self._on_pod)
         cache.gangs.on_change(self._on_gang)
         cache.nodes.on_change(self._on_node)
@@ -218,11 +227,20 @@ class CapacityTracker:
 
     def _sync(self, key: PodKey) -> None:
         """Counts the pod on the node that the ledger names for it, or on none."""
-        pod, version = self.pod(key), self.cluster.version
-        node = self.ledger.node_for(key, pod) if pod and preemption.takes_capacity(pod) else None
+        pod, node, version = self.pod(key), None, self.cluster.version
+        if pod and preemption.takes_capacity(pod):
+            node = self.ledger.node_for(key, pod, self._cache.owner_of(pod) is not None)
         freed = self.cluster.put(key, node, self._with_devices(pod)[0] if pod and node else None)
         if self.cluster.version != version:
             self.on_change(freed)
+
+    def _on_set(self, old: CliqueSet | None, new: CliqueSet | None) -> None:
+        """A set can reach the cache after its pods, whose pins count only from then on."""
+        if old and new and old.uid == new.uid:
+            return
+        for owner in filter(None, (old, new)):
+            for pod in self._cache.pods.find("owner", owner.uid):
+                self._sync(pod.uid)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
