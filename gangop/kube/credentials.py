@@ -103,7 +103,7 @@ class Credentials:
         self.namespace = chosen.get("namespace") or "default"
         users = (user for each in files for user in each.get("users") or ())
         own = (each.get("user") for each in users if each["name"] == chosen.get("user"))
-        self.impersonation = _impersonation(next(own, None) or {})
+        self.impersonation = _impersonation(next(filter(None, own), {}))
 
 
 def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:

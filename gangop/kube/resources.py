@@ -35,6 +35,7 @@ class Resource:
 RBAC = "rbac.authorization.k8s.io/v1"
 _CRDS = "apiextensions.k8s.io/v1"
 _DRA = "resource.k8s.io/v1"
+_STORAGE = "storage.k8s.io/v1"
 
 CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
@@ -44,6 +45,11 @@ NODES = Resource("v1", "Node", "nodes", namespaced=False)
 PODS = Resource("v1", "Pod", "pods")
 QUOTAS = Resource("v1", "ResourceQuota", "resourcequotas")
 VOLUME_CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+STORAGE_CLASSES = Resource(_STORAGE, "StorageClass", "storageclasses", namespaced=False)
+STORAGE_CAPACITIES = Resource(_STORAGE, "CSIStorageCapacity", "csistoragecapacities")
+CSI_NODES = Resource(_STORAGE, "CSINode", "csinodes", namespaced=False)
+CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", namespaced=False)
 SERVICES = Resource("v1", "Service", "services")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from gangop.placement.keys import PodKey
+from gangop.placement.needs import Missing
 from gangop.placement.query import DomainConstraint
 
 RequestKey = frozenset[PodKey]
@@ -64,6 +65,7 @@ class Denial(NamedTuple):
     """Whether it would fit if its preferred alignments were given up."""
     level: str | None = None
     """The required topology level in which no domain has the capacity."""
+    missing: Missing | None = None
 
 
 AdmissionResult = Grant | Denial

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gangop.placement import fit
-from gangop.placement.devices import Device, DeviceClass, DeviceId
+from gangop.placement.catalog import Catalog
 from gangop.placement.keys import OccupantKey
 from gangop.placement.needs import NodeConstraints, PodRequests, Shape
-from gangop.placement.nodes import Catalog, Node, NodeState, Occupant, adjust
+from gangop.placement.nodes import Node, NodeState, Occupant, adjust
 from gangop.placement.selectors import PodTerm
 
 MOST_SHAPES_CACHED = 2048
@@ -37,18 +37,15 @@ class ClusterCapacity:
         self._domains: dict[str, dict[str | None, list[str]]] = {}
         self._repelled_keys = Counter[str]()
         self._wide_terms = Counter[PodTerm]()
-        self._provisional: dict[str, frozenset[str]] = {}
-        self._pools: dict[tuple[str, str], set[str]] = {}
-        self._slices: dict[str, dict[str, tuple[Device, ...]]] = {}
 
     def set_node(self, name: str, node: Node | None) -> None:
-        state, old = self._state(name), self.nodes.pop(name, None)
+        state, old = self.state(name), self.nodes.pop(name, None)
         if not (old and node and old.node.labels == node.labels):
             self._domains.clear()
         state.node = node or Node(name)
         if node:
             self.nodes[name] = state
-        self._touch(name)
+        self.touch(name)
 
     def put(self, key: OccupantKey, node: str | None, occupant: Occupant | None) -> bool:
         """Moves, adds or removes an occupant. Returns whether that may have freed capacity."""
@@ -60,72 +57,16 @@ class ClusterCapacity:
             del self.homes[key]
             self._states[home].remove(key)
             self._count(old, -1)
-            self._touch(home)
+            self.touch(home)
         if node and occupant:
             self.homes[key] = node
-            self._state(node).add(key, occupant)
+            self.state(node).add(key, occupant)
             self._count(occupant, 1)
-            self._touch(node)
+            self.touch(node)
         return old is not None
 
     def occupant(self, key: OccupantKey) -> Occupant:
         return self._states[self.homes[key]].occupants[key]
-
-    def set_slice(self, node: str, name: str, devices: tuple[Device, ...]) -> None:
-        """Replaces a ResourceSlice's devices. `node` is empty if several nodes can reach them."""
-        slices = self._slices.setdefault(node, {})
-        before = {device.id[:2] for device in slices.get(name, ())}
-        slices[name] = devices
-        if not devices:
-            del slices[name]
-        for device in devices:
-            self._pools.setdefault(device.id[:2], set()).add(node)
-        # While a driver republishes a pool, a device can be in two slices.
-        merged = tuple({d.id: d for each in slices.values() for d in each}.values())
-        for pool in before - {device.id[:2] for each in slices.values() for device in each}:
-            self._pools[pool].discard(node)
-            if not self._pools[pool]:
-                del self._pools[pool]
-        if not slices:
-            del self._slices[node]
-        self.catalog.forget_matches(node)
-        if node:
-            self._state(node).devices = merged
-            self._touch(node)
-        else:
-            self.catalog.pooled = merged
-            self._touch_all()
-
-    def set_class(self, name: str, device_class: DeviceClass | None) -> None:
-        self.catalog.set_class(name, device_class)
-        self._touch_all()
-
-    def set_claim(
-        self,
-        uid: str,
-        devices: Iterable[DeviceId],
-        users: frozenset[str],
-        provisional: bool = False,
-    ) -> None:
-        """A provisional claim has placeholders, which will be swapped for the real devices."""
-        before = self._provisional.pop(uid, frozenset[str]())
-        if provisional:
-            self._provisional[uid] = users
-        if provisional or before:
-            self.catalog.provisional = frozenset[str]().union(*self._provisional.values())
-        changed, pods = self.catalog.set_claim(uid, () if provisional else tuple(devices), users)
-        pods |= before
-        if any("" in self._pools.get(device[:2], ()) for device in changed):
-            self._touch_all()
-        nodes = {node for device in changed for node in self._pools.get(device[:2], ())}
-        for node in nodes | {self.homes[pod] for pod in pods if pod in self.homes}:
-            if node in self._states:
-                self._touch(node)
-
-    def device(self, identity: DeviceId) -> Device | None:
-        slices = (self._slices.get(node, {}) for node in list(self._pools.get(identity[:2], ())))
-        found = (device for each in slices for devices in list(each.values()) for device in devices)
-        return next((device for device in found if device.id == identity), None)
 
     def shape(
         self,
@@ -172,16 +113,16 @@ class ClusterCapacity:
                 grouped.setdefault(self.nodes[name].node.labels.get(label), []).append(name)
         return self._domains[label]
 
-    def _state(self, name: str) -> NodeState:
+    def state(self, name: str) -> NodeState:
         if name not in self._states:
             self._states[name] = NodeState(Node(name))
         return self._states[name]
 
-    def _touch_all(self) -> None:
+    def touch_all(self) -> None:
         self._capacities.clear()
         self.version += 1
 
-    def _touch(self, name: str) -> None:
+    def touch(self, name: str) -> None:
         """Notes that a node has changed, so that `capacities` counts it again."""
         self.version += 1
         self._changed[name] = self.version

@@ -7,7 +7,7 @@ from gangop.api.names import GANG_READY
 from gangop.api.schema import Json
 from gangop.api.units import parse_quantity
 from gangop.placement import cel
-from gangop.placement.needs import DeviceNeed
+from gangop.placement.device_needs import DeviceNeed
 from gangop.placement.selectors import NODE_NAME, NodeTerm, equalities
 
 DeviceId = tuple[str, str, str]  # driver, pool, name

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
-from gangop.placement import bounds, fit, pairs, pools
+from gangop.placement import bounds, device_fit, fit, pools
 from gangop.placement.admission import Denial
 from gangop.placement.bounds import Shortfall
 from gangop.placement.needs import CHANNEL, MILLI, Shape
@@ -17,6 +17,10 @@ _REMEDY = "Add or free nodes, or ask for less"
 
 def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     """A denial that gives the numbers of the first shortage that it finds, and a remedy."""
+    for item in items:
+        if missing := item.shape.node_constraints.missing:
+            what = f"the {missing.kind} {missing.name}"
+            return Denial(f"needs {what}, which {missing.trouble}", missing=missing)
     for need in (need for item in items for need in item.shape.requests.devices):
         if need.device_class not in trial.cluster.catalog.classes:
             remedy = "Install its driver, or correct the name"
@@ -119,10 +123,7 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
 
 
 def _mismatch(trial: Trial, shape: Shape, state: NodeState) -> str | None:
-    if (rule := shape.requests.pairing) is None:
-        return None
-    gpus, nics = (fit.free(need, state, trial.cluster.catalog) for need in (rule.gpus, rule.nics))
-    return pairs.mismatch(rule, gpus, nics)
+    return device_fit.mismatch(shape.requests, state, trial.cluster.catalog)
 
 
 def _lack(shape: Shape, node: Node) -> str:

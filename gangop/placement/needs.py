@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from gangop.api.names import SHARE_CLAIM, VIRTUAL_DRIVER
 from gangop.api.schema import Json
 from gangop.api.units import stored_quantity
 from gangop.placement import selectors
+from gangop.placement.device_needs import DeviceNeed, Pairing
 from gangop.placement.selectors import NodeTerm, PodTerm, Selector, Toleration, equalities
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -40,48 +40,6 @@ class Port(NamedTuple):
 CHANNEL = Port("channel", 0)
 
 
-class DeviceNeed(NamedTuple):
-    device_class: str
-    selectors: tuple[str, ...]
-    number: int
-
-
-class Pairing(NamedTuple):
-    gpus: DeviceNeed
-    nics: DeviceNeed | None
-    aligned: str | None
-    """The attribute on which a GPU and its NICs match."""
-    shared: str | None
-    """The attribute on which all the GPUs match."""
-    soft: bool = False
-    """Whether the alignment may be given up."""
-    liked: str | None = None
-    """The attribute of an alignment that was given up, for which nodes are still preferred."""
-
-    @property
-    def nics_per_gpu(self) -> int:
-        return self.nics.number // self.gpus.number if self.nics else 0
-
-    @property
-    def needs(self) -> tuple[DeviceNeed, ...]:
-        return (self.gpus, self.nics) if self.nics else (self.gpus,)
-
-    @classmethod
-    def read(cls, devices: Json) -> "Pairing":
-        def need(raw: Json, number: int) -> DeviceNeed:
-            return DeviceNeed(raw["deviceClassName"], tuple(raw.get("selectors", ())), number)
-
-        gpu, nic = devices["gpu"], devices.get("nic", {})
-        return cls(
-            need(gpu, gpu["count"]),
-            need(nic, gpu["count"] * nic["perGPU"]) if nic else None,
-            nic["alignOn"] if nic.get("alignment") in ("Required", "Preferred") else None,
-            gpu.get("sameAttribute"),
-            nic.get("alignment") == "Preferred",
-            nic["alignOn"] if nic.get("alignment") == "Tried" else None,
-        )
-
-
 class PodRequests(NamedTuple):
     resources: tuple[tuple[str, int], ...] = ()
     """The amount of each resource, in thousandths of its unit."""
@@ -99,6 +57,15 @@ class PodRequests(NamedTuple):
         return bool(self.devices) or any("/" in name for name, _ in self.resources)
 
 
+class Missing(NamedTuple):
+    """An object without which a pod can be scheduled nowhere."""
+
+    kind: str
+    name: str
+    trouble: str
+    """What is wrong with it and the remedy, such as "does not exist. Create it"."""
+
+
 class NodeConstraints(NamedTuple):
     node_selector: Selector = ()
     node_terms: tuple[NodeTerm, ...] | None = None
@@ -106,6 +73,7 @@ class NodeConstraints(NamedTuple):
     tolerations: tuple[Toleration, ...] = ()
     unmodelled: bool = False
     """Whether the scheduler requires something that the fit does not."""
+    missing: Missing | None = None
 
 
 def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:
@@ -183,35 +151,12 @@ def node_constraints(spec: Json) -> NodeConstraints:
 
 
 def _is_unmodelled(spec: Json) -> bool:
-    spreads, claims = spec.get("topologySpreadConstraints") or (), spec.get("resourceClaims") or ()
+    spreads = spec.get("topologySpreadConstraints") or ()
     return bool(
         ((spec.get("affinity") or {}).get("podAffinity") or {}).get(REQUIRED)
         or any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads)
         or any(volume.keys() - _ANYWHERE_VOLUMES for volume in spec.get("volumes") or ())
-        or any(each.get("resourceClaimName") and each.get("name") != SHARE_CLAIM for each in claims)
     )
-
-
-def device_needs(claim_spec: Json) -> tuple[tuple[DeviceNeed, ...], bool]:
-    """The plain requests of a claim, and whether it also has something that is not modelled."""
-    devices = claim_spec.get("devices") or {}
-    found, more = [], bool(devices.get("constraints"))
-    for request in devices.get("requests") or ():
-        exactly = request.get("exactly")
-        if not exactly or exactly.get("adminAccess"):
-            more = True
-            continue
-        if exactly["deviceClassName"] == VIRTUAL_DRIVER:  # There is always one more of these.
-            continue
-        more |= exactly.get("allocationMode") == "All" or "capacity" in exactly
-        filters = cel_selectors(exactly)
-        found.append(DeviceNeed(exactly["deviceClassName"], filters, exactly.get("count") or 1))
-    return tuple(found), more
-
-
-def cel_selectors(holder: Json) -> tuple[str, ...]:
-    entries = holder.get("selectors") or ()
-    return tuple(each["cel"]["expression"] for each in entries if "cel" in each)
 
 
 class Shape(NamedTuple):

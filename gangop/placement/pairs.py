@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from gangop.placement.device_needs import Pairing
 from gangop.placement.devices import Device, DeviceId
-from gangop.placement.needs import Pairing
 
 
 def take(pairing: Pairing, gpus: Sequence[Device], nics: Sequence[Device]) -> list[DeviceId] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gangop.placement import devices, fit
+from gangop.placement import device_fit, devices
 from gangop.placement.devices import DeviceId
 from gangop.placement.needs import Shape
 from gangop.placement.trial import Trial
@@ -16,14 +16,14 @@ class PoolAllocator:
         self._holders: dict[DeviceId, Sequence[DeviceId]] = {}
         for name in trial.cluster.nodes:
             state = trial.state(name)
-            for options in fit.promised(state, self._catalog) if state.occupants else ():
+            for options in device_fit.promised(state, self._catalog) if state.occupants else ():
                 devices.assign(self._holders, options)
 
     def _allocate(self, shape: Shape, node: str, *, from_pool: bool) -> bool:
         """Takes one pod's devices if it can. Without `from_pool`, only the node's own will do."""
         state, holders = self._trial.state(node), dict(self._holders)
         local = {device.id for device in state.devices}
-        for options in fit.wanted(shape.requests, state, self._catalog):
+        for options in device_fit.wanted(shape.requests, state, self._catalog):
             if not devices.assign(holders, options):
                 return False
         if not (from_pool or holders.keys() - self._holders.keys() <= local):

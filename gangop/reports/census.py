@@ -14,8 +14,9 @@ from gangop.api.schema import Json
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.operator.cache import node_parsing
 from gangop.placement import fit, needs
+from gangop.placement.catalog import Catalog
 from gangop.placement.needs import PodRequests, Shape
-from gangop.placement.nodes import Catalog, Node, NodeState, Occupant
+from gangop.placement.nodes import Node, NodeState, Occupant
 from gangop.placement.selectors import Taint
 from gangop.reports import objects
 from gangop.reports.findings import Case

@@ -14,7 +14,8 @@ from gangop.kube.client import Client
 from gangop.kube.informer import Informer
 from gangop.kube.resources import Json, Resource
 from gangop.kube.store import Key, Store
-from gangop.operator.cache import node_parsing, parsing
+from gangop.operator.cache import device_parsing, node_parsing, parsing
+from gangop.operator.cache.volumes import VolumeStores
 from gangop.planning.model import records
 from gangop.planning.model.compute_domains import is_quorum
 from gangop.planning.model.records import CliqueSet, ComputeDomain, Pod, Stored, StoredGang
@@ -28,7 +29,14 @@ _Index = Callable[[T], Iterable[Hashable]]
 _INSTALL = "Install the API with `gangop crds | kubectl apply -f -`."
 # The operator can do without the other kinds, but not without these.
 _REQUIRED = {k.name for k in (crds.SET, crds.GANG, crds.CLIQUE, crds.SCALING_GROUP, crds.TOPOLOGY)}
-_ON_NODES = resources.PODS, resources.CLAIMS, resources.CLAIM_TEMPLATES, resources.COMPUTE_DOMAINS
+_ON_NODES = (
+    resources.PODS,
+    resources.VOLUME_CLAIMS,
+    resources.STORAGE_CAPACITIES,
+    resources.CLAIMS,
+    resources.CLAIM_TEMPLATES,
+    resources.COMPUTE_DOMAINS,
+)
 
 
 def resource_of(kind: crds.Kind) -> Resource:
@@ -126,7 +134,7 @@ class Cache:
         self.owned = {"PodDisruptionBudget": self.budgets, "HorizontalPodAutoscaler": autoscalers}
         self.quotas = self._watch(resources.QUOTAS, parsing.quota, namespace=_by_namespace)
         self.claim_templates = self._watch_children(
-            resources.CLAIM_TEMPLATES, parsing.claim_template
+            resources.CLAIM_TEMPLATES, device_parsing.claim_template
         )
         self.domains = self._watch_children(
             resources.COMPUTE_DOMAINS,
@@ -137,11 +145,12 @@ class Cache:
         self.nodes = self._watch(resources.NODES, node_parsing.node)
         self.slices = self._watch(
             resources.RESOURCE_SLICES,
-            node_parsing.resource_slice,
+            device_parsing.resource_slice,
             virtual=lambda each: (None,) if each.is_virtual else (),
         )
-        self.classes = self._watch(resources.DEVICE_CLASSES, node_parsing.device_class)
-        self.claims = self._watch_children(resources.CLAIMS, node_parsing.claim)
+        self.classes = self._watch(resources.DEVICE_CLASSES, device_parsing.device_class)
+        self.claims = self._watch_children(resources.CLAIMS, device_parsing.claim)
+        self.volumes = VolumeStores(self._watch)
         self.topologies = self._watch(resource_of(crds.TOPOLOGY), node_parsing.topology_binding)
         # Other schedulers' kinds share the name PodGroup, so they go by the name of their CRD.
         self.group_objects: dict[str, Store[records.OwnedObject]] = {}

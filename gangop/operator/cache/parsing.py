@@ -16,7 +16,7 @@ from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
 from gangop.api.units import stored_quantity
-from gangop.operator.cache import older_forms, pod_status
+from gangop.operator.cache import older_forms, pod_claims, pod_status
 from gangop.placement import needs
 from gangop.placement.nodes import Occupant
 from gangop.placement.selectors import label_selector
@@ -27,7 +27,6 @@ from gangop.planning.spec.parsed_spec import read_spec
 
 T = TypeVar("T")
 
-_DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 _NO_UIDS = frozenset[str]()
 _NODE_BOUND = frozenset({"DaemonSet", "Node"})
 
@@ -151,7 +150,7 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     if slot and not (node or names.GATE in fields.get("gates", ())):
         fields["pinned"] = promised or _pin(spec)
     if tenancy or "resourceClaims" in spec or "resourceClaimStatuses" in status:
-        fields |= _claims(spec, status, tenancy)
+        fields |= pod_claims.fields(spec, status, tenancy)
     if (slot or tenancy) and not ready:
         fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
     if slot and (restarts or status.get("phase") == "Failed"):
@@ -202,20 +201,6 @@ def _gates(spec: Json) -> Json:
     fields["node_constraints"] = _shared(needs.node_constraints(spec))
     fields["node_affinity"] = sys.intern(json.dumps(affinity)) if affinity else None
     return fields
-
-
-def _claims(spec: Json, status: Json, tenancy: records.Tenancy | None) -> Json:
-    claims, generated = spec.get("resourceClaims", ()), status.get("resourceClaimStatuses", ())
-    templates = tuple(filter(None, (claim.get("resourceClaimTemplateName") for claim in claims)))
-    extended = [status.get("extendedResourceClaimStatus") or {}] if tenancy else []
-    named = (claim.get("resourceClaimName") for claim in (*claims, *generated, *extended))
-    return {
-        "claim_templates": templates,
-        "awaits_claims": len(generated) < len(templates),
-        "half_claimed": 0 < len(generated) < len(templates),
-        "claims": tuple(filter(None, named)),
-        "holds_virtual_device": any(claim.get("name") == names.VIRTUAL_CLAIM for claim in claims),
-    }
 
 
 def foreign_pod(raw: Json, previous: records.Pod | None) -> records.Pod:
@@ -292,27 +277,7 @@ def compute_domain(raw: Json, _: object) -> records.ComputeDomain:
     )
 
 
-def claim_template(raw: Json, _: object) -> records.ClaimTemplate:
-    domain_uid = raw["metadata"].get("labels", {}).get(_DOMAIN_LABEL)
-    fields, annotations = stored_fields(raw), raw["metadata"].get("annotations", {})
-    devices, unmodelled = needs.device_needs(raw["spec"].get("spec", {}))
-    pairing = None
-    if _is_ours(raw) and names.DEVICES in annotations:
-        pairing = needs.Pairing.read(json.loads(annotations[names.DEVICES]))
-        devices, unmodelled = pairing.needs, False
-        pairing = pairing if pairing.aligned or pairing.shared or pairing.liked else None
-    return records.ClaimTemplate(
-        **fields,
-        domain_uid=domain_uid,
-        devices=devices,
-        unmodelled=unmodelled,
-        pairing=pairing,
-        spec=json.dumps(raw["spec"]),
-        shared_with=frozenset(map(str.strip, annotations.get(names.SHARE_WITH, "").split(","))),
-    )
-
-
-def _is_ours(raw: Json) -> bool:
+def is_ours(raw: Json) -> bool:
     owners = raw["metadata"].get("ownerReferences", ())
     return any(each["apiVersion"] == names.API_VERSION for each in owners)
 
@@ -332,7 +297,7 @@ def disruption_budget(raw: Json, _: object) -> records.OwnedObject:
 def revision(raw: Json, previous: records.Revision | None) -> records.Revision:
     meta = raw["metadata"]
     cliques = previous.cliques if previous else {}
-    if _is_ours(raw) and not cliques:
+    if is_ours(raw) and not cliques:
         cliques = history.read(meta["name"], raw.get("data") or {})
     return records.Revision(**versioned_fields(raw), number=raw["revision"], cliques=cliques)
 

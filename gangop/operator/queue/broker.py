@@ -69,6 +69,7 @@ class Broker:
             pods_by_uid=cache.pods_by_uid,
             sets_by_uid=cache.sets_by_uid,
             cluster=tracker.cluster,
+            inventory=tracker.devices.inventory,
             shapes={each.key: tracker.shapes(each.pods) for each in waiting},
             vacancies={each.key: tracker.vacancies_of(each.admission) for each in waiting},
             asked=self.asked,

@@ -3,16 +3,18 @@
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import partial
 
 from gangop.api import names
 from gangop.operator.cache.cache import Cache
-from gangop.operator.cache.node_parsing import Class, Slice
+from gangop.operator.queue.device_tracker import DeviceTracker
 from gangop.operator.queue.ledger import Ledger
+from gangop.operator.queue.volume_tracker import VolumeTracker
+from gangop.operator.queue.watcher import Watcher
 from gangop.placement.admission import AdmissionRequest
 from gangop.placement.capacity import ClusterCapacity, repelled_keys
 from gangop.placement.keys import OccupantKey, PlannedPod, PodKey, Vacancy
-from gangop.placement.needs import CHANNEL, DeviceNeed, Pairing, PodRequests, Shape
+from gangop.placement.needs import Shape
 from gangop.placement.nodes import Occupant
 from gangop.placement.preemption import Victim
 from gangop.placement.trial import Trial
@@ -20,24 +22,13 @@ from gangop.planning.model import records
 from gangop.planning.model.compute_domains import is_quorum
 from gangop.planning.model.records import (
     NO_PLACEMENT,
-    Claim,
     CliqueSet,
-    ComputeDomain,
     Pod,
-    Slot,
     StoredGang,
 )
 from gangop.planning.scheduling import preemption
 
 logger = logging.getLogger(__name__)
-
-
-@lru_cache(maxsize=4096)
-def _with_claims(
-    requests: PodRequests, devices: tuple[DeviceNeed, ...], pairing: Pairing | None, channel: bool
-) -> PodRequests:
-    ports = requests.ports + (CHANNEL,) * channel
-    return requests._replace(devices=devices, pairing=pairing, ports=ports)
 
 
 class CapacityTracker:
@@ -56,11 +47,9 @@ class CapacityTracker:
         cache.pods.on_change(self._on_pod)
         cache.gangs.on_change(self._on_gang)
         cache.nodes.on_change(self._on_node)
-        cache.slices.on_change(self._on_slice)
-        cache.classes.on_change(self._on_class)
-        cache.claims.on_change(self._on_claim)
-        cache.claim_templates.on_change(self._on_template)
-        cache.domains.on_change(self._on_domain)
+        watcher = Watcher(self._sync, lambda freed: self.on_change(freed))
+        self.devices = DeviceTracker(cache, self.cluster, watcher)
+        self.volumes = VolumeTracker(cache, self.cluster, watcher)
 
     def pod(self, key: OccupantKey) -> Pod | None:
         if isinstance(key, str):
@@ -115,49 +104,6 @@ class CapacityTracker:
                     break
                 trial.place(plain, [node])
 
-    def awaits_gang(self, pod: Pod) -> bool:
-        """Whether some need of the pod can only be met by a device with gangop's condition."""
-        if pod.holds_virtual_device:
-            return True
-        claims = filter(None, (self._cache.claims.get(pod.namespace, name) for name in pod.claims))
-        named = (need for claim in claims for need in claim.needs)
-        catalog = self.cluster.catalog
-        home = self.cluster.nodes.get(self.cluster.homes.get(pod.uid, ""))
-        for need in {*self._with_devices(pod)[0].requests.devices, *named}:
-            states = [home] if home else self.cluster.nodes.values()
-            options = (d for state in states for d in catalog.options(need, state) or ())
-            first = next(options, None)
-            if first and first.awaits_gang and all(device.awaits_gang for device in options):
-                return True
-        return False
-
-    def hosts(self, claims: Iterable[Claim]) -> Iterator[tuple[str, str | None]]:
-        """The claims whose devices belong to one node, each with that node if it is settled."""
-        catalog, local = self.cluster.catalog, dict[DeviceNeed, bool]()
-        for claim in claims:
-            for need in set(claim.needs) - local.keys():
-                found = (catalog.options(need, state) for state in self.cluster.nodes.values())
-                local[need] = catalog.in_pools(need) == () and any(found)
-            if claim.node or any(map(local.get, claim.needs)):
-                homes = (self.cluster.homes.get(pod.uid) for pod in self._sharers(claim))
-                yield claim.name, claim.node or next(filter(None, homes), None)
-
-    def _sharers(self, claim: Claim) -> list[Pod]:
-        return [p for p in self._cache.pods.find("claim", (claim.namespace, claim.name)) if p.live]
-
-    def _shared_needs(self, pod: Pod) -> Iterator[DeviceNeed]:
-        """A shared claim counts once, with the pod that is the first to be admitted."""
-
-        def order(each: Pod) -> tuple[object, ...]:
-            slot = each.slot or Slot(0, None, "", 0)
-            return slot.replica, slot.group_replica or 0, slot.pod_index, slot.clique
-
-        for name in pod.claims if pod.slot or pod.is_holder else ():
-            claim = self._cache.claims.get(pod.namespace, name)
-            if claim and claim.owner == pod.owner and not claim.results:
-                first = min(self._sharers(claim), key=order, default=pod)
-                yield from claim.needs if first.uid == pod.uid else ()
-
     def shapes(self, keys: Sequence[PodKey]) -> list[Shape] | None:
         pods = [pod for key in keys if (pod := self.pod(key)) and pod.live and pod.node_constraints]
         if len(pods) < len(keys):
@@ -167,10 +113,9 @@ class CapacityTracker:
         shapes = []
         for pod in pods:
             assert pod.node_constraints
-            occupant, unmodelled = self._with_devices(pod)
-            constraints = pod.node_constraints
-            if unmodelled:
-                constraints = constraints._replace(unmodelled=True)
+            occupant = self._occupant(pod)
+            constraints = self.devices.constraints(pod, pod.node_constraints)
+            constraints = self.volumes.constraints(pod, constraints)
             shapes.append(self.cluster.shape(occupant.requests, constraints, occupant, labels))
         return shapes
 
@@ -211,26 +156,16 @@ class CapacityTracker:
                 if any(is_quorum(domain, owner, config) for owner in claimers):
                     yield domain.uid
 
-    def _with_devices(self, pod: Pod) -> tuple[Occupant, bool]:
-        """The pod with the devices of its claims, and whether they have anything unmodelled."""
-        if not (pod.claim_templates or pod.claims):
-            return pod.occupant, False
-        channels = self._cache.domain_templates(pod)
-        devices, pairing, unmodelled = list(self._shared_needs(pod)), None, False
-        for name in pod.claim_templates:
-            template = self._cache.claim_templates.get(pod.namespace, name)
-            devices += template.devices if template else ()
-            pairing = pairing or (template.pairing if template else None)
-            unmodelled |= template.unmodelled if template else name not in channels
-        requests = _with_claims(pod.occupant.requests, tuple(devices), pairing, bool(channels))
-        return pod.occupant._replace(requests=requests), unmodelled
+    def _occupant(self, pod: Pod) -> Occupant:
+        """The pod with the devices and the volumes that it claims."""
+        return self.volumes.occupant(pod, self.devices.occupant(pod))
 
     def _sync(self, key: PodKey) -> None:
         """Counts the pod on the node that the ledger names for it, or on none."""
         pod, node, version = self.pod(key), None, self.cluster.version
         if pod and preemption.takes_capacity(pod):
             node = self.ledger.node_for(key, pod, self._cache.owner_of(pod) is not None)
-        freed = self.cluster.put(key, node, self._with_devices(pod)[0] if pod and node else None)
+        freed = self.cluster.put(key, node, self._occupant(pod) if pod and node else None)
         if self.cluster.version != version:
             self.on_change(freed)
 
@@ -277,40 +212,3 @@ class CapacityTracker:
         if record := new or old:
             self.cluster.set_node(record.name, new.node if new else None)
             self.on_change(True)
-
-    def _on_slice(self, old: Slice | None, new: Slice | None) -> None:
-        if old:
-            self.cluster.set_slice(old.node, old.name, ())
-        if new and not new.is_virtual:
-            self.cluster.set_slice(new.node, new.name, new.devices)
-        self.on_change(True)
-
-    def _on_class(self, old: Class | None, new: Class | None) -> None:
-        if record := new or old:
-            self.cluster.set_class(record.name, new.device_class if new else None)
-            self.on_change(True)
-
-    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
-        if old and new and (old.uid, old.devices, old.users) == (new.uid, new.devices, new.users):
-            return
-        if old:
-            self.cluster.set_claim(old.uid, (), frozenset())
-        if new:
-            swaps = self._cache.config.reschedule_conditions
-            provisional = any(swaps.intersection(each.failures) for each in new.results)
-            self.cluster.set_claim(new.uid, new.devices, new.users, provisional)
-        if (old and old.devices) or (new and new.devices):
-            self.on_change(True)
-
-    def _on_template(self, old: records.Stored | None, new: records.Stored | None) -> None:
-        if record := new or old:
-            self._sync_claimants(record.namespace, record.name)
-
-    def _on_domain(self, old: ComputeDomain | None, new: ComputeDomain | None) -> None:
-        if (record := new or old) and not (old and new):
-            self._sync_claimants(record.namespace, record.claim_template)
-
-    def _sync_claimants(self, namespace: str, template: str) -> None:
-        for pod in self._cache.pods.find("claims", (namespace, template)):
-            self._sync(pod.uid)
-        self.on_change(True)

@@ -70,9 +70,15 @@ class Snapshots:
             preempted=frozenset(tracker.preempted),
             vacancies={v for v, slot in vacancies if not window or slot.replica in window.replicas},
             claim_templates=templates if cache.informers["ResourceClaimTemplate"].served else None,
-            devices={each: tracker.cluster.device(each) for each in self._allocated(sets)},
-            awaiting_gang={pod.uid for pod in self._placed(sets) if tracker.awaits_gang(pod)},
-            claim_hosts=dict(tracker.hosts(c for each in sets for c in each.claims.values())),
+            devices={
+                each: tracker.devices.inventory.device(each) for each in self._allocated(sets)
+            },
+            awaiting_gang={
+                pod.uid for pod in self._placed(sets) if tracker.devices.awaits_gang(pod)
+            },
+            claim_hosts=dict(
+                tracker.devices.hosts(c for each in sets for c in each.claims.values())
+            ),
             virtual_slices={each.name: each.devices[0].awaits_gang for each in virtual},
             virtual_users=cache.pods.count("virtual", None),
             attaching=self.admission.turns.current,

@@ -7,8 +7,9 @@ from itertools import islice
 
 from gangop.api.reservation import MOST_SHARES
 from gangop.placement import fit
+from gangop.placement.device_needs import DeviceNeed
 from gangop.placement.keys import PodKey
-from gangop.placement.needs import DeviceNeed, Shape, node_constraints
+from gangop.placement.needs import Shape, node_constraints
 from gangop.placement.query import DomainConstraint
 from gangop.placement.trial import Trial
 from gangop.planning.gpu_sharing import holders

@@ -63,7 +63,7 @@ def follow_holder(snapshot: ReservationSnapshot, draft: Draft, plan: Reservation
     elif not gpu and holder and holder.live and holder.node:
         claim = snapshot.claim(stored.namespace, holder.claims[0]) if holder.claims else None
         if claim and claim.devices and holder.uid in claim.users:
-            device = snapshot.cluster.device(claim.devices[0])
+            device = snapshot.inventory.device(claim.devices[0])
             got = HeldGpu(
                 holder=holder.uid,
                 node=holder.node,

@@ -8,7 +8,8 @@ from gangop.api import names
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus, Origin
 from gangop.api.schema import Json
 from gangop.placement import needs
-from gangop.placement.needs import REQUIRED, DeviceNeed, PodRequests, Shape
+from gangop.placement.device_needs import DeviceNeed
+from gangop.placement.needs import REQUIRED, PodRequests, Shape
 from gangop.planning.gpu_sharing.passes import KIND
 from gangop.planning.model import owned
 from gangop.planning.model.records import Reservation

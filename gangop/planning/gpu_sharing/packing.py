@@ -8,8 +8,9 @@ from fractions import Fraction
 from gangop.api.reservation import MOST_SHARES
 from gangop.placement import explain, fit, search
 from gangop.placement.admission import PodSet
+from gangop.placement.device_needs import DeviceNeed
 from gangop.placement.keys import PodKey
-from gangop.placement.needs import DeviceNeed, Shape
+from gangop.placement.needs import Shape
 from gangop.placement.nodes import OWN_NAME
 from gangop.placement.query import DomainConstraint, SearchItem
 from gangop.placement.trial import Trial

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gangop.backoff import Backoff
 from gangop.placement.admission import AdmissionRequest, AdmissionResult, RequestKey
 from gangop.placement.capacity import ClusterCapacity
+from gangop.placement.inventory import Inventory
 from gangop.placement.keys import Vacancy
 from gangop.placement.needs import Shape
 from gangop.planning.model.actions import Write
@@ -41,6 +42,7 @@ class ReservationSnapshot(CachedObjects):
     unplanned_sets: Set[str]
     """The sets, by UID, that exist and have yet to say which shares they want."""
     cluster: ClusterCapacity
+    inventory: Inventory
     """It is too large to copy, so this pass runs on the event loop, and only reads it."""
     shapes: Mapping[str, list[Shape] | None]
     """By request, the shapes of its pods in the order of their UIDs. None if a pod has gone."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from gangop.placement import fit
-from gangop.placement.needs import DeviceNeed
+from gangop.placement import device_fit
+from gangop.placement.device_needs import DeviceNeed
 from gangop.planning.gpu_sharing import drafts, teardown
 from gangop.planning.gpu_sharing.acquisition import Acquisition, EarlierRequests, keep_waiting
 from gangop.planning.gpu_sharing.drafts import Draft
@@ -58,7 +58,7 @@ def _check_holder(snapshot: ReservationSnapshot, each: Draft, planned: Reservati
         options = catalog.options(DeviceNeed(each.spec.device_class_name, (), 1), state)
         if options and gpu.device not in ("/".join(device.id) for device in options):
             fault = f"that is not of the class {each.spec.device_class_name}"
-        elif fit.is_overbooked(state, catalog):
+        elif device_fit.is_overbooked(state, catalog):
             fault = "that a device plugin has given out as well"
         else:
             return
@@ -76,7 +76,7 @@ def _serve(snapshot: ReservationSnapshot, known: Sequence[Draft], planned: Reser
             reserved.setdefault(origin.request, []).append(each)
             each.awaited = origin.request.partition("/")[0] in snapshot.unplanned_sets
         claim = snapshot.claim(namespace, gpu.claim) if gpu and each.is_held else None
-        if claim and not claim.deleting and any(map(snapshot.cluster.device, claim.devices)):
+        if claim and not claim.deleting and any(map(snapshot.inventory.device, claim.devices)):
             held.setdefault(namespace, []).append(each)
     requests: list[ShareRequest] = []
     for interest in snapshot.interests.values():

@@ -11,8 +11,9 @@ from gangop.api.podgang import Health, Milestones, Placement, PodGangSpec, PodGa
 from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
+from gangop.placement.device_needs import DeviceNeed, Pairing
 from gangop.placement.devices import DeviceId
-from gangop.placement.needs import DeviceNeed, NodeConstraints, Pairing
+from gangop.placement.needs import NodeConstraints
 from gangop.placement.nodes import Node, Occupant
 from gangop.placement.selectors import Selector
 from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec
@@ -202,6 +203,8 @@ class Pod(Stored):
     """Whether it was told to stop, in which case an exit code of 0 proves nothing."""
     claims: tuple[str, ...] = ()
     """The names of its ResourceClaims, as far as these have been generated."""
+    named_claims: tuple[str, ...] = ()
+    """Those that its spec names, but for its share of a GPU."""
     awaits_devices: bool = False
     """Whether its device barrier is still closed."""
     preflight: str | None = None

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gangop.placement import pairs
+from gangop.placement.device_needs import DeviceNeed, Pairing
 from gangop.placement.devices import read_slice
-from gangop.placement.needs import DeviceNeed, Pairing
 from gangop.sandbox import device_drivers, fabric, nodes
 from tests.builders import (
     clique,
