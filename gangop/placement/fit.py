@@ -11,6 +11,7 @@ from gangop.placement.selectors import Taint, matches
 CORDONED = "cordoned"
 TAINTED = "tainted"
 UNSELECTED = "outside its nodeSelector or node affinity"
+UNREACHABLE = "out of reach of its claims"
 _UNLIMITED = 1 << 20
 
 
@@ -21,6 +22,9 @@ def exclusion(constraints: NodeConstraints, node: Node) -> str | None:
     terms = constraints.node_terms
     if terms and not any(term.selects(node.name, node.labels) for term in terms):
         return UNSELECTED
+    for terms in constraints.also:
+        if not any(term.selects(node.name, node.labels) for term in terms):
+            return UNREACHABLE
     if not node.taints:
         return None
     barring = [t for t in _untolerated(constraints, node) if t.effect != "PreferNoSchedule"]

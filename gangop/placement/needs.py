@@ -6,7 +6,7 @@ and whatever a webhook added are already in it.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -74,6 +74,10 @@ class NodeConstraints(NamedTuple):
     unmodelled: bool = False
     """Whether the scheduler requires something that the fit does not."""
     missing: Missing | None = None
+    also: tuple[tuple[NodeTerm, ...], ...] = ()
+    """Further node selectors that must all hold, such as those of its claims."""
+    together: tuple[tuple[Hashable, str], ...] = ()
+    """Ids with node labels. The pods of a search that have one id share one value of its label."""
 
 
 def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:

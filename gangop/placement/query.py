@@ -38,6 +38,20 @@ class SearchItem(NamedTuple):
     """Nodes to take last."""
 
 
+class Shared(NamedTuple):
+    """The id of a constraint that comes from `NodeConstraints.together`."""
+
+    id: Hashable
+    label: str
+
+
+def with_shared_domains(item: SearchItem) -> SearchItem:
+    """Adds a constraint for each thing that the item's pods must be near along with others."""
+    together = item.shape.node_constraints.together
+    added = (DomainConstraint(Shared(*each), each[1], each[1]) for each in dict.fromkeys(together))
+    return item._replace(constraints=(*item.constraints, *added)) if together else item
+
+
 @dataclass(frozen=True)
 class Placement:
     nodes: tuple[tuple[str, ...], ...]

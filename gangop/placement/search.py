@@ -14,7 +14,13 @@ from functools import partial
 
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.placement import bounds, fit, pools
-from gangop.placement.query import DomainConstraint, Placement, SearchItem
+from gangop.placement.query import (
+    DomainConstraint,
+    Placement,
+    SearchItem,
+    Shared,
+    with_shared_domains,
+)
 from gangop.placement.trial import Trial
 
 NVLINK = BUILT_IN_LEVELS["nvlink"]
@@ -34,6 +40,7 @@ def place(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
     load = bounds.by_shape(items)
     if any(sum(trial.capacities(shape).values()) < count for shape, count in load.items()):
         return None
+    items = list(map(with_shared_domains, items))
     plain = list(map(_without_preferences, items))
     found = _Search(trial, items, thorough=False).run()
     if found is None and plain != list(items):  # Preferences must never cost a placement.
@@ -76,7 +83,7 @@ class _Search:
                         return None
             nodes = tuple(self._filled[position] for position in range(len(self._items)))
             met = {k: v for k, v in self._chosen.items() if v is not None and v != _UNMET}
-            return Placement(nodes, met)
+            return Placement(nodes, {k: v for k, v in met.items() if not isinstance(k, Shared)})
         finally:
             while stack:
                 stack.pop().close()

@@ -10,7 +10,7 @@ from gangop.placement.devices import copies
 from gangop.placement.needs import NodeConstraints, PodRequests, Port, Shape
 from gangop.placement.nodes import CORDON, Node, Occupant
 from gangop.placement.query import DomainConstraint, SearchItem
-from gangop.placement.selectors import Requirement
+from gangop.placement.selectors import NodeTerm, Requirement
 from gangop.placement.trial import Trial
 
 GPU = "nvidia.com/gpu"
@@ -163,3 +163,21 @@ def test_the_search_agrees_with_brute_force(nodes, pod_sets):
     else:
         assert not any(map(is_valid, itertools.product(range(len(nodes)), repeat=len(members))))
         assert explain.shortage(Trial(cluster), items).shortage.startswith("needs ")
+
+
+def test_all_further_selectors_must_hold():
+    def among(*racks):
+        return tuple(NodeTerm((Requirement("rack", "In", (rack,)),), ()) for rack in racks)
+
+    narrow = NodeConstraints(also=(among("r0", "r1"), among("r1", "r2")))
+    shape = gpus(4)._replace(node_constraints=narrow)
+    assert racks_used(room_of(4, 2, 4), SearchItem(shape, 2)) == [{"r1": 2}]
+    assert racks_used(room_of(4, 2, 4), SearchItem(shape, 3)) is None
+
+
+def test_pods_that_share_something_stay_in_one_domain():
+    sharing = NodeConstraints(together=(("claim", "rack"),))
+    items = [SearchItem(gpus(count)._replace(node_constraints=sharing), 2) for count in (3, 4)]
+    assert racks_used(room_of(3, 4, 2), *items) == [{"r1": 2}, {"r1": 2}]
+    assert racks_used(room_of(3, 3), *items) is None
+    assert search.place(Trial(room_of(4)), items).domains == {}
