@@ -122,11 +122,11 @@ class Client:
         namespace: str = "",
     ) -> AsyncGenerator[Json, None]:
         query = {
-            **(selectors or {}),
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(WATCH_SECONDS),
+            **(selectors or {}),
         }
         # The server ends each watch in time, so one that stays open and silent is dead.
         timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=WATCH_SECONDS * 1.2)

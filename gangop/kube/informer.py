@@ -41,6 +41,10 @@ class Informer(Generic[T]):
         self.store = store
         self.synced = asyncio.Event()
         self.served = False
+        self.optional = False
+        """Whether the operator can work while it may not read this kind."""
+        self.forbidden = False
+        """Whether an optional kind is being refused. The store then keeps what it last saw."""
         self._client = client
         self._remedy = remedy
         self._woken = asyncio.Event()
@@ -48,7 +52,7 @@ class Informer(Generic[T]):
 
     @property
     def silent_for(self) -> float:
-        """Seconds since the server last showed that the watch works. 0 for an absent API."""
+        """Seconds since the server last showed that the watch works. 0 if absent or forbidden."""
         return 0.0 if self._heard_at is None else time.monotonic() - self._heard_at
 
     def wake(self) -> None:
@@ -62,6 +66,8 @@ class Informer(Generic[T]):
             started, retry_after = time.monotonic(), 0.0
             backoff, resumed = BACKOFF, version is not None
             try:
+                if self.forbidden:
+                    version = await self._regain()
                 version = version or await self._relist()
                 async for event in self._client.watch(self.resource, version, self._selectors):
                     self.store.watched(event["type"], event["object"])
@@ -76,6 +82,8 @@ class Informer(Generic[T]):
                 if error.status == 404:
                     self._absent()
                     backoff = BACKOFF if self._remedy else BACKOFF_WHILE_ABSENT
+                elif error.status == 403 and self.optional:
+                    self._refused(error)
                 elif error.status == 410 and resumed:  # The server is back, so list now.
                     failures = 0
                 elif error.status != 410:
@@ -103,6 +111,9 @@ class Informer(Generic[T]):
                     missing.pop(key_of(raw), None)
                     self.store.observed(raw)
         except ApiError as error:
+            if error.status == 403 and self.optional:
+                self._refused(error)
+                return
             if error.status != 404:
                 raise
         for key in missing:  # It may only have lost the label.
@@ -129,6 +140,33 @@ class Informer(Generic[T]):
         self.synced.set()
         return version
 
+    async def _regain(self) -> str:
+        """Tries both verbs, as a role may grant `list` alone."""
+        version = await self._relist()
+        brief = self._selectors | {"timeoutSeconds": "1"}
+        async for _ in self._client.watch(self.resource, version, brief):
+            pass  # The next watch starts from the same version.
+        logger.info("May read %s again", self.resource.qualified_name)
+        self._set_forbidden(False)
+        return version
+
+    def _refused(self, error: ApiError) -> None:
+        if not self.forbidden:
+            logger.warning(
+                "Cannot read %s, so the sets that need them wait: %s. Grant get, list and watch "
+                "in the operator's ClusterRole, as `gangop install` does.",
+                self.resource.qualified_name,
+                error,
+            )
+        self._heard_at = None
+        self._set_forbidden(True)
+        self.synced.set()
+
+    def _set_forbidden(self, forbidden: bool) -> None:
+        if forbidden != self.forbidden:
+            self.forbidden = forbidden
+            self.on_served_change()
+
     def _set_served(self, served: bool) -> None:
         if served != self.served:
             self.served = served
@@ -137,6 +175,7 @@ class Informer(Generic[T]):
     def _absent(self) -> None:
         self._heard_at = None
         self._set_served(False)
+        self._set_forbidden(False)
         self.store.sweep(self.store.versions())
         if self._remedy:
             logger.warning("The cluster has no %s. %s", self.resource.qualified_name, self._remedy)
