@@ -71,3 +71,33 @@ def test_a_device_class_can_stand_in_for_an_extended_resource(rig):
     rig.put(clique_set("s", clique("a", 3, 1, pod=spec)))
     rig.schedule()
     assert len(rig.released()) == 2
+
+
+def held_by_a_stranger(rig):
+    pod = rig.put(plain_pod("stranger", gpus=0, nodeName="rack-node-0"))
+    return pod, [("gpu.nvidia.com", "rack-node-0", f"gpu-{index}") for index in range(4)]
+
+
+@pytest.mark.parametrize("finishes", [False, True])
+@pytest.mark.parametrize("claim_lags", [False, True])
+def test_devices_are_free_once_their_pod_is_seen_to_leave(rig, finishes, claim_lags):
+    pod, devices = held_by_a_stranger(rig)
+    if not claim_lags:
+        rig.allocate(pod, "gpu", *devices)
+        assert not wanting(rig, 4)
+    if finishes:
+        rig.set_pod(pod, phase="Succeeded")
+    else:
+        rig.remove("Pod", "stranger")
+    if claim_lags:
+        rig.allocate(pod, "gpu", *devices)
+    assert len(wanting(rig, 4)) == 4
+
+
+def test_devices_of_a_pod_that_was_never_seen_stay_taken(rig):
+    pod, devices = held_by_a_stranger(rig)
+    claim = rig.allocate(pod, "gpu", *devices)
+    unseen = {"name": "unseen", "uid": "unseen"}
+    rig.edit("ResourceClaim", claim, lambda body: body["status"]["reservedFor"].append(unseen))
+    rig.remove("Pod", "stranger")
+    assert not wanting(rig, 4)

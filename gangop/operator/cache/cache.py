@@ -149,7 +149,9 @@ class Cache:
             virtual=lambda each: (None,) if each.is_virtual else (),
         )
         self.classes = self._watch(resources.DEVICE_CLASSES, device_parsing.device_class)
-        self.claims = self._watch_children(resources.CLAIMS, device_parsing.claim)
+        self.claims = self._watch_children(
+            resources.CLAIMS, device_parsing.claim, user=lambda claim: claim.users
+        )
         self.volumes = VolumeStores(self._watch)
         self.topologies = self._watch(resource_of(crds.TOPOLOGY), node_parsing.topology_binding)
         # Other schedulers' kinds share the name PodGroup, so they go by the name of their CRD.

@@ -1,5 +1,6 @@
 """Keeps the DRA devices in the cluster's capacity in step with the cache."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
@@ -14,6 +15,8 @@ from gangop.placement.nodes import Occupant
 from gangop.planning.model import records
 from gangop.planning.model.records import Claim, ComputeDomain, Pod, Slot
 
+_MOST_DEPARTURES = 20_000
+
 
 @lru_cache(maxsize=4096)
 def _with_claims(
@@ -27,6 +30,9 @@ class DeviceTracker:
     def __init__(self, cache: Cache, cluster: ClusterCapacity, watcher: Watcher) -> None:
         self.inventory = Inventory(cluster)
         self._cache, self._cluster, self._watcher = cache, cluster, watcher
+        self._departed = OrderedDict[str, None]()
+        """The pods that were last seen to go or to finish."""
+        cache.pods.on_change(self._on_pod)
         cache.slices.on_change(self._on_slice)
         cache.classes.on_change(self._on_class)
         cache.claims.on_change(self._on_claim)
@@ -117,11 +123,35 @@ class DeviceTracker:
         if old:
             self.inventory.set_claim(old.uid, (), frozenset())
         if new:
-            swaps = self._cache.config.reschedule_conditions
-            provisional = any(swaps.intersection(each.failures) for each in new.results)
-            self.inventory.set_claim(new.uid, new.devices, new.users, provisional)
+            self._enter(new)
         if (old and old.devices) or (new and new.devices):
             self._watcher.changed(True)
+
+    def _enter(self, claim: Claim) -> None:
+        swaps = self._cache.config.reschedule_conditions
+        provisional = any(swaps.intersection(each.failures) for each in claim.results)
+        devices = () if self._is_spent(claim) else claim.devices
+        self.inventory.set_claim(claim.uid, devices, claim.users, provisional)
+
+    def _is_spent(self, claim: Claim) -> bool:
+        """Whether Kubernetes is about to deallocate the claim, as all its pods have left."""
+        left = bool(claim.users) and all(user in self._departed for user in claim.users)
+        return left and not self._sharers(claim)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        claims: list[Claim | None] = []
+        if old and not old.finished and (new is None or new.uid != old.uid or new.finished):
+            self._departed[old.uid] = None
+            if len(self._departed) > _MOST_DEPARTURES:
+                self._departed.popitem(last=False)
+            claims += self._cache.claims.find("user", old.uid)
+        if not (old and new and (old.uid, old.live) == (new.uid, new.live)):
+            for pod in filter(None, (old, new)):
+                claims += (self._cache.claims.get(pod.namespace, name) for name in pod.claims)
+        for claim in claims:
+            if claim and claim.devices and any(user in self._departed for user in claim.users):
+                self._enter(claim)
+                self._watcher.changed(True)
 
     def _on_template(self, old: records.Stored | None, new: records.Stored | None) -> None:
         if record := new or old:

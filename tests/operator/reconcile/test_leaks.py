@@ -25,7 +25,7 @@ from tests.simulator.link import Link, Weather
 from tests.simulator.world import World, simulated
 
 # Caches with a limit of their own, which is far above what this test reaches.
-CAPPED = re.compile(r"(cluster\._(capacities|changed)|metrics\._(states|writes))\b")
+CAPPED = re.compile(r"(cluster\._(capacities|changed)|_departed|metrics\._(states|writes))\b")
 
 
 def sizes(**roots):
