@@ -66,6 +66,7 @@ MAX_HOSTNAME = 63
 MAX_PODS = 100_000
 # Each has an entry on its PodGang until it is bound, and an object holds about 1.5 MB.
 MAX_FITTED_PODS = 10_000
+MAX_QUORUM = 5000  # This bounds the cost of the search for an exact fill.
 
 
 def join(*parts: str | int | None) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -58,7 +59,9 @@ class Simulation:
         """How many pods each set has preempted, by its UID."""
         # A direct launch needs the answer to a dry run, and there may be no server to give one.
         # Both paths ask the same admission queue, so the gated one gives the same answer.
-        self.cache = Cache(cast(Any, None), dataclasses.replace(config, direct_launch=False))
+        # A report is on every gang, so all are built.
+        config = dataclasses.replace(config, direct_launch=False, most_waiting_pods=sys.maxsize)
+        self.cache = Cache(cast(Any, None), config)
         self._admission = AdmissionLoop(self.cache, lambda: self._now)
         self._snapshots = Snapshots(self.cache, self._admission, Refusals())
         for kind, informer in self.cache.informers.items():

@@ -31,7 +31,9 @@ class IncrementalState:
         # A pass over the whole set leaves out what is beyond its budget.
         due_soon = whole.requeue_at and whole.requeue_at - now <= write_delay.AT_LEISURE
         revisit = sorted(self._counts) if whole.is_busy or due_soon else ()
-        self._unseen = OrderedDict.fromkeys(revisit)
+        # Replicas that wait before a backlog need a whole pass, so nothing would be saved.
+        self._is_usable = not (revisit and replica_counts.BACKLOG in self._counts)
+        self._unseen = OrderedDict.fromkeys(revisit if self._is_usable else ())
         if self._unseen:
             self.whole_at = None  # Each replica names its own deadline when it is planned.
 
@@ -45,7 +47,8 @@ class IncrementalState:
         return min(filter(None, moments), default=None)
 
     def is_valid(self, generation: int, now: datetime) -> bool:
-        return generation == self.generation and not (self.whole_at and self.whole_at <= now)
+        is_due = self.whole_at and self.whole_at <= now
+        return self._is_usable and generation == self.generation and not is_due
 
     def mark(self, replica: int) -> bool:
         """Notes that a replica has changed. Returns False for an unknown one."""

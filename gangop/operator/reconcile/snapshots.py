@@ -56,6 +56,7 @@ class Snapshots:
             config=cache.config,
             installed=cache.installed(),
             has_quota=bool(quotas),
+            sets_in_namespace=cache.sets.count("namespace", namespace),
             topologies={binding.name: binding for binding in cache.topologies},
             foreign_budgets=cache.budgets.find("foreign", namespace),
             domains=domains,

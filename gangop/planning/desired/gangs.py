@@ -1,13 +1,14 @@
 """Carries a gang's recorded decisions forward into the shape that it should now have."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gangop.api import names
 from gangop.api.podgang import GangClique, Halt, PodGangSpec, Wave
 from gangop.backends.base import Backend
+from gangop.planning.desired.backlog import Allowance
 from gangop.planning.desired.shapes import Shape
 from gangop.planning.devices import device_templates
 from gangop.planning.model import handovers, members, pod_slots, ranks
@@ -81,6 +82,7 @@ class GangBuilder:
     backends: tuple[Backend, ...]
     decision: Decision
     """What a rollout has made of the recorded specs in this pass."""
+    allowance: Allowance
     now: datetime
 
     def build(self, replica: int, name: str, shape: Shape, base: Gang | None) -> Gang:
@@ -108,7 +110,8 @@ class GangBuilder:
         spec = spec.model_copy(update=changes)
         to_delete = [pod for clique in cliques for pod in self._to_delete(spec, clique)]
         placement = stored.placement_of(spec.attempt) if stored else NO_PLACEMENT
-        return Gang(owner, name, spec, stored, placement, cliques, self.backends, to_delete, base)
+        rest = self.backends, to_delete, base, self.allowance.bases_to_come
+        return Gang(owner, name, spec, stored, placement, cliques, *rest)
 
     def _new(self, replica: int, shape: Shape, base: Gang | None) -> PodGangSpec:
         """A first spec. If its PodGang was deleted under running pods, their attempt goes on."""
@@ -229,7 +232,10 @@ class GangBuilder:
         indices = pod_slots.resize(slots, wanted.replicas, minimum, draft.members, target)
         live = {index: draft.members[index] for index in indices if index in draft.members}
         occupied = {index for index, pod in draft.pods if pod.live} | draft.finished
-        replacements = self._replacements(spec, draft, indices, occupied)
+        used = {index for index, _ in draft.pods} | draft.finished
+        used.update(map(int, (before and before.handovers) or ()))
+        backlog = self.allowance.backlog(wanted, indices, used, live)
+        replacements = self._replacements(spec, draft, indices, occupied, backlog)
         draft.update(
             slots=indices if indices and indices[-1] >= len(indices) else None,
             replacements=replacements or None,
@@ -241,10 +247,15 @@ class GangBuilder:
         parsed = self.history.clique(wanted.name, wanted.revision)
         in_backoff = {} if spec.halt else members.in_backoff(lost, replacements, self.now)
         former = [(index, pod) for index, pod in draft.pods if live.get(index) is not pod]
-        return Clique(draft.wanted, parsed, live, in_backoff, target, former)
+        return Clique(draft.wanted, parsed, live, in_backoff, target, former, backlog=backlog)
 
     def _replacements(
-        self, spec: PodGangSpec, draft: _Draft, indices: Sequence[int], occupied: set[int]
+        self,
+        spec: PodGangSpec,
+        draft: _Draft,
+        indices: Sequence[int],
+        occupied: Set[int],
+        backlog: Set[int],
     ) -> dict[str, int]:
         """How often each slot's pod has been replaced. The count gives the next pod its name."""
         owner, counts = self.observed.record, {}
@@ -253,7 +264,8 @@ class GangBuilder:
         for index in indices:
             count = recorded.get(str(index), 0)
             # A name is given up only for a pod that can never be live again, or is not ours.
-            while not (spec.halt or index in occupied) and self.snapshot.get_object(
+            is_due = not (spec.halt or index in occupied or index in backlog)
+            while is_due and self.snapshot.get_object(
                 "Pod", pod_slots.pod_name(owner, names.join(prefix, index), spec.attempt, count)
             ):
                 count += 1

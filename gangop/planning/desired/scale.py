@@ -11,10 +11,12 @@ from gangop.planning.model.records import StoredGang, StoredScaleTarget
 from gangop.planning.model.snapshot import SetSnapshot
 from gangop.planning.model.workload import Gang, ScaleTarget
 from gangop.planning.spec.parsed_spec import ParsedSpec
-from gangop.planning.spec.problems import Problem
+from gangop.planning.spec.problems import RECREATE, Problem
 
 # A preflight gets all its peers' names in one environment variable, which holds 128 KiB.
 MOST_PEERS = 500
+# Each takes over 150 bytes of its PodGang, and an object holds about 1.5 MB.
+MOST_GANG_CLIQUES = 10_000
 
 
 def extents(pods: PodsByClique) -> dict[tuple[int, str], int]:
@@ -99,11 +101,15 @@ def _too_many(pods: int, cause: str) -> Problem:
 
 def template_size(parsed: ParsedSpec) -> int:
     """Counts the set's pods by arithmetic, so that a huge set is refused before it is built."""
+    return parsed.spec.replicas * _replica_size(parsed)
+
+
+def _replica_size(parsed: ParsedSpec) -> int:
     template, per_unit = parsed.spec.template, _pods_per_unit(parsed)
     per_replica = sum(max(clique.spec.replicas, 1) for clique in template.standalone_cliques)
     for group in template.groups:
         per_replica += max(group.replicas * per_unit[SCALING_GROUP.name, group.name], 1)
-    return parsed.spec.replicas * per_replica
+    return per_replica
 
 
 def template_size_problems(parsed: ParsedSpec) -> Iterator[Problem]:
@@ -111,7 +117,10 @@ def template_size_problems(parsed: ParsedSpec) -> Iterator[Problem]:
         yield _too_many(pods, "spec.replicas, with the replicas in spec.template,")
 
 
-def scale_problems(parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]]) -> Iterator[Problem]:
+def scale_problems(
+    parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]], others: int = 0
+) -> Iterator[Problem]:
+    """`others` is the number of further replicas, which have the template's scale."""
     scaled = [target for own in scales for target in own]
     per_unit = _pods_per_unit(parsed)
     groups = {group.name: group for group in parsed.spec.template.groups}
@@ -122,7 +131,7 @@ def scale_problems(parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]]) -> I
     def field(target: ScaleTarget) -> str:
         return f"spec.replicas of the {target.kind} {target.name}"
 
-    if (total := sum(map(pods, scaled))) > names.MAX_PODS:
+    if (total := sum(map(pods, scaled)) + others * _replica_size(parsed)) > names.MAX_PODS:
         yield _too_many(total, field(max(scaled, key=pods)))
     for target in scaled:
         replicas, minimum = target.spec.replicas, target.spec.min_available
@@ -141,6 +150,41 @@ def scale_problems(parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]]) -> I
                 f"{names.MAX_HOSTNAME} characters: scale it down, or use shorter names.",
                 "spec.replicas",
             )
+
+
+def base_gang_problems(
+    parsed: ParsedSpec, scales: Iterable[list[ScaleTarget]]
+) -> Iterator[Problem]:
+    """Counts by arithmetic, so that a base gang that could never be stored is not built."""
+    widths = {group.name: len(group.clique_names) for group in parsed.spec.template.groups}
+    for own in scales:
+        groups = (each for each in own if each.kind != CLIQUE.name and each.spec.replicas)
+        count = sum(each.spec.min_available * widths[each.member] for each in groups)
+        if count > MOST_GANG_CLIQUES:
+            path = "spec.template.podCliqueScalingGroups"
+            yield Problem(
+                f"{path} puts {count:,} cliques in a base gang, and a PodGang holds at most "
+                f"{MOST_GANG_CLIQUES:,}: {RECREATE} with a lower minAvailable.",
+                path,
+            )
+            return
+
+
+def unbuilt(
+    parsed: ParsedSpec, own: Sequence[ScaleTarget], built: Mapping[str, int] | None
+) -> tuple[int, int]:
+    """The gangs and pods of a replica beyond the group replicas that are built. None is for all."""
+    groups = {group.name: group.clique_names for group in parsed.spec.template.groups}
+    gangs = pods = 0
+    for target in own:
+        scale = target.spec.replicas
+        if target.kind == CLIQUE.name:
+            pods += scale if built is None else 0
+        elif each := sum(parsed.cliques[c].template.spec.replicas for c in groups[target.member]):
+            left = scale if built is None else scale - built[target.name]
+            gangs += min(left, max(scale - target.spec.min_available, 0))
+            pods += left * each
+    return gangs + (built is None and pods > 0), pods
 
 
 def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 """Divides a set replica into gangs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gangop.api import names
@@ -13,9 +13,16 @@ Shape = list[GangClique]
 
 
 def shapes(
-    parsed: ParsedSpec, base: str, targets: list[ScaleTarget], size: Callable[[ScaleTarget], int]
+    parsed: ParsedSpec,
+    base: str,
+    targets: list[ScaleTarget],
+    size: Callable[[ScaleTarget], int],
+    built: Mapping[str, Sequence[int]],
 ) -> Iterator[tuple[str, Shape]]:
-    """The base gang and then the scaled gangs, by name. A gang with no pods does not exist."""
+    """The base gang and then the scaled gangs, by name. A gang with no pods does not exist.
+
+    `built` has the group replicas to build, by the name of their scale target.
+    """
 
     def member(name: str, replicas: int, **place: Any) -> GangClique:
         minimum = parsed.cliques[name].template.spec.minimum
@@ -29,7 +36,7 @@ def shapes(
             continue
         group = groups[target.member]
         sizes = [(name, parsed.cliques[name].template.spec.replicas) for name in group.clique_names]
-        for index in range(size(target)):
+        for index in built[target.name]:
             name = base if index < group.min_available else names.join(target.name, index)
             cliques = (member(*each, group=group.name, group_replica=index) for each in sizes)
             found.setdefault(name, []).extend(cliques)

@@ -1,24 +1,27 @@
 """Decides whether a set is accepted, and builds its replicas. One that is not is frozen."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, count, takewhile
+from itertools import chain, count, islice, takewhile
 
 from gangop.api import names
-from gangop.api.crds import CLIQUE, GANG
+from gangop.api.crds import CLIQUE, GANG, SCALING_GROUP
+from gangop.api.podgang import Halt
 from gangop.api.status import Details, Reason
-from gangop.planning.desired import gangs, scale, shapes
+from gangop.planning.desired import damage, gangs, scale, shapes
+from gangop.planning.desired.backlog import Allowance
 from gangop.planning.desired.divisibility import NeedsWholeSetError
 from gangop.planning.devices import device_objects, shared_claims
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model import members
-from gangop.planning.model.actions import CheckPod, Write
+from gangop.planning.model.actions import WRITES_PER_PASS, CheckPod, Delete, Write
 from gangop.planning.model.records import StoredGang
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 from gangop.planning.model.waits import Wait
-from gangop.planning.model.workload import Gang, Progress, Replica, ScaleTarget, Workload
+from gangop.planning.model.workload import Backlog, Gang, Progress, Replica, ScaleTarget, Workload
 from gangop.planning.pods.builder import new_pod
 from gangop.planning.rollout import history
 from gangop.planning.rollout.history import History
@@ -55,8 +58,18 @@ def build_workload(
     snapshot: Snapshot, observed: SetSnapshot, clock: Clock, effects: Effects
 ) -> Workload | None:
     """Returns None while the dry run of a changed template is under way."""
+    owner = observed.record
+    damaged = {g.name: field for g in observed.gangs.values() if (field := damage.of(owner, g))}
+    every, sound = observed.gangs, {k: g for k, g in observed.gangs.items() if k not in damaged}
+    observed = replace(observed, gangs=sound)
     try:
         _require(observed.record.problems)
+        if damaged:
+            staying = (every[name] for name in sorted(damaged) if not every[name].deleting)
+            effects.writes += (
+                Delete(owner, GANG.name, g) for g in islice(staying, WRITES_PER_PASS)
+            )
+            raise _NotAcceptedError(_damaged(*min(damaged.items())))
         assert observed.record.parsed
         _require(history.problems(observed, observed.record.parsed))
         revisions = History(observed, observed.record.parsed)
@@ -65,6 +78,15 @@ def build_workload(
         pods, recorded = members.by_clique(observed.pods), _by_replica(observed)
         replicas = [_frozen(observed, index, recorded[index], pods) for index in sorted(recorded)]
         return Workload(observed, replicas, error.args[0], frozen=True)
+
+
+def _damaged(name: str, path: str) -> Wait:
+    return Wait(
+        Reason.NAME_CONFLICT,
+        f"The {GANG.name} {name} has a {path} that gangop did not write. gangop deletes it, and "
+        "makes it again from its pods. If this lasts, check its finalizers.",
+        Details(kind=GANG.name, name=name),
+    )
 
 
 def _by_replica(observed: SetSnapshot) -> dict[int, list[StoredGang]]:
@@ -100,6 +122,12 @@ class _Builder:
         self._pods = members.by_clique(observed.pods)
         self._extents = scale.extents(self._pods)
         self._recorded = _by_replica(observed)
+        template = self._parsed.spec.template
+        self._members = [(CLIQUE.name, each.name) for each in template.standalone_cliques]
+        self._members += ((SCALING_GROUP.name, each.name) for each in template.groups)
+        places = any(backend.places for backend in self._backends)
+        is_fitted = self._parsed.spec.admission == "Fit" and not places
+        self._allowance = Allowance(snapshot, observed, self._pods, is_fitted)
 
     def build(self) -> Workload | None:
         snapshot, owner, window = self._snapshot, self._owner, self._observed.window
@@ -111,19 +139,23 @@ class _Builder:
 
     def _whole(self) -> Workload | None:
         wanted = self._parsed.spec.replicas
-        scales = self._scales(range(wanted))
-        _require(scale.scale_problems(self._parsed, scales.values()))
+        scales = self._scales(index for index in self._existing() if index < wanted)
+        scales |= self._scales(self._allowance.replicas(scales, self._is_taken))
+        scales = dict(sorted(scales.items()))
+        core = dict(scales)
+        # The last replica has the longest names, whether it is built or not.
+        checked = [*scales.values(), *self._scales({wanted - 1} - {-1} - scales.keys()).values()]
+        _require(scale.scale_problems(self._parsed, checked, wanted - len(checked)))
+        _require(scale.base_gang_problems(self._parsed, checked))
         # Replicas beyond the scale are a surge, or a scale-in that may have to wait.
         extra = self._scales(takewhile(self._recorded.__contains__, count(wanted)))
         if not any(scale.scale_problems(self._parsed, extra.values())):
             scales |= extra
         decision = self._roll(scales)
-        core = [scales[index] for index in range(wanted)]
-        for index in range(len(scales), decision.replicas):
-            scales[index] = self._scale_targets(index)
-        for index in scales.keys() - self._recorded.keys() - set(range(wanted)):
-            scales[index] = scale.of_surge(scales[index], core)
-        workload = self._workload({k: scales[k] for k in range(decision.replicas)}, decision)
+        beyond, models = self._scales(range(wanted, decision.replicas)), list(core.values())
+        for index in beyond.keys() - self._recorded.keys():
+            beyond[index] = scale.of_surge(beyond[index], models)
+        workload = self._workload(core | beyond, decision, wanted - len(core))
         _require(shared_claims.problems(workload))
         _require(scale.gang_size_problems(workload.gangs))
         if not (self._history.is_stored or self._passes_dry_run(workload)):
@@ -139,7 +171,27 @@ class _Builder:
         if rescaled or not self._history.is_stored or any(self._differences(scales)):
             raise NeedsWholeSetError
         progress = Progress(self._history.name, is_at_rest=True)
-        return self._workload(scales, Decision(self._parsed.spec.replicas, progress=progress))
+        workload = self._workload(scales, Decision(self._parsed.spec.replicas, progress=progress))
+        # Only a whole pass can share out the allowance, and an admission makes room in it.
+        window, own = self._observed.window, list(workload.gangs)
+        is_cut = any(workload.backlog) or any(c.backlog for gang in own for c in gang.cliques)
+        is_settled = all(gang.milestones.scheduled for gang in own)
+        if is_cut or (window and window.rest.backlog and not is_settled):
+            raise NeedsWholeSetError
+        return workload
+
+    def _existing(self) -> set[int]:
+        observed = self._observed
+        children = chain(
+            observed.services.values(), observed.cliques.values(), observed.groups.values()
+        )
+        found = {child.replica for child in children if child.replica is not None}
+        return found | self._recorded.keys() | {key[0] for key in self._pods if key[0] >= 0}
+
+    def _is_taken(self, index: int) -> bool:
+        name = names.join(self._owner.name, index)
+        members = ((kind, names.join(name, member)) for kind, member in self._members)
+        return bool(self._taken([("Service", name), (GANG.name, name), *members]))
 
     def _passes_dry_run(self, workload: Workload) -> bool:
         """Tries one pod of each changed clique, so that no pod is given up for a bad template."""
@@ -177,7 +229,7 @@ class _Builder:
 
     def _roll(self, scales: Scales) -> Decision:
         history, decision = self._history, Decision(self._parsed.spec.replicas)
-        differs = len(scales) > decision.replicas or any(self._differences(scales))
+        differs = max(scales, default=-1) >= decision.replicas or any(self._differences(scales))
         if differs:
             view = partial(gangs.as_recorded, self._owner, pods=self._pods, backends=self._backends)
             stored = {index: list(map(view, self._recorded.get(index, ()))) for index in scales}
@@ -200,13 +252,16 @@ class _Builder:
         for (_, _, name), pods in self._pods.items():
             yield any(pod.revision != revisions.get(name) and pod.live for _, pod in pods)
 
-    def _workload(self, scales: Scales, decision: Decision) -> Workload:
+    def _workload(self, scales: Scales, decision: Decision, unbuilt: int = 0) -> Workload:
         state = self._snapshot, self._observed, self._history, self._pods, self._backends
-        builder = gangs.GangBuilder(*state, decision, self._clock.now)
+        builder = gangs.GangBuilder(*state, decision, self._allowance, self._clock.now)
+        indices = self._allowance.group_replicas(scales, decision.size)
         replicas, conflicts = list[Replica](), list[Wait]()
         for index, own in scales.items():
             name = names.join(self._owner.name, index)
-            wanted = dict(shapes.shapes(self._parsed, name, own, partial(decision.size, index)))
+            wanted = dict(
+                shapes.shapes(self._parsed, name, own, partial(decision.size, index), indices)
+            )
             needed = [("Service", name), *((target.kind, target.name) for target in own)]
             if taken := self._taken([*needed, *((GANG.name, each) for each in wanted)]):
                 conflicts += taken
@@ -218,7 +273,29 @@ class _Builder:
                 built.append(builder.build(index, gang_name, shape, built[0] if built else None))
             replicas.append(Replica(index, name, own, built))
         problem = conflicts[0]._replace(message=_summary(conflicts)) if conflicts else None
-        return Workload(self._observed, replicas, problem, progress=decision.progress)
+        backlog = self._backlog(replicas, indices, unbuilt)
+        return Workload(
+            self._observed, replicas, problem, progress=decision.progress, backlog=backlog
+        )
+
+    def _backlog(
+        self, replicas: Sequence[Replica], indices: Mapping[str, Sequence[int]], unbuilt: int
+    ) -> Backlog:
+        gangs = pods = 0
+        if unbuilt:
+            plain = scale.scale_targets(self._observed, self._parsed, -1, (), {})
+            gangs, pods = (unbuilt * each for each in scale.unbuilt(self._parsed, plain, None))
+        for replica in replicas if indices else ():
+            if (
+                replica.gangs
+                and not replica.frozen
+                and replica.gangs[0].spec.halt != Halt.SUCCEEDED
+            ):
+                groups = (each for each in replica.scale_targets if each.name in indices)
+                built = {t.name: bisect_left(indices[t.name], t.spec.replicas) for t in groups}
+                more = scale.unbuilt(self._parsed, replica.scale_targets, built)
+                gangs, pods = gangs + more[0], pods + more[1]
+        return Backlog(unbuilt, gangs, pods)
 
     def _taken(self, needed: Iterable[tuple[str, str]]) -> list[Wait]:
         """A conflict for each needed kind and name that another owner's object already has."""

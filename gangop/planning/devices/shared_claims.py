@@ -28,7 +28,7 @@ def _shares(workload: Workload) -> Iterator[tuple[Clique, ClaimUse]]:
     for gang in workload.gangs if any(sharing.written(template)) else ():
         replica = gang.spec.set_replica
         for clique in () if gang.spec.halt else gang.cliques:
-            for index in clique.spec.indices:
+            for index in (each for each in clique.spec.indices if each not in clique.backlog):
                 for share in sharing.of_pod(owner.name, template, replica, clique.spec, index):
                     yield clique, share
 

@@ -30,7 +30,8 @@ def pending(workloads: Iterable[Workload], children: Children) -> list[PodBatch]
 def _of_gang(gang: Gang, prerequisites: Prerequisites, base: PodBatch | None) -> Iterator[PodBatch]:
     needed, extra = {}, {}
     for clique in gang.cliques:
-        unfinished = (index for index in clique.spec.indices if index not in clique.finished)
+        built = (index for index in clique.spec.indices if index not in clique.backlog)
+        unfinished = (index for index in built if index not in clique.finished)
         pods = clique.pods
         slots = [PendingSlot(clique, k) for k in unfinished if k not in pods or pods[k].gated]
         if clique.started:

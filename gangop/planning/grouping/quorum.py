@@ -6,6 +6,7 @@ A node has one channel, so each pod that claims the domain stands for one node.
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
+from gangop.api.names import MAX_QUORUM
 from gangop.api.status import Details, Reason
 from gangop.planning.grouping import subset_sum
 from gangop.planning.model import compute_domains
@@ -14,8 +15,6 @@ from gangop.planning.model.connected_groups import linked
 from gangop.planning.model.records import ComputeDomain
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
-
-MOST_NODES = 5000  # This bounds the cost of the search for an exact fill.
 
 
 @dataclass
@@ -58,7 +57,7 @@ def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Se
     free = [batch for batch in claiming if not _is_held(batch)]
     items = _items(free, template, taken < domain.num_nodes)
     chosen = None
-    if domain.num_nodes <= MOST_NODES:
+    if domain.num_nodes <= MAX_QUORUM:
         chosen = subset_sum.fill([item for item, _, _ in items], max(domain.num_nodes - taken, 0))
     if chosen is None:
         total = taken + sum(batch.claims(template) for batch in claiming)
@@ -125,8 +124,8 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
     elif total < needed:
         remedy = f"Raise replicas, or recreate the domain with numNodes: {total}."
         cause, fillable = f"only {total} pods claim it. {remedy}", total
-    elif needed > MOST_NODES:
-        cause = f"the limit is {MOST_NODES}. Recreate the domain with a smaller numNodes."
+    elif needed > MAX_QUORUM:
+        cause = f"the limit is {MAX_QUORUM}. Recreate the domain with a smaller numNodes."
     elif usable < needed:
         cause = (
             f"of the {total} pods that claim it only {usable} can be released, as another claim "

@@ -29,6 +29,7 @@ def next_tier(
     """
     tiers = {group: _tier(group) for group in due if _may_create(group, now)}
     bases_only = has_direct or any(each.window and each.window.bases_only for each in snapshot.sets)
+    bases_only |= any(group.batches[0].gang.bases_to_come for group in tiers)
     first = _BASE_GANGS if bases_only else min(tiers.values(), default=_BASE_GANGS)
     chosen = [group for group, tier in tiers.items() if tier == first]
     return chosen, bases_only and len(chosen) < len(tiers)

@@ -63,6 +63,8 @@ class ReplicaCounts(NamedTuple):
     scheduled_pods: int = 0
     ready_pods: int = 0
     restarts: int = 0
+    backlog: int = 0
+    """The replicas, gangs and pods that are not built yet."""
     wait: tuple[int, Wait] | None = None
     wait_to_schedule: tuple[int, Wait] | None = None
     wait_to_run: tuple[int, Wait] | None = None

@@ -38,6 +38,8 @@ class Config:
     direct_launch: bool = True
     incremental_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
+    most_waiting_pods: int = 10_000
+    """How much of a set is built ahead of admission. The sets of a namespace share it."""
     holders: HolderSettings = field(default_factory=HolderSettings)
     samples: Callable[[str], bool] = lambda trace_id: True
     """Says whether the trace with this id is sampled."""
@@ -122,6 +124,7 @@ class Snapshot(CachedObjects):
     installed: Set[str]
     """The optional CRDs that the cluster has."""
     has_quota: bool
+    sets_in_namespace: int
     topologies: Mapping[str, records.TopologyBinding]
     foreign_budgets: Sequence[OwnedObject]
     """The namespace's PodDisruptionBudgets that no set owns."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import TypeVar, dataclass_transform
+from typing import NamedTuple, TypeVar, dataclass_transform
 
 from gangop.api import names
 from gangop.api.devices import Devices
@@ -55,6 +55,8 @@ class Clique:
     """Its managed ComputeDomain, whose claim template has the same name."""
     devices: Devices | None = None
     device_template: str | None = None
+    backlog: Set[int] = frozenset()
+    """Empty surplus slots that get no pod until more of the others are admitted."""
 
     @property
     def key(self) -> str:
@@ -142,6 +144,8 @@ class Gang:
     """Pods to delete once the spec that leaves them out is stored."""
     base: "Gang | None" = None
     """For a scaled gang, the base gang of its set replica, which is scheduled first."""
+    bases_to_come: bool = False
+    """Whether its set has base gangs that are yet to be built, and that go before all else."""
 
     @cached_property
     def key(self) -> GangKey:
@@ -333,6 +337,15 @@ class Progress:
     """Whether the revision is stored and there is nothing to replace or to scale in."""
 
 
+class Backlog(NamedTuple):
+    """The part of a set that is only counted until more of the rest is admitted."""
+
+    replicas: int = 0
+    gangs: int = 0
+    pods: int = 0
+    """The pods of those gangs."""
+
+
 @value
 class Workload:
     observed: SetSnapshot
@@ -343,6 +356,7 @@ class Workload:
     progress: Progress = field(default_factory=Progress)
     notices: Sequence[Wait] = ()
     """Problems that are reported, but keep no pod from starting."""
+    backlog: Backlog = field(default_factory=Backlog)
 
     @property
     def record(self) -> CliqueSet:

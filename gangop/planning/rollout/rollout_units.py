@@ -46,6 +46,8 @@ class Component:
     member: str = ""
     """The name of the clique or group in the template. It is empty for the set."""
     grouped: bool = False
+    unbuilt: int = 0
+    """The units that are not built, as earlier ones lack capacity. They count as absent."""
 
     @classmethod
     def of(cls, wanted: int, minimum: int, units: list[RolloutUnit]) -> "Component":
@@ -57,7 +59,7 @@ class Component:
 
     @property
     def attainable(self) -> int:
-        return self.wanted - sum(unit.absent for unit in self.core)
+        return self.wanted - self.unbuilt - sum(unit.absent for unit in self.core)
 
     @property
     def ready(self) -> int:
@@ -95,6 +97,8 @@ def components(replica: Replica) -> Iterator[Component]:
             units = []
         component = Component.of(target.spec.replicas, target.spec.min_available, units)
         component.member, component.grouped = target.member, target.kind != CLIQUE.name
+        if component.grouped and any(unit.absent for unit in component.core):
+            component.unbuilt = component.wanted - sum(bool(unit.parts) for unit in component.core)
         yield component
 
 

@@ -66,8 +66,10 @@ class Rollout:
         """`replicas` are in order of index, and include those beyond the scale that still exist."""
         own = {replica: list(rollout_units.components(replica)) for replica in replicas}
         units = {replica: atomic_updates.unit_of(replica, self._history) for replica in replicas}
-        whole_set = Component.of(self._spec.replicas, 1, list(units.values()))
-        core = replicas[: self._spec.replicas]
+        wanted, every = self._spec.replicas, list(units.values())
+        core = [replica for replica in replicas if replica.index < wanted]
+        whole_set = Component(wanted, min(wanted, 1), every[: len(core)], every[len(core) :])
+        whole_set.unbuilt = wanted - len(core)
         changed = {c.member for replica in core for c in own[replica] if c.remaining}
         rolling = {c: replica for replica in core for c in own[replica] if c.member in changed}
         progress = self._decision.progress
@@ -88,7 +90,7 @@ class Rollout:
         if self._active and not whole_set.serving_old:
             waiting = dict.fromkeys(replica for c, replica in rolling.items() if c.serving_old)
             current = min(waiting, key=lambda each: _turn(each, own[each], changed), default=None)
-        for replica in replicas[: self._decision.replicas]:
+        for replica in (each for each in replicas if each.index < self._decision.replicas):
             covered = {clique for _, clique in units[replica].parts}
             left = [each for each in own[replica] if not covered & _cliques(each.units)]
             goes_on = replica is current and not unproven - {replica}
@@ -97,7 +99,7 @@ class Rollout:
                 self._replace_what_was_deleted(replica)
         self._hand_over()
         scales = self._decision.scales
-        scales |= {(index, None): 1 for index in range(self._spec.replicas)}
+        scales |= {(replica.index, None): 1 for replica in core}
         scales |= {(r.index, c.member): c.wanted for r in core for c in own[r] if c.grouped}
         self._decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
         return self._decision

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from pydantic import ConfigDict, Field, ValidationError
 
-from gangop.api.podcliqueset import CliqueTemplate, PodCliqueSetSpec
+from gangop.api.podcliqueset import CliqueTemplate, GroupTemplate, PodCliqueSetSpec
 from gangop.api.schema import Json, Model
 from gangop.planning.spec import domain_scopes
 from gangop.planning.spec.problems import Problem, at
@@ -69,6 +70,11 @@ class ParsedSpec:
     @property
     def scheduler(self) -> str:
         return next(iter(self.cliques.values())).scheduler
+
+    @cached_property
+    def group_of(self) -> Mapping[str, GroupTemplate]:
+        """The group of each clique that is in one."""
+        return {name: group for group in self.spec.template.groups for name in group.clique_names}
 
 
 def read_clique(clique: CliqueTemplate, path: str, priority_class: str | None) -> ParsedClique:

@@ -12,6 +12,7 @@ from gangop.planning.recovery.completion import Run
 from gangop.planning.status.gang_status import clipped
 
 COMPLETED = Wait(Reason.COMPLETED, "The set's work is done.")
+BACKLOG_REMARK = "The rest of the set is created as more of it is admitted."
 
 Words = tuple[str, str] | Wait
 """A reason and a message."""
@@ -39,7 +40,8 @@ class Conditions:
             if behind and not blocker:
                 blocker = most_telling([self.obstacle, wait and wait[1]])
             words = done, f"Every gang has its minimum {state}."
-            idle = "Idle", "The set has no pods. Raise replicas to start it."
+            rest = f" {BACKLOG_REMARK}" if counts.backlog else ""
+            idle = "Idle", f"The set has no pods. Raise replicas to start it.{rest}"
             yield self._unless(kind, blocker, words if counts.active else idle)
 
     def updated(self, rolling: Wait | None) -> Condition:

@@ -12,6 +12,7 @@ from gangop.planning.model.workload import Gang, Replica, Workload
 Statuses = Mapping[Gang, PodGangStatus]
 Waits = Mapping[Gang, Wait]
 ByReplica = dict[int | None, ReplicaCounts]
+BACKLOG = -1  # The key for what is not built yet.
 # The fields before this one are numbers, and the others are waits.
 _COUNTS = ReplicaCounts._fields.index("wait")
 
@@ -53,7 +54,26 @@ def by_replica(workload: Workload, gangs: Statuses, waits: Waits) -> ByReplica:
     left = len(services.keys() - {each.name for each in workload.replicas})
     if left or None in pods:
         found[None] = _of_pods(pods.get(None, []))._replace(replicas=left)
+    if backlog := _of_backlog(workload):
+        found[BACKLOG] = backlog
     return found
+
+
+def _of_backlog(workload: Workload) -> ReplicaCounts | None:
+    replicas, gangs, pods = workload.backlog
+    slots = sum(len(clique.backlog) for gang in workload.gangs for clique in gang.cliques)
+    if not (replicas or gangs or slots):
+        return None
+    owner = workload.record
+    is_halted = owner.spec.suspend or owner.status.finished_at
+    return ReplicaCounts(
+        gangs=gangs,
+        active=gangs,
+        unscheduled=gangs,
+        unready=gangs,
+        pods=0 if is_halted else pods,
+        backlog=replicas + gangs + slots,
+    )
 
 
 def _of_pods(pods: list[Pod]) -> ReplicaCounts:

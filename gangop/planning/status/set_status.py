@@ -12,7 +12,7 @@ from gangop.planning.model.workload import Gang, Workload
 from gangop.planning.recovery import completion
 from gangop.planning.rollout import rollout_status
 from gangop.planning.status import write_delay
-from gangop.planning.status.conditions import COMPLETED, Conditions
+from gangop.planning.status.conditions import BACKLOG_REMARK, COMPLETED, Conditions
 from gangop.planning.status.gang_status import clipped
 from gangop.planning.status.scale_status import set_selector
 from gangop.planning.status.waits import Explainer
@@ -32,6 +32,8 @@ def write(
     run = completion.observe(workload, waits, clock)
     outcome = COMPLETED if run.complete else run.failure if run.finished_at else None
     wait = outcome or most_telling([blocker, rolling, *workload.notices])
+    if wait and counts.backlog and not outcome:
+        wait = wait._replace(message=f"{wait.message} {BACKLOG_REMARK}")
     conditions = Conditions(workload, counts, explainer.obstacle, outcome, now)
     proven = not (workload.frozen or workload.progress.remaining) and counts.active > counts.unready
     status = PodCliqueSetStatus(
