@@ -69,7 +69,7 @@ class Proxy:
         self._loop.run(self._session.close())
 
     async def _start(self):
-        upstream = await self._credentials.current()
+        upstream = (await self._credentials.current()).configuration
         context = ssl.create_default_context(cafile=upstream.ssl_ca_cert)
         if upstream.cert_file:
             context.load_cert_chain(upstream.cert_file, upstream.key_file)
@@ -92,8 +92,7 @@ class Proxy:
         if isinstance(fault, web.Response):
             return fault
         headers = {key: request.headers.get(key, "") for key in ("Content-Type", "User-Agent")}
-        if authorization := await self._credentials.authorization():
-            headers["Authorization"] = authorization
+        headers |= (await self._credentials.current()).headers
         async with self._session.request(
             request.method, request.rel_url, headers=headers, data=await request.read()
         ) as answer:

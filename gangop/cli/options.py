@@ -101,7 +101,7 @@ def live_names(context: click.Context, api_version: str, plural: str, start: str
     resource = Resource(api_version, "", plural, namespaced=plural != "namespaces")
 
     async def names() -> list[str]:
-        credentials = Credentials(given.get("kubeconfig"), given.get("context"))
+        credentials = Credentials(given.get("kubeconfig"), given.get("context"), quiet=True)
         async with asyncio.timeout(COMPLETION_SECONDS), Client(credentials) as client:
             found = await client.items(resource, given.get("namespace") or credentials.namespace)
             return [each["metadata"]["name"] for each in found]

@@ -12,10 +12,10 @@ from urllib.parse import urlencode
 
 import aiohttp
 import orjson
-from kubernetes_asyncio.client.rest import RESTClientObject
 from yarl import URL
 
 from gangop.backoff import Backoff
+from gangop.kube.connection import Connection
 from gangop.kube.credentials import Credentials
 from gangop.kube.resources import Json, Resource
 
@@ -75,20 +75,18 @@ class Client:
     """The server takes the field manager's name from it."""
 
     def __init__(self, credentials: Credentials, max_writes: int = 32) -> None:
-        self._credentials = credentials
+        self.connection = Connection(credentials)
         self._writes = asyncio.Semaphore(max_writes)
         self.before_write: Callable[[], Awaitable[None]] | None = None
         """May hold a write back. It is the last thing that is awaited before each try."""
         self.on_write: Callable[[str, str, int], None] = lambda method, resource, status: None
 
     async def __aenter__(self) -> Self:
-        configuration = await self._credentials.current()
-        self.host = str(configuration.host)
-        self._rest = RESTClientObject(configuration, maxsize=0)
+        self.host = str((await self.connection.login()).configuration.host)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._rest.close()
+        await self.connection.close()
 
     async def get(self, resource: Resource, namespace: str, name: str) -> Json | None:
         try:
@@ -202,7 +200,7 @@ class Client:
     ) -> Json:
         async with self._writes:
             if self.before_write:
-                await self._credentials.current()  # Loading them again can take long.
+                await self.connection.login()  # Logging in again can take long.
                 await self.before_write()
             try:
                 answer = await self._once(method, path, body, query, content_type)
@@ -233,27 +231,14 @@ class Client:
         content_type: str = "application/json",
     ) -> aiohttp.ClientResponse:
         headers = [("Content-Type", content_type), ("User-Agent", self.user_agent)]
-        if authorization := await self._credentials.authorization():
-            headers.append(("Authorization", authorization))
-        headers += self._credentials.impersonation
-        rest: Any = self._rest  # Its own `request` would encode the body in another way.
-        response: aiohttp.ClientResponse = await rest.pool_manager.request(
-            method,
-            _url(self.host + path, tuple(query.items())),
-            headers=headers,
-            data=None if body is None else aiohttp.BytesPayload(_encoded(body)),
-            timeout=timeout,
-            proxy=rest.proxy,
-            proxy_headers=rest.proxy_headers,
-            server_hostname=rest.server_hostname,
-        )
+        url = _url(self.host + path, tuple(query.items()))
+        data = None if body is None else aiohttp.BytesPayload(_encoded(body))
+        response = await self.connection.send(method, url, headers, data, timeout)
         if response.ok:
             return response
         async with response:
             error = _error(response.status, await response.read())
         error.retry_after = _retry_after(response.headers.get("Retry-After"))
-        if error.status == 401:
-            self._credentials.expire()
         raise error
 
 

@@ -1,23 +1,31 @@
-"""Finds the cluster and keeps its token fresh."""
+"""Finds the cluster as kubectl does, and keeps the login fresh."""
 
 import asyncio
+import base64
 import logging
+import math
 import os
+import tempfile
 import time
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config.kube_config import KubeConfigMerger
+
+from gangop.kube import kubeconfig
+from gangop.kube.exec_plugin import ExecPlugin
+from gangop.kube.oidc import Oidc
+from gangop.kube.proxies import proxy_for
+from gangop.kube.resources import Json
 
 logger = logging.getLogger(__name__)
 
 # The kubelet rotates a projected token minutes before it expires.
-TOKEN_LIFETIME_SECONDS = 60.0
+REREAD_SECONDS = 60.0
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_STATIC = "token", "tokenFile", "username", "client-certificate", "client-certificate-data"
 
 
 class CredentialsError(Exception):
@@ -28,93 +36,131 @@ def in_cluster() -> bool:
     return "KUBERNETES_SERVICE_HOST" in os.environ
 
 
+@dataclass(frozen=True, repr=False)
+class Login:
+    configuration: Configuration
+    headers: list[tuple[str, str]]
+    """Who we are, and whom we act as."""
+
+
 class Credentials:
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
-        self._kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    def __init__(
+        self, kubeconfig: str | None = None, context: str | None = None, *, quiet: bool = False
+    ) -> None:
+        """With `quiet`, a credential plugin may neither ask nor print."""
+        listed = [each for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
+        named = [kubeconfig] if kubeconfig else listed
+        self._paths = [Path(os.path.expanduser(each)) for each in named or ["~/.kube/config"]]
         self._context = context
+        self.is_service_account = in_cluster() and not (named or context or self._has_file())
         self.namespace = "default"
         """That of the context or of the service account, once they are loaded."""
-        self.impersonation: list[tuple[str, str]] = []
-        """The headers for the user that the kubeconfig says to act as."""
-        self._current: Configuration | None = None
-        self._expires = 0.0
-        self._lock = asyncio.Lock()
+        self._plugin, self._oidc = ExecPlugin(quiet), Oidc()
+        self._current: Login | None = None
+        self._loading: asyncio.Task[Login] | None = None
+        self._reread_at, self._expires = 0.0, math.inf
 
-    @property
-    def is_service_account(self) -> bool:
-        return not self._kubeconfig and in_cluster()
+    async def current(self) -> Login:
+        if not self._loading:
+            fresh = time.monotonic() < self._reread_at and time.time() < self._expires
+            if self._current and fresh:
+                return self._current
+            self._loading = asyncio.create_task(self._renew())
+        # A caller that gives up must not end a plugin in which the user is typing.
+        return await asyncio.shield(self._loading)
 
-    async def current(self) -> Configuration:
-        if self._current and time.monotonic() < self._expires and not self._lock.locked():
-            return self._current
-        async with self._lock:
-            if self._current is None:
-                self._current = await self._load()
-            elif time.monotonic() >= self._expires:
-                try:
-                    self._current = await self._load()
-                except CredentialsError as error:
-                    # A file can be caught in mid-rotation, and the old token may still work.
-                    logger.warning("Keeping the previous credentials: %s", error)
-            return self._current
+    def refused(self, login: Login) -> None:
+        """Of many requests that got a 401 together, only the first has the plugin run again."""
+        if login is self._current and not self._loading:
+            self._reread_at = 0.0
+            self._plugin.forget()
 
-    async def authorization(self) -> str | None:
-        token: str | None = (await self.current()).api_key.get("BearerToken")
-        return token.strip() if token else None
+    def _has_file(self) -> bool:
+        return any(map(os.path.isfile, self._paths))
 
-    def expire(self) -> None:
-        self._expires = 0.0
+    async def _renew(self) -> Login:
+        self._expires = math.inf
+        try:
+            self._current = await self._load()
+        except CredentialsError as error:
+            if not self._current:
+                raise
+            # A file can be caught in mid-rotation, and the old token may still work.
+            logger.warning("Keeping the previous credentials: %s", error)
+        finally:
+            self._loading, self._reread_at = None, time.monotonic() + REREAD_SECONDS
+        return self._current
 
-    async def _load(self) -> Configuration:
-        self._expires = time.monotonic() + TOKEN_LIFETIME_SECONDS
-        loaded = Configuration()
-        use_account = self.is_service_account
-        paths = self._kubeconfig or "~/.kube/config"
-        if not use_account and not any(
-            Path(path).expanduser().is_file() for path in paths.split(os.pathsep)
-        ):
+    async def _load(self) -> Login:
+        paths = os.pathsep.join(map(str, self._paths))
+        if not (self.is_service_account or self._has_file()):
             raise CredentialsError(
                 f"There is no kubeconfig at {paths}. Set KUBECONFIG or pass --kubeconfig."
             )
+        loaded, headers = Configuration(), []
         try:
-            if use_account:
+            if self.is_service_account:
                 config.load_incluster_config(loaded, try_refresh_token=False)
                 if _OWN_NAMESPACE.is_file():
                     self.namespace = _OWN_NAMESPACE.read_text().strip()
             else:
-                await self._load_kubeconfig(paths, loaded)
+                headers = await self._load_kubeconfig(loaded)
+            loaded.proxy = loaded.proxy or proxy_for(str(loaded.host))
+            if loaded.proxy and not loaded.proxy.startswith(("http://", "https://")):
+                raise ValueError("its proxy must be http or https.")
         except Exception as error:  # The loader lets YAML, type and OS errors through.
-            source = "the service account" if use_account else f"the kubeconfig {paths}"
+            source = "the service account" if self.is_service_account else f"the kubeconfig {paths}"
             raise CredentialsError(f"Cannot use {source}: {error}") from error
         # Left to itself, aiohttp reads the environment and ~/.netrc, in a thread, at each request.
-        loaded.proxy, loaded.trust_env = loaded.proxy or _proxy_for(str(loaded.host)), False
-        return loaded
+        loaded.trust_env = False
+        # From 3.13, Python refuses authorities that Go accepts, such as those of older EKS.
+        loaded.disable_strict_ssl_verification = True
+        if token := loaded.api_key.get("BearerToken"):
+            headers.append(("Authorization", token.strip()))
+        return Login(loaded, headers)
 
-    async def _load_kubeconfig(self, paths: str, loaded: Configuration) -> None:
-        files = list(KubeConfigMerger(paths).config_files.values())
-        # kubectl takes the first file's context, and the library would take the last one's.
-        named = next(filter(None, (each.get("current-context") for each in files)), None)
-        loader = await config.load_kube_config(
-            paths, self._context or named, loaded, persist_config=False
-        )
-        # `kubectl config use-context` must not send another cluster's token here.
-        self._context = (loader.current_context or {}).get("name")
-        chosen = (loader.current_context or {})["context"]
-        self.namespace = chosen.get("namespace") or "default"
-        users = (user for each in files for user in each.get("users") or ())
-        own = (each.get("user") for each in users if each["name"] == chosen.get("user"))
-        self.impersonation = _impersonation(next(filter(None, own), {}))
+    async def _load_kubeconfig(self, loaded: Configuration) -> list[tuple[str, str]]:
+        chosen = kubeconfig.read(self._paths, self._context)
+        # Neither `kubectl config use-context` nor a new file may send another cluster's token here.
+        server = chosen.cluster["server"].rstrip("/")
+        if self._current and server != self._current.configuration.host:
+            raise ValueError(f"the context {chosen.name} has moved to {server}.")
+        impersonation = kubeconfig.impersonation(chosen.user)
+        user, expires = await self._user(chosen)
+        alone = {
+            "clusters": [{"name": "it", "cluster": self._with_files(chosen.cluster)}],
+            "users": [{"name": "it", "user": self._with_files(user)}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        }
+        await config.load_kube_config_from_dict(alone, "it", loaded)
+        self._context, self.namespace, self._expires = chosen.name, chosen.namespace, expires
+        return impersonation
 
+    async def _user(self, chosen: kubeconfig.Context) -> tuple[Json, float]:
+        """Turns every way to log in into a token or a certificate, in kubectl's order."""
+        user, expires = dict(chosen.user), math.inf
+        plugin, issued = user.pop("exec", None), dict[str, str]()
+        if "tokenFile" in user and os.path.isfile(user["tokenFile"]):
+            user.pop("token", None)
+        if user.get("auth-provider", {}).get("name") == "oidc":
+            del user["auth-provider"]
+            if not user.keys() & {"token", "tokenFile"}:
+                issued, expires = await self._oidc.user(chosen, time.time())
+        elif plugin and not user.keys() & _STATIC:
+            issued, expires = await self._plugin.user(plugin, chosen.cluster, time.time())
+        return user | issued, expires
 
-def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
-    """The library drops these fields, and gangop would act with the real user's rights."""
-    headers = [("User", user.get("as")), ("Uid", user.get("as-uid"))]
-    headers += (("Group", group) for group in user.get("as-groups") or ())
-    for key, values in (user.get("as-user-extra") or {}).items():
-        headers += ((f"Extra-{quote(key, safe='')}", value) for value in values)
-    return [(f"Impersonate-{name}", str(value)) for name, value in headers if value]
+    def _with_files(self, entry: Json) -> Json:
+        """The library would leave a file and a descriptor behind for each new certificate."""
+        entry = dict(entry)
+        for key in "certificate-authority", "client-certificate", "client-key":
+            if data := entry.pop(f"{key}-data", None):
+                path = Path(self._folder.name, key)
+                path.write_bytes(base64.b64decode(data))
+                entry[key] = str(path)
+        return entry
 
-
-def _proxy_for(server: str) -> str | None:
-    address = urlsplit(server)
-    return None if proxy_bypass(address.hostname or "") else getproxies().get(address.scheme)
+    @cached_property
+    def _folder(self) -> tempfile.TemporaryDirectory[str]:
+        """Only its owner may enter it, and it goes when these credentials do."""
+        return tempfile.TemporaryDirectory(prefix="gangop-")

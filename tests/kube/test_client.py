@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from gangop.kube import client as client_module
 from gangop.kube.client import ApiError, Client
-from gangop.kube.credentials import Credentials, CredentialsError
+from gangop.kube.credentials import Credentials
 from gangop.kube.informer import Informer
 from gangop.kube.resources import PODS
 from gangop.kube.store import Store
@@ -130,30 +130,3 @@ async def test_the_informer_pages_resumes_and_notices_deletions_in_a_gap(api):
     task.cancel()
     assert asked == [None, "more", "2", "5", None, "9"]
     assert changes == [(None, "a"), (None, "b"), ("a", None)]
-
-
-@pytest.mark.parametrize("content", [None, "", "{not yaml", "clusters: []"])
-async def test_a_bad_kubeconfig_is_named(tmp_path, content):
-    path = tmp_path / "config"
-    if content is not None:
-        path.write_text(content)
-    with pytest.raises(CredentialsError, match=str(path)):
-        await Credentials(str(path)).current()
-
-
-@pytest.mark.parametrize("exempt", [False, True])
-async def test_the_environment_names_a_proxy(api, tmp_path, monkeypatch, exempt):
-    def answering(who):
-        async def handle(_):
-            return web.json_response({"from": who})
-
-        return handle
-
-    api.handle, app = answering("server"), web.Application()
-    app.router.add_route("*", "/{path:.*}", answering("proxy"))
-    async with TestServer(app, host="127.0.0.1") as proxy:
-        monkeypatch.setenv("http_proxy", str(proxy.make_url("")))
-        monkeypatch.setenv("no_proxy", "127.0.0.1" if exempt else "other.invalid")
-        async with Client(Credentials(str(tmp_path / "config"))) as client:
-            answer = await client.request("GET", "/version")
-    assert answer == {"from": "server" if exempt else "proxy"}

@@ -1,4 +1,4 @@
-"""Runs the operator inside kopf, which brings signals, login and API discovery."""
+"""Runs the operator inside kopf, which brings signals and API discovery."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import itertools
 import logging
 import sys
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +15,8 @@ import kopf
 
 from gangop.kube import resources
 from gangop.kube.client import Client
-from gangop.kube.credentials import TOKEN_LIFETIME_SECONDS, Credentials
+from gangop.kube.connection import LONGEST_REQUEST_SECONDS
+from gangop.kube.credentials import Credentials
 from gangop.kube.lease import Lease, own_identity
 from gangop.operator.process import endpoints
 from gangop.operator.process.leadership import Leadership
@@ -71,7 +72,7 @@ async def run(settings: Settings) -> None:
             await leadership.manager.reconciler.drain()
             await observers.flush()
 
-        await _host(credentials, leadership, wind_down, lease.release)
+        await _host(aside, leadership, wind_down, lease.release)
 
 
 async def _home(client: Client, credentials: Credentials) -> str:
@@ -79,7 +80,7 @@ async def _home(client: Client, credentials: Credentials) -> str:
 
 
 async def _host(
-    credentials: Credentials,
+    client: Client,
     leadership: Leadership,
     wind_down: Callable[[], Awaitable[None]],
     hand_over: Callable[[], Awaitable[None]],
@@ -102,26 +103,14 @@ async def _host(
         await hand_over()
 
     @kopf.on.login(registry=registry)
-    async def login(**_: Any) -> kopf.ConnectionInfo:
-        credentials.expire()
-        current = await credentials.current()
-        scheme, _space, token = (await credentials.authorization() or "").partition(" ")
-        return kopf.ConnectionInfo(
-            server=str(current.host),
-            ca_path=current.ssl_ca_cert,
-            insecure=not current.verify_ssl,
-            certificate_path=current.cert_file,
-            private_key_path=current.key_file,
-            scheme=scheme or None,
-            token=token or None,
-            proxy_url=current.proxy,
-            expiration=_now() + timedelta(seconds=TOKEN_LIFETIME_SECONDS),
-        )
+    async def login(**_: Any) -> kopf.AiohttpSession:
+        return kopf.AiohttpSession(server=client.host, aiohttp_session=client.connection.session())
 
     @kopf.on.event(resources.CRDS.qualified_name, registry=registry)
     async def api_changed(name: str | None, **_: Any) -> None:
         for informer in leadership.manager.cache.informers.values():
             if informer.resource.qualified_name == name:
+                logger.debug("The API %s has changed", name)
                 informer.wake()
 
     options = kopf.OperatorSettings()
@@ -129,9 +118,7 @@ async def _host(
     options.scanning.disabled = True
     # By default kopf gives up, and exits, about a minute into an outage of the API server.
     options.networking.error_backoffs = itertools.repeat(2.0)
-    options.watching.server_timeout = 300
-    options.watching.client_timeout = 330
-    options.watching.connect_timeout = 10
+    options.watching.server_timeout = LONGEST_REQUEST_SECONDS - 30
     await kopf.operator(
         registry=registry, settings=options, standalone=True, clusterwide=True, stop_flag=stop
     )
