@@ -21,6 +21,10 @@ BACKOFF = Backoff(0.1, 10)
 BACKOFF_WHILE_ABSENT = Backoff(0.1, 300)
 
 
+class _Restored(Exception):
+    """The cluster holds an earlier state than the store does."""
+
+
 class Informer(Generic[T]):
     def __init__(
         self,
@@ -37,6 +41,8 @@ class Informer(Generic[T]):
         """
         self._selectors = {"fieldSelector": f"metadata.name={only}"} if only else {}
         self.on_served_change: Callable[[], None] = lambda: None
+        self.on_restore: Callable[[], object] = lambda: None
+        """Called when the cluster has gone back in time, before the store follows it."""
         self.resource = resource
         self.store = store
         self.synced = asyncio.Event()
@@ -61,20 +67,29 @@ class Informer(Generic[T]):
 
     async def run(self) -> None:
         version: str | None = None
-        failures = 0
+        failures, in_doubt = 0, False
         while True:
             started, retry_after = time.monotonic(), 0.0
             backoff, resumed = BACKOFF, version is not None
             try:
                 if self.forbidden:
                     version = await self._regain()
-                version = version or await self._relist()
+                if version and in_doubt:
+                    await self._check_for_restore()
+                version, in_doubt = version or await self._relist(), True
+                resumed_from = version
                 async for event in self._client.watch(self.resource, version, self._selectors):
                     self.store.watched(event["type"], event["object"])
                     version = event["object"]["metadata"]["resourceVersion"]
                     # A loaded server closes watches often. One that delivers has not failed.
                     self._heard_at, failures = time.monotonic(), 0
-                self._heard_at = time.monotonic()
+                self._heard_at, in_doubt = time.monotonic(), version == resumed_from
+            except _Restored:
+                name = self.resource.qualified_name
+                logger.warning("%s have gone back in time, as after a restore of etcd", name)
+                version, failures = None, 0
+                self.store.rewind()
+                self.on_restore()
             except ApiError as error:
                 retry_after = error.retry_after
                 if error.status in (404, 410) or "Too large resource version" in error.message:
@@ -126,9 +141,18 @@ class Informer(Generic[T]):
         else:
             self.store.sweep({(namespace, name): known})
 
+    async def _check_for_restore(self) -> None:
+        """A watch from a version that is yet to come is not refused. It is only silent."""
+        went_back, query = self.store.detector(), self._selectors | {"limit": "1"}
+        if went_back(await self._client.request("GET", self.resource.path(""), query=query)):
+            raise _Restored
+
     async def _relist(self) -> str:
+        went_back = self.store.detector()
         missing, uids, version = self.store.versions(), set[str](), ""
         async for page in self._client.pages(self.resource, "", self._selectors):
+            if went_back(page):
+                raise _Restored
             version, self._heard_at = page["metadata"]["resourceVersion"], time.monotonic()
             for raw in page["items"]:
                 missing.pop(key_of(raw), None)

@@ -21,7 +21,7 @@ class _Dumper(yaml.SafeDumper):
     """Also quotes the strings that only Go would take for a boolean or a number."""
 
 
-_Dumper.add_implicit_resolver("!go", re.compile(r"[yYnN]$|[-+.0-9]"), None)  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver("!go", re.compile(r"[yYnN]$|[-+.0-9]"), None)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Compact records of one kind, which never go back in time.
+"""Compact records of one kind, which go back in time only if the cluster does.
 
 Three sources feed a store: the watch, the answers to our own writes, and live reads. They arrive
 in any order, so each is ranked by resourceVersion. A caller therefore sees its own writes at once.
@@ -75,6 +75,25 @@ class Store(Generic[T]):
         keys = self._entries if index is None else self._indexes[index].get(value, ())
         return {key: self._entries[key].version for key in keys}
 
+    def detector(self) -> Callable[[Json], bool]:
+        """Tells whether a page of a list that begins after this call has gone back in time."""
+        known, gone = self.versions(), set(self._gone)
+        latest = max(self._watched_to, max(known.values(), default=0))
+
+        def is_older(raw: Json) -> bool:
+            meta = raw["metadata"]
+            return meta["uid"] in gone or int(meta["resourceVersion"]) < known.get(key_of(raw), 0)
+
+        # A restore may raise the cluster's version, but it leaves those of the objects.
+        return lambda page: (
+            int(page["metadata"]["resourceVersion"]) < latest or any(map(is_older, page["items"]))
+        )
+
+    def rewind(self) -> None:
+        """Lets the next list replace every record. Until then, nothing looks deleted."""
+        self._entries = {key: entry._replace(version=0) for key, entry in self._entries.items()}
+        self._watched_to, self._gone = 0, set()
+
     def watched(self, event_type: str, raw: Json) -> None:
         meta = raw["metadata"]
         self._watched_to = int(meta["resourceVersion"])
@@ -98,8 +117,10 @@ class Store(Generic[T]):
             return
         if self._namespaces and key[0] not in self._namespaces:
             return
+        # After a rewind, one generation can stand for two specs.
+        is_same = entry and entry.version and entry.uid == meta["uid"]
         try:
-            record = self._parse(raw, entry.record if entry and entry.uid == meta["uid"] else None)
+            record = self._parse(raw, entry.record if entry and is_same else None)
         except Exception:  # One unreadable object must not stop the watch for all the others.
             logger.exception("Cannot read %s/%s", *key)
             return

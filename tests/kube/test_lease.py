@@ -124,7 +124,7 @@ async def test_an_ousted_leader_waits_out_an_outage():
         pass
 
     def assemble():
-        terms.append(SimpleNamespace(synced=nothing, catch_up=nothing))
+        terms.append(SimpleNamespace(synced=nothing, catch_up=nothing, informers={}))
         if len(terms) == 2:
             down.set()
         return SimpleNamespace(watches=(), writers=(), cache=terms[-1])

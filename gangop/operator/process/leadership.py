@@ -29,17 +29,25 @@ class Leadership:
         first = self._lease is None or await self._lease.try_acquire()
         while True:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(job()) for job in self.manager.watches]
-                if self._lease and not first:
-                    logger.info("Standing by, as %s has the Lease", self._lease.holder or "nobody")
-                    await self.manager.cache.synced()
-                    await self._lease.acquire()
-                tasks.append(group.create_task(self._lead(catch_up=not first)))
-                await (self._lease.keep() if self._lease else asyncio.Future())
-                for task in tasks:
-                    task.cancel()
-            logger.warning("Lost the Lease")
+                term = group.create_task(self._serve(first))
+                # Each kind notices a restore in its own time. To act on some from before it and
+                # some from after it would delete healthy pods, so all is read again first.
+                for informer in self.manager.cache.informers.values():
+                    informer.on_restore = term.cancel
             self.manager, self.is_leader, first = self._assemble(), False, False
+
+    async def _serve(self, first: bool) -> None:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job()) for job in self.manager.watches]
+            if self._lease and not first:
+                logger.info("Standing by, as %s has the Lease", self._lease.holder or "nobody")
+                await self.manager.cache.synced()
+                await self._lease.acquire()
+            tasks.append(group.create_task(self._lead(catch_up=not first)))
+            await (self._lease.keep() if self._lease else asyncio.Future())
+            for task in tasks:
+                task.cancel()
+        logger.warning("Lost the Lease")
 
     async def _lead(self, catch_up: bool) -> None:
         await self.manager.cache.synced()
