@@ -75,7 +75,7 @@ def _advice(status: int, message: str) -> str:
 
 
 @click.command()
-@_setting("--kubeconfig", help="Defaults to KUBECONFIG, the in-cluster account, or ~/.kube/config.")
+@_setting("--kubeconfig", help="Defaults to KUBECONFIG, ~/.kube/config, or the in-cluster account.")
 @_setting("--context", help="Defaults to the kubeconfig's current context.")
 @_setting(
     "--watch-namespace",
@@ -192,6 +192,7 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
     from gangop.operator.process.settings import Settings
     from gangop.telemetry import logs
     from gangop.telemetry.otlp import TracingError
+    from gangop.terminal import clean
 
     logs.configure(log_level, log_format)
     is_slurm = values["holder_scheduler_name"] == "slurm-bridge-scheduler"
@@ -206,4 +207,6 @@ def run(log_level: str, log_format: str, **values: Any) -> None:
         raise click.ClickException(str(error)) from error
     except ApiError as error:
         advice = _advice(error.status, error.message)
-        raise click.ClickException(f"Cannot use the cluster: {error}. {advice}") from error
+        raise click.ClickException(
+            f"Cannot use the cluster: {clean(str(error))}. {advice}"
+        ) from error

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
+from types import TracebackType
 from typing import Any
 
 from gangop.terminal import clean
@@ -40,3 +42,11 @@ def configure(level: str, form: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("gangop").setLevel(level.upper())
+    sys.excepthook = _log_crash
+
+
+def _log_crash(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    """Python would print the last traceback raw, and not as JSON."""
+    logging.getLogger("gangop").critical("Stopped by an error", exc_info=(kind, error, trace))
