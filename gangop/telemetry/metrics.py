@@ -28,7 +28,9 @@ class Metrics:
         for destination in otlp.destinations("METRICS"):
             interval = otlp.metric_interval_milliseconds()
             readers.append(export.PeriodicExportingMetricReader(_exporter(destination), interval))
-        self._provider = MeterProvider(readers, otlp.resource(), shutdown_on_exit=False)
+        # The variable is to stop only what is pushed, as alerts rely on /metrics.
+        with otlp.hidden("OTEL_SDK_DISABLED"):
+            self._provider = MeterProvider(readers, otlp.resource(), shutdown_on_exit=False)
         meter = self._provider.get_meter("gangop")
         self._reset()
         self._idle_seconds, self._counted_at = 0.0, time.monotonic()
@@ -172,7 +174,7 @@ def _exporter(destination: str) -> export.MetricExporter:
     if destination == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import metric_exporter as grpc
 
-        return grpc.OTLPMetricExporter()
+        return otlp.grpc_exporter(grpc.OTLPMetricExporter, "METRICS")
     from opentelemetry.exporter.otlp.proto.http import metric_exporter as http
 
     return http.OTLPMetricExporter()

@@ -72,7 +72,7 @@ def _otlp_exporter(protocol: str) -> SpanExporter:
     if protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
 
-        return grpc.OTLPSpanExporter()
+        return otlp.grpc_exporter(grpc.OTLPSpanExporter, "TRACES")
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
 
     return http.OTLPSpanExporter()

@@ -8,9 +8,7 @@ import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from gangop.operator.process import span_sender
-from gangop.operator.process.observers import Observers
 from gangop.telemetry import tracing
-from gangop.telemetry.otlp import TracingError
 from gangop.telemetry.outbox import Outbox
 from gangop.telemetry.tracing import GangTracer
 from tests.builders import clique, clique_set, environment
@@ -97,12 +95,6 @@ def test_there_is_an_exporter_only_with_an_endpoint(monkeypatch, variables, expe
     assert list(tracing._exporters()) == expected
 
 
-def test_an_unknown_exporter_is_refused(monkeypatch):
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "zipkin")
-    with pytest.raises(TracingError, match="use otlp, console or none"):
-        GangTracer(lambda: None)
-
-
 def names_and_seconds(spans):
     return [(span.name, (span.end_time - span.start_time) / 1e9) for span in spans]
 
@@ -180,21 +172,6 @@ def test_the_record_forgets_old_spans_and_they_are_still_not_sent_again(rig):
     rig.advance(600)
     assert '"sent":{}' in outbox.record()
     assert not sent_by(rig, outbox.record()).batch()
-
-
-@pytest.mark.parametrize(
-    "variables",
-    [
-        {"OTEL_METRICS_EXPORTER": "console", "OTEL_METRIC_EXPORT_INTERVAL": "0"},
-        {"OTEL_BSP_SCHEDULE_DELAY": "²"},
-        {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "many"},
-    ],
-)
-def test_a_variable_that_cannot_be_used_is_named(monkeypatch, variables):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    with pytest.raises(TracingError, match=name):
-        Observers(SimpleNamespace(), "ns", "record", lambda: None)
 
 
 @pytest.fixture

@@ -22,12 +22,10 @@ class Observers:
     def __init__(
         self, client: Client, namespace: str, record_name: str, clock: Callable[[], datetime]
     ) -> None:
-        otlp.span_delay_seconds()  # A bad value is refused now, and not on becoming the leader.
+        otlp.ignore_unusable()
         try:
             self.tracer, self.metrics = GangTracer(clock), Metrics()
-        except otlp.TracingError:
-            raise
-        except Exception as error:  # The SDK has no one type for a variable that it cannot use.
+        except Exception as error:  # The SDK has no one type for a file that it cannot use.
             raise otlp.TracingError(f"Check the OTEL_* variables: {error}") from error
         client.on_write = self.metrics.count_write
         self._new_sender = partial(SpanSender, client, namespace, record_name, self.tracer, clock)
