@@ -1,5 +1,6 @@
 """gangop must reach the same cluster as kubectl does, and as the same user."""
 
+import asyncio
 import base64
 import json
 import os
@@ -9,8 +10,12 @@ import pytest
 import yaml
 
 from e2e.cluster import until
+from e2e.conftest import connected
 from gangop.kube.client import Client
 from gangop.kube.credentials import Credentials
+from gangop.kube.informer import Informer
+from gangop.kube.resources import NAMESPACES
+from gangop.kube.store import Store
 from gangop.sandbox import binaries
 from tests.kube.login import plugin, runs, write
 
@@ -116,3 +121,28 @@ def test_kopf_has_the_operators_login(kubeconfig, cluster, idle_operator, tmp_pa
     noticed = "The API podcliquesets.gangop.io has changed"
     until(lambda: noticed in operator.log.read_text(), "kopf's watch")
     assert "ERROR" not in operator.log.read_text()
+
+
+def test_a_forbidden_kind_is_read_once_it_is_granted(loop, kubeconfig, cluster, tmp_path):
+    name = cluster.namespace
+    with connected(loop, variant(kubeconfig, tmp_path / "config", name, name)) as client:
+        informer = Informer(client, NAMESPACES, Store(lambda raw, _: raw["metadata"]["name"]))
+        informer.optional = True
+
+        async def start():
+            return asyncio.create_task(informer.run())
+
+        async def stop(task):
+            task.cancel()
+
+        task = loop.run(start())
+        try:
+            until(lambda: informer.synced.is_set() and informer.forbidden, "the refusal")
+            cluster.kubectl(
+                "create", "clusterrolebinding", name, "--clusterrole=cluster-admin", "--user", name
+            )
+            until(lambda: not informer.forbidden, "the permission")
+            assert informer.store.get("", name) == name
+        finally:
+            loop.run(stop(task))
+            cluster.kubectl("delete", "clusterrolebinding", name)
