@@ -61,4 +61,9 @@ CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
 CLAIM_TEMPLATES = Resource(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
 DEVICE_CLASSES = Resource(_DRA, "DeviceClass", "deviceclasses", namespaced=False)
 RESOURCE_SLICES = Resource(_DRA, "ResourceSlice", "resourceslices", namespaced=False)
+# Which of these versions is served depends on the release of Kubernetes.
+DEVICE_TAINT_RULES = tuple(
+    Resource(f"resource.k8s.io/{version}", "DeviceTaintRule", "devicetaintrules", namespaced=False)
+    for version in ("v1", "v1beta2", "v1alpha3")
+)
 COMPUTE_DOMAINS = Resource("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")

@@ -1,6 +1,6 @@
 """The CRDs' CEL rules on a new object, restated. A test keeps the two in step.
 
-cel-python lacks Kubernetes' libraries, and a rule in Python can point at the very field.
+A rule in Python can point at the very field.
 """
 
 import re

@@ -1,51 +1,48 @@
-"""Enters ResourceSlices, DeviceClasses and allocations into the cluster's capacity."""
+"""Enters ResourceSlices, DeviceClasses, taint rules and allocations into the cluster's capacity."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 
+from gangop.placement import slices
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.devices import Device, DeviceClass, DeviceId
+from gangop.placement.devices import Device, DeviceClass, DeviceId, Holding, PoolId
+from gangop.placement.slices import SliceSpec, TaintRule
 
 
 class Inventory:
     def __init__(self, cluster: ClusterCapacity) -> None:
         self._cluster, self._catalog = cluster, cluster.catalog
         self._provisional: dict[str, frozenset[str]] = {}
-        self._pools: dict[tuple[str, str], set[str]] = {}
-        self._slices: dict[str, dict[str, tuple[Device, ...]]] = {}
+        self._rules: dict[Hashable, TaintRule] = {}
+        self._slices: dict[PoolId, dict[str, SliceSpec]] = {}
+        self._nodes: dict[PoolId, frozenset[str]] = {}
+        """The nodes on which each pool has devices. An empty name stands for several."""
+        self._devices: dict[str, dict[PoolId, tuple[Device, ...]]] = {}
 
-    def set_slice(self, node: str, name: str, devices: tuple[Device, ...]) -> None:
-        """Replaces a ResourceSlice's devices. `node` is empty if several nodes can reach them."""
-        slices = self._slices.setdefault(node, {})
-        before = {device.id[:2] for device in slices.get(name, ())}
-        slices[name] = devices
-        if not devices:
-            del slices[name]
-        for device in devices:
-            self._pools.setdefault(device.id[:2], set()).add(node)
-        # While a driver republishes a pool, a device can be in two slices.
-        merged = tuple({d.id: d for each in slices.values() for d in each}.values())
-        for pool in before - {device.id[:2] for each in slices.values() for device in each}:
-            self._pools[pool].discard(node)
-            if not self._pools[pool]:
-                del self._pools[pool]
-        if not slices:
-            del self._slices[node]
-        self._catalog.forget_matches(node)
-        if node:
-            self._cluster.state(node).devices = merged
-            self._cluster.touch(node)
-        else:
-            self._catalog.pooled = merged
-            self._cluster.touch_all()
+    def set_slice(self, pool: PoolId, name: str, spec: SliceSpec | None) -> None:
+        known = self._slices.setdefault(pool, {})
+        known.pop(name, None)
+        if spec:
+            known[name] = spec
+        if not known:
+            del self._slices[pool]
+        self._publish(pool)
+
+    def set_rule(self, key: Hashable, rule: TaintRule | None) -> None:
+        changed = [each for each in (self._rules.pop(key, None), rule) if each]
+        if rule:
+            self._rules[key] = rule
+        self._publish_where(lambda pool: any(each.covers(pool) for each in changed))
 
     def set_class(self, name: str, device_class: DeviceClass | None) -> None:
         self._catalog.set_class(name, device_class)
+        rules = [rule for rule in self._rules.values() if rule.device_class == name]
+        self._publish_where(lambda pool: any(each.covers(pool) for each in rules))
         self._cluster.touch_all()
 
     def set_claim(
         self,
         uid: str,
-        devices: Iterable[DeviceId],
+        holdings: Iterable[Holding],
         users: frozenset[str],
         provisional: bool = False,
     ) -> None:
@@ -55,18 +52,51 @@ class Inventory:
             self._provisional[uid] = users
         if provisional or before:
             self._catalog.provisional = frozenset[str]().union(*self._provisional.values())
-        changed, pods = self._catalog.set_claim(uid, () if provisional else tuple(devices), users)
-        pods |= before
-        if any("" in self._pools.get(device[:2], ()) for device in changed):
+        changed, pods = self._catalog.set_claim(uid, () if provisional else tuple(holdings), users)
+        homes = self._cluster.homes
+        nodes = {node for device in changed for node in self._nodes.get(device[:2], ())}
+        if "" in nodes:
             self._cluster.touch_all()
-        nodes = {node for device in changed for node in self._pools.get(device[:2], ())}
-        for node in nodes | {
-            self._cluster.homes[pod] for pod in pods if pod in self._cluster.homes
-        }:
+        for node in nodes | {homes[pod] for pod in pods | before if pod in homes}:
             if node in self._cluster.nodes:
                 self._cluster.touch(node)
 
     def device(self, identity: DeviceId) -> Device | None:
-        slices = (self._slices.get(node, {}) for node in list(self._pools.get(identity[:2], ())))
-        found = (device for each in slices for devices in list(each.values()) for device in devices)
-        return next((device for device in found if device.id == identity), None)
+        specs = list(self._slices.get(identity[:2], {}).values())
+        return next((each for spec in specs for each in spec.devices if each.id == identity), None)
+
+    def _publish_where(self, is_concerned: Callable[[PoolId], bool]) -> None:
+        for pool in filter(is_concerned, self._slices):
+            self._publish(pool)
+
+    def _publish(self, pool: PoolId) -> None:
+        rules = [rule for rule in self._rules.values() if rule.covers(pool)]
+        by_node = slices.pool_devices(self._slices.get(pool, {}), rules, self._catalog.classes)
+        before = self._nodes.pop(pool, frozenset[str]())
+        if by_node:
+            self._nodes[pool] = frozenset(by_node)
+        self._catalog.set_partitions(
+            pool, [d for each in by_node.values() for d in each if d.draws]
+        )
+        for node in before | by_node.keys():
+            pools = self._devices.setdefault(node, {})
+            if pools.get(pool) == by_node.get(node):
+                continue
+            pools.pop(pool, None)
+            if node in by_node:
+                pools[pool] = by_node[node]
+            if not pools:
+                del self._devices[node]
+            self._set_devices(node, pools)
+
+    def _set_devices(self, node: str, pools: dict[PoolId, tuple[Device, ...]]) -> None:
+        # The scheduler leaves pools with binding conditions until last.
+        order = sorted(pools, key=lambda pool: (any(d.has_conditions for d in pools[pool]), pool))
+        devices = tuple(device for pool in order for device in pools[pool])
+        self._catalog.forget_matches(node)
+        if node:
+            self._cluster.state(node).devices = devices
+            self._cluster.touch(node)
+        else:
+            self._catalog.pooled = devices
+            self._cluster.touch_all()

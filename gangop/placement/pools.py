@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gangop.placement import device_fit, devices
-from gangop.placement.devices import DeviceId
+from gangop.placement import allocator, device_fit
+from gangop.placement.allocator import Allocator
 from gangop.placement.needs import Shape
 from gangop.placement.trial import Trial
 
@@ -13,23 +13,26 @@ class PoolAllocator:
 
     def __init__(self, trial: Trial) -> None:
         self._trial, self._catalog = trial, trial.cluster.catalog
-        self._holders: dict[DeviceId, Sequence[DeviceId]] = {}
+        self._allocator = Allocator(self._catalog)
         for name in trial.cluster.nodes:
             state = trial.state(name)
-            for options in device_fit.promised(state, self._catalog) if state.occupants else ():
-                devices.assign(self._holders, options)
+            for pods in device_fit.promised(state, self._catalog) if state.occupants else ():
+                self._allocator.keep_promises(pods, state)
 
     def _allocate(self, shape: Shape, node: str, *, from_pool: bool) -> bool:
         """Takes one pod's devices if it can. Without `from_pool`, only the node's own will do."""
-        state, holders = self._trial.state(node), dict(self._holders)
-        local = {device.id for device in state.devices}
-        for options in device_fit.wanted(shape.requests, state, self._catalog):
-            if not devices.assign(holders, options):
+        self._catalog.checkpoint()
+        state = self._trial.state(node)
+        wanted = allocator.demand(shape.requests, state, self._catalog)
+        if not from_pool:
+            local = {device.id for device in state.devices}
+            own = {
+                k: tuple(d for d in each if d.id in local) for k, each in wanted.selected.items()
+            }
+            if any(each.takes_all for need in wanted.needs for each in need.alternatives):
                 return False
-        if not (from_pool or holders.keys() - self._holders.keys() <= local):
-            return False
-        self._holders = holders
-        return True
+            wanted = wanted._replace(selected=own)
+        return self._allocator.allocate(wanted, state) is not None
 
     def fill(self, shape: Shape, candidates: Sequence[str], size: int) -> tuple[str, ...]:
         """The first `size` of these nodes that get their devices. Attached devices go first."""

@@ -14,6 +14,7 @@ from gangop.sandbox.processes import SandboxError, free_ports, spawn, stopping, 
 
 START_SECONDS = 120
 _FAST_CLIENT = "--kube-api-qps=2000", "--kube-api-burst=4000"
+_TAINT_RULES = "--runtime-config=resource.k8s.io/v1alpha3=true"
 _CONTROLLER_FLAGS = "--secure-port=0", "--leader-elect=false", *_FAST_CLIENT
 
 
@@ -60,6 +61,8 @@ class ControlPlane(contextlib.ExitStack):
             f"--proxy-client-cert-file={certificate}",
             f"--proxy-client-key-file={key}",
             self._gates,
+            # With this gate on, the scheduler binds nothing until it can list DeviceTaintRules.
+            *[_TAINT_RULES] * ("DRADeviceTaints=true" in self._gates),
             *self._audit_flags(),
             "--anonymous-auth=false",
             "--authorization-mode=RBAC",

@@ -45,8 +45,8 @@ def test_selectors_decide_which_devices_count(rig, selector, expected):
     assert [pin(pod) for pod in released] == ["rack-node-0"] * expected
 
 
-def test_a_selector_that_cannot_be_evaluated_pins_loosely(rig):
-    (pod,) = wanting(rig, 1, "cel.bind(x, device.driver, x.lowerAscii() == 'nothing')")
+def test_a_function_of_a_later_kubernetes_pins_loosely(rig):
+    (pod,) = wanting(rig, 1, "device.driver.isFromTheFuture()")
     assert pin(pod) is None
 
 

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from gangop.placement import explain, needs, search
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.devices import copies
 from gangop.placement.needs import NodeConstraints, PodRequests, Port, Shape
 from gangop.placement.nodes import CORDON, Node, Occupant
 from gangop.placement.query import DomainConstraint, SearchItem
@@ -85,13 +84,6 @@ def test_requests_are_computed_as_kubernetes_does():
         ({"containers": [cpu(1)], **cpu(5), "overhead": {"cpu": "250m"}}, 5250),
     ]:
         assert needs.resource_requests(spec) == {"cpu": expected, "pods": 1000}
-
-
-def test_overlapping_device_requests_are_matched():
-    large, either = ["a"], ["a", "b"]
-    assert copies([either], [large], 9) == 1
-    assert copies([large], [large], 9) == 0
-    assert copies([], [either], 9) == 2
 
 
 constraints = st.lists(

@@ -8,8 +8,9 @@ from gangop.api import names
 from gangop.api.names import VIRTUAL_DRIVER
 from gangop.api.schema import Json
 from gangop.operator.cache.parsing import is_ours, stored_fields, versioned_fields
-from gangop.placement import device_needs, devices
-from gangop.placement.devices import Device, DeviceClass, DeviceId
+from gangop.placement import device_needs, slices
+from gangop.placement.devices import DeviceClass, DeviceId, Holding
+from gangop.placement.selectors import NodeTerm
 from gangop.planning.model import records
 from gangop.planning.model.records import Allocated, Claim, Stored
 
@@ -19,12 +20,11 @@ _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
 @records.record
 class Slice(Stored):
-    node: str
-    devices: tuple[Device, ...]
+    spec: slices.SliceSpec
 
     @property
     def is_virtual(self) -> bool:
-        return any(device.id[0] == VIRTUAL_DRIVER for device in self.devices[:1])
+        return self.spec.pool[0] == VIRTUAL_DRIVER and bool(self.spec.devices)
 
 
 @records.record
@@ -32,14 +32,23 @@ class Class(Stored):
     device_class: DeviceClass
 
 
+@records.record
+class Rule(Stored):
+    rule: slices.TaintRule | None
+
+
 def resource_slice(raw: Json, _: object) -> Slice:
-    node = raw["spec"].get("nodeName", "")
-    return Slice(**stored_fields(raw), node=node, devices=devices.read_slice(raw["spec"]))
+    return Slice(**stored_fields(raw), spec=slices.read_slice(raw["spec"]))
+
+
+def taint_rule(raw: Json, _: object) -> Rule:
+    return Rule(**stored_fields(raw), rule=slices.read_rule(raw["spec"]))
 
 
 def device_class(raw: Json, _: object) -> Class:
-    spec = raw.get("spec", {})
-    read = DeviceClass(device_needs.cel_selectors(spec), spec.get("extendedResourceName"))
+    spec, when = raw.get("spec", {}), raw["metadata"].get("creationTimestamp")
+    created = datetime.fromisoformat(when).timestamp() if when else 0
+    read = DeviceClass(device_needs.cel_selectors(spec), spec.get("extendedResourceName"), created)
     return Class(**stored_fields(raw), device_class=read)
 
 
@@ -59,18 +68,28 @@ def claim(raw: Json, _: object) -> Claim:
 
     terms = allocation.get("nodeSelector", {}).get("nodeSelectorTerms", ())
     when = allocation.get("allocationTimestamp")
-    exclusive = (each for each in results if not each.get("adminAccess"))
+    held = (each for each in results if not each.get("adminAccess"))
+    holdings = tuple(_holding(each) for each in held if each["driver"] != VIRTUAL_DRIVER)
+    needs, unmodelled = device_needs.device_needs(raw.get("spec", {}))
     return Claim(
         **versioned_fields(raw),
-        devices=tuple(_device_id(each) for each in exclusive if each["driver"] != VIRTUAL_DRIVER),
+        devices=tuple(each.device for each in holdings),
+        holdings=holdings,
         users=frozenset(user["uid"] for user in users),
         user_names=tuple(user.get("name", "") for user in users),
         results=tuple(map(allocated, results)),
-        needs=device_needs.device_needs(raw.get("spec", {}))[0],
+        needs=needs,
+        unmodelled=unmodelled,
+        reach=tuple(map(NodeTerm.read, terms)),
         node=next((f["values"][0] for term in terms for f in term.get("matchFields", ())), None),
         allocated_at=datetime.fromisoformat(when) if when else None,
         generated_for=raw["metadata"].get("annotations", {}).get(_POD_CLAIM_NAME),
     )
+
+
+def _holding(result: Json) -> Holding:
+    portion = device_needs.amounts(result.get("consumedCapacity"))
+    return Holding(_device_id(result), portion if result.get("shareID") else None)
 
 
 def _device_id(raw: Json) -> DeviceId:

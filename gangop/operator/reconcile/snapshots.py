@@ -80,7 +80,7 @@ class Snapshots:
             claim_hosts=dict(
                 tracker.devices.hosts(c for each in sets for c in each.claims.values())
             ),
-            virtual_slices={each.name: each.devices[0].awaits_gang for each in virtual},
+            virtual_slices={each.name: each.spec.devices[0].awaits_gang for each in virtual},
             virtual_users=cache.pods.count("virtual", None),
             attaching=self.admission.turns.current,
             share_waits=self.admission.broker.answers,

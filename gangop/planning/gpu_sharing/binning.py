@@ -44,7 +44,7 @@ class Binner:
         name, cluster = fraction.share.device_class_name, self._snapshot.cluster
         if fraction.share.memory and name not in self._largest:
             need = DeviceNeed(name, (), 1)
-            options = (cluster.catalog.options(need, node) or () for node in cluster.nodes.values())
+            options = (cluster.catalog.options(need, node) for node in cluster.nodes.values())
             self._largest[name] = max((d.memory or 0 for each in options for d in each), default=0)
         return fraction.share.of(self._largest.get(name)) or Fraction(1)
 

@@ -12,10 +12,10 @@ from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
 from gangop.placement.device_needs import DeviceNeed, Pairing
-from gangop.placement.devices import DeviceId
+from gangop.placement.devices import DeviceId, Holding
 from gangop.placement.needs import NodeConstraints
 from gangop.placement.nodes import Node, Occupant
-from gangop.placement.selectors import Selector
+from gangop.placement.selectors import NodeTerm, Selector
 from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec
 from gangop.planning.spec.problems import Problem
 
@@ -205,6 +205,7 @@ class Pod(Stored):
     """The names of its ResourceClaims, as far as these have been generated."""
     named_claims: tuple[str, ...] = ()
     """Those that its spec names, but for its share of a GPU."""
+    claim_references: tuple["ClaimReference", ...] = ()
     awaits_devices: bool = False
     """Whether its device barrier is still closed."""
     preflight: str | None = None
@@ -265,6 +266,14 @@ class ClaimTemplate(Stored):
     shared_with: frozenset[str] = frozenset()
 
 
+class ClaimReference(NamedTuple):
+    """An entry of a pod's spec.resourceClaims."""
+
+    name: str
+    template: str | None
+    claim: str | None
+
+
 class Allocated(NamedTuple):
     """One device of a claim."""
 
@@ -281,7 +290,7 @@ class Allocated(NamedTuple):
 @record
 class Claim(Versioned):
     devices: tuple[DeviceId, ...]
-    """The devices that it holds exclusively, so that no other claim can have them."""
+    """The devices that it holds, in whole or in part."""
     users: frozenset[str]
     user_names: tuple[str, ...] = ()
     results: tuple[Allocated, ...] = ()
@@ -290,6 +299,10 @@ class Claim(Versioned):
     allocated_at: datetime | None = None
     generated_for: str | None = None
     """For a claim made from a template, its name in the pod's spec.resourceClaims."""
+    holdings: tuple[Holding, ...] = ()
+    reach: tuple[NodeTerm, ...] = ()
+    """The nodes on which its allocation can be used. Empty if that is all of them."""
+    unmodelled: bool = False
 
     @property
     def awaits_gang(self) -> bool:

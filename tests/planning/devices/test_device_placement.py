@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gangop.placement import pairs
 from gangop.placement.device_needs import DeviceNeed, Pairing
-from gangop.placement.devices import read_slice
+from gangop.placement.slices import read_slice
 from gangop.sandbox import device_drivers, fabric, nodes
 from tests.builders import (
     clique,
@@ -70,7 +70,7 @@ roots = st.lists(st.sampled_from("012-"), max_size=5).map(",".join)
 )
 def test_the_pairing_agrees_with_brute_force(gpu_roots, nic_roots, islands, count, each, same):
     found = slices("n", gpu_roots=gpu_roots, nic_roots=nic_roots, gpu_islands=islands)
-    gpus, nics = (read_slice(body["spec"]) for body in found)
+    gpus, nics = (read_slice(body["spec"]).devices for body in found)
     rule = Pairing(
         DeviceNeed("", (), count), DeviceNeed("", (), count * each), ROOT, ISLAND if same else None
     )
