@@ -51,7 +51,7 @@ ENTRIES = {
     R.MEMBER_LOST: _is("lost a rank, and restarts", pods.unready),
     R.SCHEDULING_TIMEOUT: _is("was not bound in time", scheduler.inquire, _LONGER_SCHEDULING),
     R.PREEMPTED: _is("lost its nodes to a higher priority", capacity.inquire, sets.priority),
-    R.INSUFFICIENT_CAPACITY: _is("does not fit", capacity.inquire),
+    R.INSUFFICIENT_CAPACITY: _is("does not fit", scheduler.denied),
     R.WAITING_FOR_RESERVATION: _is("waits for a share of a GPU", sets.reservation),
     R.WAITING_FOR_PREEMPTION: _is("waits for its victims to end", pods.terminating, sets.patience),
     R.WAITING_FOR_CLAIM_TEMPLATE: _is("lacks a ResourceClaimTemplate", domains.claim_template),

@@ -28,10 +28,7 @@ def inquire(case: Case) -> Findings:
     # After a timeout the pods are new, and only the gang's status has the scheduler's words.
     said = " ".join([case.details.component_message or "", *map(objects.trouble, pods)])
     if missing := _missing(case, pods, said):
-        for (kind, name), users in missing.items():
-            yield f"There is no {kind} {name}, which is named by {listed(users, 3)}."
-            yield _creation(case, kind, name)
-        yield fix("Or correct the name in the set.", case.edit)
+        yield from _absent(case, missing)
         return
     rules = [field for words, field in _RULES.items() if words in said]
     if rules:
@@ -42,6 +39,19 @@ def inquire(case: Case) -> Findings:
     if _NO_CAPACITY.search(said) or (not (rules or volumes) and _may_be_short(case)):
         yield from capacity.inquire(case)
     yield from _attempts(case, [pod for pod in pods if not objects.gates(pod)])
+
+
+def denied(case: Case) -> Findings:
+    """gangop's own fit has found no nodes, as it also does for a claim that is missing."""
+    missing = _missing(case, [pod for pod in case.pods if objects.is_live(pod)], "")
+    yield from _absent(case, missing) if missing else capacity.inquire(case)
+
+
+def _absent(case: Case, missing: dict[tuple[str, str], list[str]]) -> Findings:
+    for (kind, name), users in missing.items():
+        yield f"There is no {kind} {name}, which is named by {listed(users, 3)}."
+        yield _creation(case, kind, name)
+    yield fix("Or correct the name in the set.", case.edit)
 
 
 def _may_be_short(case: Case) -> bool:
