@@ -87,7 +87,7 @@ def _index(budget: Budget, tree: Tree, scope: Scope) -> Value:
 
 def _has(budget: Budget, tree: Tree, scope: Scope) -> bool:
     found: Maybe = _index(budget, (*tree, True), scope)
-    return bool(found.value is not ABSENT)
+    return found.value is not ABSENT
 
 
 def _or(budget: Budget, tree: Tree, scope: Scope) -> Value:
@@ -108,7 +108,7 @@ def _decide(budget: Budget, decisive: bool, operands: Iterable[tuple[Tree, Scope
     failure: EvaluationError | None = None
     for tree, scope in operands:
         try:
-            if _typed(evaluate(budget, tree, scope), bool) is decisive:
+            if _typed(evaluate(budget, tree, scope), bool) == decisive:
                 return decisive
         except EvaluationError as error:
             budget.spend(_STEPS_PER_ERROR)
