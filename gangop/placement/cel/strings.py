@@ -42,7 +42,7 @@ def _compiled(budget: Budget, pattern: str) -> Any:
     try:
         compiled = re2.compile(pattern, _OPTIONS)
     except re2.error as error:
-        budget.spend(5000)
+        budget.spend(budget.left + 1 if "too large" in str(error) else 5000)
         raise ValueError("invalid regular expression") from error
     budget.spend(compiled.programsize)
     return compiled
