@@ -77,7 +77,7 @@ def test_optimistic_pods_are_visible_to_an_autoscaler(cluster, operator):
     cluster.wait_ready("s", 2)
 
 
-def test_a_volume_that_the_fit_cannot_see_does_not_block(cluster, operator):
+def test_a_pod_follows_its_local_volume(cluster, operator):
     names = cluster.add_rack(3)
     host = {"key": "kubernetes.io/hostname", "operator": "In", "values": names[-1:]}
     shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}

@@ -7,6 +7,17 @@ NAMING = {
         "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "mine"}}]
     },
 }
+# The scheduler would refuse such a pod if it were pinned to one node.
+UNPINNABLE = {
+    "topologySpreadConstraints": [
+        {
+            "topologyKey": "kubernetes.io/hostname",
+            "maxSkew": 1,
+            "minDomains": 2,
+            "whenUnsatisfiable": "DoNotSchedule",
+        }
+    ]
+}
 
 
 def pod_spec(gpus=0, claims=(), **fields):

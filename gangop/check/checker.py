@@ -1,6 +1,7 @@
 """The steps of a check, in order."""
 
 from collections import Counter
+from dataclasses import replace
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
@@ -10,7 +11,7 @@ from gangop.check.fits import Judge
 from gangop.check.report import Fit, GangReport, Report, SetReport
 from gangop.check.simulation import Simulation
 from gangop.check.survey import survey
-from gangop.check.world import LOAD, Key, World
+from gangop.check.world import LOAD, STORAGE, Key, World
 from gangop.kube.client import Client
 from gangop.manifests import conversion, validation
 from gangop.manifests.documents import Document, Finding, has_errors, path_of, walk
@@ -65,7 +66,9 @@ class Checker:
         sets = (key for key in keyed if key[0] == crds.SET.name)
         stored = {key: found.objects[key] for key in sets if key in found.objects}
         uids = {each["metadata"]["uid"] for each in stored.values()}
-        world = _with_files(found.without_sets(uids), keyed)
+        storage = (each for each in self._documents if each.kind in STORAGE)
+        coming = frozenset((each.kind, each.namespace(namespace), each.name) for each in storage)
+        world = _with_files(replace(found, coming=coming).without_sets(uids), keyed)
         simulation, samples = self._outline(world, keyed, report)
         dry_runs, admitted = DryRuns(client, self._documents, report), dict[tuple[str, ...], Json]()
         costs: dict[str, Counter[str]] = {}

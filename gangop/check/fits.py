@@ -8,7 +8,7 @@ from gangop.api.schema import Json
 from gangop.api.status import Details, Reason
 from gangop.check.report import Fit, GangReport, Report, SetReport
 from gangop.check.simulation import Simulation
-from gangop.check.world import HARDWARE, LOAD, World
+from gangop.check.world import HARDWARE, LOAD, STORAGE, World
 from gangop.manifests.documents import Path, Severity, path_of, walk
 from gangop.planning.model.snapshot import Config
 from gangop.planning.spec import topology_constraints
@@ -51,6 +51,9 @@ class Judge:
                 if gang.fit == Fit.UNKNOWN and base in (Fit.NEVER, Fit.NOT_NOW):
                     gang.fit = base or gang.fit
                 fits[gang.name] = gang.fit
+            if self._sees_nodes and owner.key[1:] in now.skipped_volumes:
+                words = "Not all of its volumes are known yet, so its fit leaves those out."
+                self._report.about(owner, "note", (), words)
             if count := now.victims[now.owner(owner.key).uid]:
                 words = f"It would preempt {count} of the pods there."
                 self._report.about(owner, "warning", ("spec",), words)
@@ -84,9 +87,16 @@ class Judge:
         if now.reason in _STUCK:  # Other pods already make up the nodes of its quorum.
             tell("warning", now)
             return Fit.NOT_NOW
+        if now.reason == Reason.WAITING_FOR_CLAIMS and (kind := now.details and now.details.kind):
+            if kind in STORAGE:  # The rehearsal has only the volumes that it knows all about.
+                tell("error" if kind == "StorageClass" else "warning", now)
+                return Fit.NEVER if kind == "StorageClass" else Fit.NOT_NOW
+            words = f"Its fit is not known, as it needs a {kind} that was not seen in the cluster."
+            self._report.about(owner, "note", (), words)
+            return Fit.UNKNOWN
         if not self._sees_nodes:
             return Fit.UNKNOWN
-        if best.reason in _SHORT:
+        if best.reason in _SHORT and not _may_be_helped(simulation, owner):
             if self._lacks_devices(simulation, owner):
                 words = "It needs devices, and no ResourceSlices and DeviceClasses were seen."
                 self._report.about(owner, "note", (), words)
@@ -127,6 +137,17 @@ class Judge:
 def _statuses(run: Simulation, owner: SetReport) -> dict[str, PodGangStatus]:
     gangs = run.cache.gangs.find("owner", run.owner(owner.key).uid)
     return {gang.name: gang.status for gang in gangs if gang.status}
+
+
+def _may_be_helped(run: Simulation, owner: SetReport) -> bool:
+    """Whether it may need what empty nodes lack: others' pods, or volumes that are yet to come."""
+    for pod in run.cache.pods.find("owner", run.owner(owner.key).uid):
+        requests = pod.occupant.requests
+        names = (mount.claim(pod.name) for mount in requests.volumes)
+        claims = filter(None, (run.cache.volumes.claims.get(pod.namespace, n) for n in names))
+        if requests.attracts or not all(claim.bound for claim in claims):
+            return True
+    return False
 
 
 def _is_waiting(status: PodGangStatus) -> bool:

@@ -1,4 +1,4 @@
-"""Finds claims that pods name and that do not exist. Placement does not look for them."""
+"""Finds claims that pods name and that do not exist."""
 
 from collections.abc import Sequence
 

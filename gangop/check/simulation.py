@@ -13,6 +13,7 @@ from typing import Any, cast
 from gangop import backends
 from gangop.api import crds, names
 from gangop.api.schema import Json
+from gangop.check import volumes
 from gangop.check.world import DOMAIN_LABEL, Key, World, key_of
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.admission_loop import AdmissionLoop
@@ -51,7 +52,9 @@ class Simulation:
     ) -> None:
         """`admitted` has pod specs as the server would store them, by namespace, set and clique."""
         self._now = datetime.now(UTC).replace(microsecond=0)
-        self._admitted = admitted or {}
+        self._admitted, self._world = admitted or {}, world
+        self.skipped_volumes: set[tuple[str, str]] = set()
+        """The sets, by namespace and name, with claims that could not be judged."""
         self._objects: dict[Key, Json] = {}
         self._versions = itertools.count(1)
         self.unreadable: set[Key] = set()
@@ -149,7 +152,14 @@ class Simulation:
             for each in spec.get("resourceClaims") or ()
             if each.get("resourceClaimTemplateName")
         ]
+        written = spec.get("volumes") or []
+        known = [v for v in written if volumes.is_known(self._world, meta["namespace"], v)]
+        if len(known) < len(written):
+            spec = spec | {"volumes": known}
+            self.skipped_volumes.add(clique[:2])
         self._put("Pod", body | {"spec": spec, "status": {"resourceClaimStatuses": claims}})
+        for claim in volumes.ephemeral_claims(self._world, self._objects[key_of("Pod", body)]):
+            self._put(claim["kind"], claim)
 
     def _version(self, key: Key) -> str | None:
         return self._objects[key]["metadata"]["resourceVersion"] if key in self._objects else None

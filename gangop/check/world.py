@@ -13,6 +13,8 @@ Key = tuple[str, str, str]
 HARDWARE = ("Node", "ResourceSlice", "DeviceClass")
 # The kinds that use up capacity.
 LOAD = ("Pod", "PodGang", "ResourceClaim")
+# The kinds that say where a claim's volume is, or can be.
+STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass")
 # How NVIDIA's driver marks what it makes for a ComputeDomain.
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
 _PASSING_TAINTS = (CORDON.key, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -31,6 +33,8 @@ class World:
     """Kinds that were listed at least in the sets' namespaces."""
     unserved: frozenset[str] = frozenset()
     """APIs that the cluster is known to lack."""
+    coming: frozenset[Key] = frozenset()
+    """The storage that the files define. What it will be bound to is not known."""
 
     def has(self, kind: str) -> bool:
         return kind in self.seen or any(key[0] == kind for key in self.objects)

@@ -26,6 +26,7 @@ def by_shape(items: Iterable[SearchItem]) -> Counter[Shape]:
 def shortfall(trial: Trial, load: Counter[Shape], nodes: Sequence[str]) -> Shortfall | None:
     usable: set[str] = set()
     for shape, needed in load.items():
+        trial.cluster.catalog.checkpoint()
         capacities = trial.capacities(shape)
         if (found := sum(capacities.get(name, 0) for name in nodes)) < needed:
             return Shortfall(shape, needed, found)

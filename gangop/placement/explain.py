@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
-from gangop.placement import bounds, device_fit, fit, pools
+from gangop.placement import bounds, device_fit, explain_rules, fit, pools, search
 from gangop.placement.admission import Denial
 from gangop.placement.bounds import Shortfall
 from gangop.placement.needs import CHANNEL, MILLI, Shape
 from gangop.placement.nodes import Node, NodeState
-from gangop.placement.query import DomainConstraint, SearchItem
+from gangop.placement.query import DomainConstraint, SearchItem, Shared, with_shared_domains
 from gangop.placement.trial import Trial
 
 MOST_CONSTRAINTS_LOOKED_AT = 20
@@ -26,29 +26,38 @@ def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
             remedy = "Install its driver, or correct the name"
             name = need.device_class
             return Denial(f"needs the DeviceClass {name}, which does not exist. {remedy}")
+    if words := explain_rules.impossible(trial, items):
+        return Denial(words)
     required: dict[Hashable, tuple[DomainConstraint, list[SearchItem]]] = {}
-    for item in items:
+    for item in map(with_shared_domains, items):
         for constraint in item.constraints:
             if constraint.required:
                 required.setdefault(constraint.id, (constraint, []))[1].append(item)
     for constraint, constrained in list(required.values())[:MOST_CONSTRAINTS_LOOKED_AT]:
         if words := _of_constraint(trial, constraint, bounds.by_shape(constrained)):
-            return Denial(words, level=constraint.level)
+            return Denial(
+                words, level=None if isinstance(constraint.id, Shared) else constraint.level
+            )
     everywhere = list(trial.cluster.nodes)
     if short := bounds.shortfall(trial, bounds.by_shape(items), everywhere):
         return Denial(_describe(trial, short, everywhere, "", "the cluster has"))
     for shape, needed in bounds.by_shape(items).items():
         if trial.cluster.catalog.draws_on_a_pool(shape.requests):
-            nodes = list(Counter(trial.capacities(shape)).elements())
+            counts = trial.capacities(shape).items()
+            nodes = [name for name, count in counts for _ in range(min(count, needed))]
             if (found := len(pools.PoolAllocator(trial).fill(shape, nodes, needed))) < needed:
                 return Denial(
                     f"needs {needed} pods{_asks(shape)}; the nodes and the pools that they share "
                     f"have enough for {found}. Add devices to a pool, or ask for less"
                 )
+    if words := explain_rules.at_fault(trial, items):
+        return Denial(words)
     levels = sorted({constraint.level for constraint, _ in required.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
     pods = sum(item.size for item in items)
     wanted = f"needs capacity for {pods} pods at once{rule}"
+    if len(items) * len(everywhere) > search.MOST_WORK:
+        return Denial(f"{wanted}; its {len(items)} parts are too many to search. Use fewer cliques")
     return Denial(f"{wanted}; each part fits, but not all together. {_REMEDY}")
 
 
@@ -66,6 +75,7 @@ def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Sha
         candidates = [nodes for value, nodes in domains.items() if value not in constraint.taken]
         where, whose = f" in one {constraint.level} domain", "the best has"
         where += " that no other replica has" if constraint.family else ""
+        where += ", as its pods share a claim" if isinstance(constraint.id, Shared) else ""
     if not domains and not candidates:
         label = constraint.label
         return f"needs capacity{where}; no node has the label {label}. Label the nodes, or add some"
@@ -89,7 +99,10 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
         return f"needs {needed} {short.of} in all{where}; {whose} {found} free. {_REMEDY}"
     shape, catalog = short.of, trial.cluster.catalog
     states = [trial.state(name) for name in nodes]
-    when_empty = {s.node.name: fit.capacity(shape, s.without(s.occupants), catalog) for s in states}
+    when_empty: dict[str, int] = {}
+    for state in states:
+        catalog.checkpoint()
+        when_empty[state.node.name] = fit.capacity(shape, state.without(state.occupants), catalog)
     causes = Counter(_causes(trial, shape, when_empty))
     detail = ", ".join(f"{count} {cause}" for cause, count in sorted(causes.most_common(6)))
     plural = "" if short.needed == 1 else "s"
@@ -106,11 +119,16 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
     """For each node that takes fewer pods than it might, the words that say why."""
     capacities = trial.capacities(shape)
     for name, most in when_empty.items():
+        trial.cluster.catalog.checkpoint()
         state = trial.state(name)
         if not most:
             cause = fit.exclusion(shape.node_constraints, state.node)
             cause = cause or _mismatch(trial, shape, state.without(state.occupants))
             yield cause or _lack(shape, state.node)
+        elif capacities.get(name, 0) < most and (
+            words := explain_rules.on_node(trial, shape, name)
+        ):
+            yield words
         elif not capacities.get(name) and (words := _mismatch(trial, shape, state)):
             yield f"{words} among those that are free"
         elif capacities.get(name, 0) < most:

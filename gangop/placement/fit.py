@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gangop.placement import device_fit
 from gangop.placement.catalog import Catalog
-from gangop.placement.needs import NodeConstraints, Shape
+from gangop.placement.needs import HOSTNAME, NodeConstraints, Shape
 from gangop.placement.nodes import CORDON, Node, NodeState
 from gangop.placement.selectors import Taint, matches
 
@@ -12,6 +12,7 @@ CORDONED = "cordoned"
 TAINTED = "tainted"
 UNSELECTED = "outside its nodeSelector or node affinity"
 UNREACHABLE = "out of reach of its claims"
+OUTDATED = "without a kubelet feature that it uses"
 _UNLIMITED = 1 << 20
 
 
@@ -25,6 +26,8 @@ def exclusion(constraints: NodeConstraints, node: Node) -> str | None:
     for terms in constraints.also:
         if not any(term.selects(node.name, node.labels) for term in terms):
             return UNREACHABLE
+    if constraints.features and not constraints.features <= node.features:
+        return OUTDATED
     if not node.taints:
         return None
     barring = [t for t in _untolerated(constraints, node) if t.effect != "PreferNoSchedule"]
@@ -59,13 +62,22 @@ def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
 
 def _beside_neighbours(shape: Shape, state: NodeState) -> int:
     """How many pods the host ports and the anti-affinity on this node allow."""
-    own, labels = shape.requests, dict(shape.labels)
-    for other in state.occupants.values():
-        if (
-            any(port.clashes(theirs) for port in own.ports for theirs in other.requests.ports)
-            or any(term.selects(other.namespace, other.labels) for term in own.repels)
-            or any(term.selects(shape.namespace, labels) for term in other.requests.repels)
-        ):
-            return 0
-    alone = own.ports or any(term.selects(shape.namespace, labels) for term in own.repels)
+    own, others = shape.requests, state.occupants.values()
+    taken = (theirs for other in others for theirs in other.requests.ports) if own.ports else ()
+    if any(port.clashes(theirs) for theirs in taken for port in own.ports):
+        return 0
+    if is_repelled(shape, state):
+        return 0
+    repels = own.repels if HOSTNAME in state.node.labels else ()
+    alone = own.ports or any(term.selects(shape.namespace, dict(shape.labels)) for term in repels)
     return 1 if alone else _UNLIMITED
+
+
+def is_repelled(shape: Shape, state: NodeState) -> bool:
+    """Whether anti-affinity by host keeps the pod off. A node without that label is no host."""
+    labels = dict(shape.labels)
+    return HOSTNAME in state.node.labels and any(
+        any(term.selects(other.namespace, other.labels) for term in shape.requests.repels)
+        or any(term.selects(shape.namespace, labels) for term in other.requests.repels)
+        for other in state.occupants.values()
+    )

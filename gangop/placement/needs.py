@@ -12,18 +12,17 @@ from typing import NamedTuple
 
 from gangop.api.schema import Json
 from gangop.api.units import stored_quantity
-from gangop.placement import selectors
+from gangop.placement import pod_rules, selectors, volume_needs
 from gangop.placement.device_needs import DeviceNeed, Pairing
+from gangop.placement.pod_rules import Spread
 from gangop.placement.selectors import NodeTerm, PodTerm, Selector, Toleration, equalities
+from gangop.placement.volume_needs import Mount, VolumeNeed
 
-HOSTNAME = "kubernetes.io/hostname"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+HOSTNAME = selectors.HOSTNAME
+REQUIRED = pod_rules.REQUIRED
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 MILLI = 1000
 _ANY_ADDRESS = "0.0.0.0"
-_ANYWHERE_VOLUMES = frozenset(
-    ("name", "configMap", "downwardAPI", "emptyDir", "hostPath", "nfs", "projected", "secret")
-)
 
 
 class Port(NamedTuple):
@@ -47,10 +46,29 @@ class PodRequests(NamedTuple):
     repels: tuple[PodTerm, ...] = ()
     """Pods that may not share its node."""
     repels_widely: tuple[PodTerm, ...] = ()
-    """Anti-affinity that the fit does not model."""
+    """The rest of its anti-affinity: by another label than the host, or by namespaces' labels."""
     devices: tuple[DeviceNeed, ...] = ()
     pairing: Pairing | None = None
     """How some of those devices must be aligned with each other."""
+    attracts: tuple[PodTerm, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    volumes: tuple[Mount, ...] = ()
+    storage: tuple[VolumeNeed, ...] = ()
+    """What its volumes come to, once their claims have been looked up."""
+
+    @property
+    def terms(self) -> tuple[PodTerm, ...]:
+        """All that it reads of other pods."""
+        spread = (each.term for each in self.spreads)
+        return (*self.repels, *self.repels_widely, *self.attracts, *spread)
+
+    @property
+    def reaches_beyond_its_node(self) -> bool:
+        return bool(self.repels_widely or self.attracts or self.spreads or self.storage)
+
+    @property
+    def awaits_volumes(self) -> bool:
+        return any(need.unbound for need in self.storage)
 
     @property
     def is_accelerated(self) -> bool:
@@ -78,6 +96,8 @@ class NodeConstraints(NamedTuple):
     """Further node selectors that must all hold, such as those of its claims."""
     together: tuple[tuple[Hashable, str], ...] = ()
     """Ids with node labels. The pods of a search that have one id share one value of its label."""
+    features: frozenset[str] = frozenset()
+    """What a node must have in `status.declaredFeatures`."""
 
 
 def amounts(raw: Mapping[str, object] | None) -> dict[str, int]:
@@ -102,16 +122,38 @@ def _sum(*parts: Mapping[str, int]) -> dict[str, int]:
     return total
 
 
-def resource_requests(spec: Json) -> Counter[str]:
+def _resized(container: Json, status: Json) -> dict[str, int]:
+    """During a resize a container holds the most of what it had and what it asks for."""
+    statuses = (*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ()))
+    own: Json = next((each for each in statuses if each["name"] == container["name"]), {})
+    if own.get("resources") is None:
+        return _requested(container)
+    held = Counter(amounts(own["resources"].get("requests")))
+    held |= Counter(amounts(own.get("allocatedResources")))
+    return held if is_resize_refused(status) else held | Counter(_requested(container))
+
+
+def is_resize_refused(status: Json) -> bool:
+    conditions = status.get("conditions", ())
+    return any(
+        c["type"] == "PodResizePending" and c.get("reason") == "Infeasible" for c in conditions
+    )
+
+
+def resource_requests(spec: Json, status: Json | None = None) -> Counter[str]:
     """Adds up a pod's requests as the scheduler does, with its init containers and overhead."""
+
+    def running(container: Json) -> dict[str, int]:
+        return _resized(container, status) if status else _requested(container)
+
     sidecars: dict[str, int] = {}
     peaks: list[tuple[str, int]] = []
     for container in spec.get("initContainers") or ():
         if container.get("restartPolicy") == "Always":
-            sidecars = _sum(sidecars, _requested(container))
+            sidecars = _sum(sidecars, running(container))
         else:
             peaks += _sum(sidecars, _requested(container)).items()
-    total = _sum(sidecars, *map(_requested, spec["containers"]))
+    total = _sum(sidecars, *map(running, spec["containers"]))
     for name, amount in peaks:
         total[name] = max(total.get(name, 0), amount)
     total |= amounts((spec.get("resources") or {}).get("requests"))
@@ -127,18 +169,21 @@ def _ports(spec: Json) -> Iterator[Port]:
                 yield Port(port.get("protocol", "TCP"), number, port.get("hostIP") or _ANY_ADDRESS)
 
 
-def pod_requests(spec: Json, namespace: str) -> PodRequests:
-    near, wide = list[PodTerm](), list[PodTerm]()
-    for term in ((spec.get("affinity") or {}).get("podAntiAffinity") or {}).get(REQUIRED) or ():
-        if (selector := term.get("labelSelector")) is None:
-            continue
-        by_label = term.get("namespaceSelector")
-        named = frozenset(term.get("namespaces") or [namespace])
-        modelled = term["topologyKey"] == HOSTNAME and not by_label
-        namespaces = named if by_label is None else None
-        (near if modelled else wide).append(PodTerm(selectors.label_selector(selector), namespaces))
-    resources = tuple(sorted(resource_requests(spec).items()))
-    return PodRequests(resources, tuple(_ports(spec)), tuple(near), tuple(wide))
+def pod_requests(
+    spec: Json, namespace: str, labels: Mapping[str, str] | None = None
+) -> PodRequests:
+    near, wide, labels = list[PodTerm](), list[PodTerm](), labels or {}
+    for term in pod_rules.terms(spec, "podAntiAffinity", namespace, labels):
+        (near if term.key == HOSTNAME and not term.namespace_selector else wide).append(term)
+    return PodRequests(
+        tuple(sorted(resource_requests(spec).items())),
+        tuple(_ports(spec)),
+        tuple(near),
+        tuple(wide),
+        attracts=tuple(pod_rules.terms(spec, "podAffinity", namespace, labels)),
+        spreads=tuple(pod_rules.spreads(spec, namespace, labels)),
+        volumes=tuple(dict.fromkeys(volume_needs.mounts(spec))),
+    )
 
 
 def node_constraints(spec: Json) -> NodeConstraints:
@@ -150,17 +195,17 @@ def node_constraints(spec: Json) -> NodeConstraints:
         tuple(map(NodeTerm.read, terms)) if terms else None,
         tuple((each["weight"], NodeTerm.read(each["preference"])) for each in preferred),
         tuple(map(Toleration.read, spec.get("tolerations") or ())),
-        _is_unmodelled(spec),
+        features=frozenset(_features(spec)),
     )
 
 
-def _is_unmodelled(spec: Json) -> bool:
-    spreads = spec.get("topologySpreadConstraints") or ()
-    return bool(
-        ((spec.get("affinity") or {}).get("podAffinity") or {}).get(REQUIRED)
-        or any(each.get("whenUnsatisfiable") != "ScheduleAnyway" for each in spreads)
-        or any(volume.keys() - _ANYWHERE_VOLUMES for volume in spec.get("volumes") or ())
-    )
+def _features(spec: Json) -> Iterator[str]:
+    for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
+        for rule in container.get("restartPolicyRules") or ():
+            if rule.get("action") == "RestartAllContainers":
+                yield "RestartAllContainersOnContainerExits"
+    if spec.get("hostNetwork") and spec.get("hostUsers") is False:
+        yield "UserNamespacesHostNetworkSupport"
 
 
 class Shape(NamedTuple):
@@ -170,4 +215,4 @@ class Shape(NamedTuple):
     node_constraints: NodeConstraints = NodeConstraints()
     namespace: str = ""
     labels: tuple[tuple[str, str], ...] = ()
-    """Only the labels that anti-affinity reads, so that more pods share a shape."""
+    """Only the labels that rules about pods read, so that more pods share a shape."""

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 from gangop.placement.devices import Device
 from gangop.placement.keys import OccupantKey
-from gangop.placement.needs import PodRequests
+from gangop.placement.needs import PodRequests, Shape
 from gangop.placement.selectors import Taint
 
 K = TypeVar("K")
@@ -31,6 +31,7 @@ class Node(NamedTuple):
     allocatable: Mapping[str, int] = MappingProxyType({})
     taints: tuple[Taint, ...] = ()
     """With CORDON among them if it is unschedulable."""
+    features: frozenset[str] = frozenset()
 
 
 class Occupant(NamedTuple):
@@ -38,6 +39,14 @@ class Occupant(NamedTuple):
     namespace: str = ""
     labels: Mapping[str, str] = _EMPTY
     priority: int = 0
+    leaving: bool = False
+    """Whether it is terminating."""
+    resizing: bool = False
+    """Whether its requests come from its status, and not just from its spec."""
+
+
+def occupant_of(shape: Shape) -> Occupant:
+    return Occupant(shape.requests, shape.namespace, dict(shape.labels))
 
 
 @dataclass(slots=True)
@@ -50,6 +59,10 @@ class NodeState:
     """How many occupants have a host port or anti-affinity."""
     evicted: frozenset[OccupantKey] = frozenset()
     """In a trial, the pods that are taken to be gone, along with their devices."""
+    repelling: int = 0
+    """How many occupants have anti-affinity that reaches beyond the node."""
+    attach_limits: Mapping[str, int] = field(default_factory=dict)
+    """How many volumes each CSI driver can attach."""
 
     def add(self, key: OccupantKey, occupant: Occupant) -> None:
         self.occupants[key] = occupant
@@ -59,8 +72,7 @@ class NodeState:
         self._account(self.occupants.pop(key).requests, -1)
 
     def copy(self) -> "NodeState":
-        occupants, used = dict(self.occupants), dict(self.used)
-        return NodeState(self.node, self.devices, occupants, used, self.particular, self.evicted)
+        return replace(self, occupants=dict(self.occupants), used=dict(self.used))
 
     def without(self, keys: Iterable[OccupantKey]) -> "NodeState":
         state, gone = self.copy(), frozenset(keys)
@@ -73,3 +85,4 @@ class NodeState:
         for name, amount in requests.resources:
             self.used[name] = self.used.get(name, 0) + sign * amount
         self.particular += sign * bool(requests.ports or requests.repels)
+        self.repelling += sign * bool(requests.repels_widely)

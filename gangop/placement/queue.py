@@ -198,7 +198,8 @@ class _Round:
             nodes.update(_paired(uids, chosen, homes))
         families = {each.id: each.family for item in items for each in item.constraints}
         domains = {key: (families[key], value) for key, value in placement.domains.items()}
-        modelled = all(self._cluster.is_modelled(item.shape) for item in items)
+        shapes = [item.shape for item in items]
+        modelled = all(self._cluster.is_modelled(s) and self._cluster.can_pin(s) for s in shapes)
         return Grant(nodes, domains, modelled, victims)
 
     def _find(self, request: AdmissionRequest, items: list[SearchItem], barred: Set[str]) -> _Found:

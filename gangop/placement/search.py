@@ -4,7 +4,8 @@ It is a depth-first search with two kinds of step: `_choose` picks the domain of
 `_fill` picks the nodes of a search item. How many pods a node can take is for `fit.py` to say.
 The first try fills each item in the one best way, and so costs about one look at each node. If
 that fails, the preferences are dropped, and last a thorough try goes through every way. Bin
-packing is hard, so each gives up after a bounded amount of backtracking.
+packing is hard, so each gives up after a bounded amount of backtracking. Where pods have
+rules that reach beyond their nodes, a last step asks `Trial.holds` about the whole placement.
 """
 
 import itertools
@@ -12,19 +13,15 @@ from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
-from gangop.api.topology import BUILT_IN_LEVELS
-from gangop.placement import bounds, fit, pools
-from gangop.placement.query import (
-    DomainConstraint,
-    Placement,
-    SearchItem,
-    Shared,
-    with_shared_domains,
-)
+from gangop.placement import bounds, pools, ways
+from gangop.placement.balancing import Balancer
+from gangop.placement.query import DomainConstraint, Placement, SearchItem, Shared
+from gangop.placement.ties import Ties
 from gangop.placement.trial import Trial
 
-NVLINK = BUILT_IN_LEVELS["nvlink"]
-# How much a search may do after its first dead end, counted in looks at a node.
+# How much a search may do in all, counted in looks at a node.
+MOST_WORK = 50_000_000
+# How much a search may do after its first dead end.
 _BACKTRACKING = 30_000
 _BACKTRACKING_PER_NODE = 10
 # In place of a domain, for a preference that is given up. No label can have this value.
@@ -40,12 +37,13 @@ def place(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
     load = bounds.by_shape(items)
     if any(sum(trial.capacities(shape).values()) < count for shape, count in load.items()):
         return None
-    items = list(map(with_shared_domains, items))
+    ties = Ties(trial, load)
+    items = list(map(ties.constrained, items))
     plain = list(map(_without_preferences, items))
-    found = _Search(trial, items, thorough=False).run()
-    if found is None and plain != list(items):  # Preferences must never cost a placement.
-        found = _Search(trial, plain, thorough=False).run()
-    return found or _Search(trial, plain, thorough=True).run()
+    found = _Search(trial, items, ties, thorough=False).run()
+    if found is None and plain != items:  # Preferences must never cost a placement.
+        found = _Search(trial, plain, ties, thorough=False).run()
+    return found or _Search(trial, plain, ties, thorough=True).run()
 
 
 def _without_preferences(item: SearchItem) -> SearchItem:
@@ -53,13 +51,17 @@ def _without_preferences(item: SearchItem) -> SearchItem:
 
 
 class _Search:
-    def __init__(self, trial: Trial, items: Sequence[SearchItem], *, thorough: bool) -> None:
+    def __init__(
+        self, trial: Trial, items: Sequence[SearchItem], ties: Ties, *, thorough: bool
+    ) -> None:
         self._trial, self._items, self._thorough = trial, items, thorough
-        self._cluster = trial.cluster
+        self._cluster, self._ties = trial.cluster, ties
+        self._checkpoint = trial.cluster.catalog.checkpoint
         self._chosen: dict[Hashable, str | None] = {}
         self._families: dict[Hashable, set[object]] = {}
         self._filled: dict[int, tuple[str, ...]] = {}
-        self._work = 0
+        self._unfilled = Counter(item.shape for item in items if ties)
+        self._work, self._limit = 0, MOST_WORK
         self._all = sorted(self._cluster.nodes)
         self._constrained: dict[Hashable, list[SearchItem]] = {}
         for item in items:
@@ -71,16 +73,22 @@ class _Search:
     def run(self) -> Placement | None:
         if bounds.shortfall(self._trial, bounds.by_shape(self._items), self._all):
             return None
-        steps, stack, limit = list(self._steps()), list[Choices](), None
+        steps, stack = list(self._steps()), list[Choices]()
+        if self._ties:
+            steps.append(partial(self._confirm, self._trial.fork()))
+        allowance = _BACKTRACKING + _BACKTRACKING_PER_NODE * len(self._all)
         try:
             while len(stack) < len(steps):
                 stack.append(steps[len(stack)]())
                 while not next(stack[-1], False):
                     stack.pop()
-                    allowance = _BACKTRACKING + _BACKTRACKING_PER_NODE * len(self._all)
-                    limit = limit or self._work + allowance
-                    if not stack or self._work > limit:
+                    self._limit = min(self._limit, self._work + allowance)
+                    self._work += 1
+                    if not stack or self._work > self._limit:
                         return None
+                self._checkpoint()
+                if self._work > MOST_WORK:
+                    return None
             nodes = tuple(self._filled[position] for position in range(len(self._items)))
             met = {k: v for k, v in self._chosen.items() if v is not None and v != _UNMET}
             return Placement(nodes, {k: v for k, v in met.items() if not isinstance(k, Shared)})
@@ -88,37 +96,42 @@ class _Search:
             while stack:
                 stack.pop().close()
 
+    def _confirm(self, untouched: Trial) -> Choices:
+        filled = self._filled.items()
+        placed = [(self._items[position].shape, name) for position, way in filled for name in way]
+        self._work += len(placed)
+        if untouched.holds(placed):
+            yield True
+
     def _steps(self) -> Iterator[Step]:
         """The steps in order: the most constrained items first, and then the hardest to fit."""
 
-        def freedom(position: int) -> tuple[int, int]:
+        def freedom(position: int) -> tuple[int, int, int]:
             item = self._items[position]
-            return -sum(constraint.required for constraint in item.constraints), totals[item.shape]
+            required = sum(constraint.required for constraint in item.constraints)
+            return depths.get(item.shape, 0), -required, totals[item.shape]
 
+        depths = self._ties.depths()
         totals = {s: sum(self._trial.capacities(s).values()) for s in bounds.by_shape(self._items)}
         order, decided = sorted(range(len(self._items)), key=freedom), set[Hashable]()
         sharing: dict[Hashable, list[int]] = {}
         for position in order:
             for constraint in self._items[position].constraints:
                 sharing.setdefault(constraint.id, []).append(position)
-        done: set[int] = set()
-
-        def visit(position: int) -> Iterator[Step]:
-            if position in done:
-                return
-            done.add(position)
-            constraints = self._items[position].constraints
-            fresh = [constraint for constraint in constraints if constraint.id not in decided]
-            decided.update(constraint.id for constraint in fresh)
-            yield from (partial(self._choose, constraint) for constraint in fresh)
-            yield partial(self._fill, position)
-            # A domain is filled before the next is chosen, so that the choice sees what is left.
-            for constraint in reversed(fresh):
-                for peer in sharing[constraint.id]:
-                    yield from visit(peer)
-
-        for position in order:
-            yield from visit(position)
+        done, stack = set[int](), [iter(order)]
+        while stack:
+            if (current := next(stack[-1], None)) is None:
+                stack.pop()
+            elif current not in done:
+                done.add(current)
+                fresh = [
+                    each for each in self._items[current].constraints if each.id not in decided
+                ]
+                decided.update(constraint.id for constraint in fresh)
+                yield from (partial(self._choose, constraint) for constraint in fresh)
+                yield partial(self._fill, current)
+                # A domain is filled before the next is chosen, so the choice sees what is left.
+                stack += (iter(sharing[constraint.id]) for constraint in fresh)
 
     def _within(self, constraints: Sequence[DomainConstraint]) -> Sequence[str]:
         """The nodes in all the domains that are chosen so far."""
@@ -171,6 +184,7 @@ class _Search:
         capacities, ranked = self._trial.capacities(scarcest), []
         homes = Counter(name for item in items for name in item.homes)
         for value, members in groups.items():
+            self._checkpoint()
             if constraint.value is not None:
                 allowed = value == constraint.value
             else:
@@ -185,6 +199,7 @@ class _Search:
         ranked.sort(key=lambda entry: entry[0])
         for *_, value, members in ranked:
             self._work += len(members)
+            self._checkpoint()
             if not bounds.shortfall(self._trial, load, members):
                 yield value
 
@@ -194,103 +209,47 @@ class _Search:
         capacities = self._trial.capacities(item.shape)
         nodes = self._within(item.constraints)
         available = {name: capacities[name] for name in nodes if name in capacities}
+        if item.shape.requests.attracts and not self._awaits_support(item):
+            rules = self._trial.neighbours.rules(item.shape)
+            available = {name: count for name, count in available.items() if rules.is_drawn(name)}
         if sum(available.values()) < item.size:
             return
-        ways: Iterable[tuple[str, ...]]
-        if self._cluster.catalog.draws_on_a_pool(item.shape.requests):
-            candidates = self._from_home(item._replace(size=sum(available.values())), available)
-            way = pools.PoolAllocator(self._trial).fill(item.shape, candidates, item.size)
-            self._work += len(self._all)
-            ways = [way] if len(way) == item.size else []
-        elif self._thorough:
-            ways = _every_way(available, item.size)
-        else:
-            ways = [self._from_home(item, available)]
-        for way in ways:
+        for way in self._ways(item, available):
             self._work += len(way)
+            if len(way) < item.size:
+                return
             self._filled[position] = way
             receipt = self._trial.place(item.shape, way)
+            self._unfilled[item.shape] -= 1
             try:
                 yield True
             finally:
+                self._unfilled[item.shape] += 1
                 self._trial.undo(receipt)
 
-    def _from_home(self, item: SearchItem, available: dict[str, int]) -> tuple[str, ...]:
-        """Takes the item's own nodes, then free ones, then other items', and last the avoided."""
-        requests = item.shape.requests
-        if (rule := requests.pairing) and rule.liked:
-            strict = requests._replace(pairing=rule._replace(aligned=rule.liked))
-            aligned = Counter(self._trial.capacities(item.shape._replace(requests=strict)))
-            item = item._replace(homes=(*item.homes, *(aligned - Counter(item.homes)).elements()))
-        if not (self._homes or item.homes or item.avoided):
-            return self._best_way(item, available)
-        way = tuple((Counter(item.homes) & Counter(available)).elements())[: item.size]
-        left = Counter(available) - Counter(way)
+    def _awaits_support(self, item: SearchItem) -> bool:
+        """Whether pods that could satisfy the item's affinity are yet to be placed."""
+        return any(self._unfilled[each] for each in self._ties.supporters.get(item.shape, ()))
 
-        def tier(name: str) -> tuple[bool, bool]:
-            return name in item.avoided, name in self._homes and name not in item.homes
-
-        for _, names in itertools.groupby(sorted(left, key=tier), key=tier):
-            if len(way) < item.size:
-                rest = item._replace(size=item.size - len(way))
-                way += self._best_way(rest, {name: left[name] for name in names})
-        return way
-
-    def _best_way(self, item: SearchItem, available: dict[str, int]) -> tuple[str, ...]:
-        """GPU pods are packed, to keep nodes and racks whole. Others spread, off GPU nodes."""
-        shape, nodes = item.shape, self._cluster.nodes
+    def _ways(self, item: SearchItem, available: dict[str, int]) -> Iterable[tuple[str, ...]]:
+        pooled = self._cluster.catalog.draws_on_a_pool(item.shape.requests)
+        if self._thorough and not pooled:
+            return ways.every_way(available, item.size)
+        # A pool may refuse any node, so it is offered them all.
+        size = sum(min(count, item.size) for count in available.values()) if pooled else item.size
         unmet = [t.label for t in item.constraints if self._chosen[t.id] == _UNMET and not t.family]
-        label = unmet[0] if unmet else NVLINK
-        domains = {name: nodes[name].node.labels.get(label, "") for name in available}
-        free = Counter[str]()
-        for name, count in available.items():
-            free[domains[name]] += count
-        packed = shape.requests.is_accelerated or bool(unmet)
-
-        def rank(name: str) -> tuple[int, int, str, int]:
-            node, domain = nodes[name].node, domains[name]
-            picky = node.taints or shape.node_constraints.preferences
-            liking = -fit.appeal(shape.node_constraints, node) if picky else 0
-            if not packed:
-                return liking, any("/" in key for key in node.allocatable), "", -available[name]
-            # The tightest domain that holds them all, or else as few domains as can be.
-            fullness = free[domain] if free[domain] >= item.size else (1 << 40) - free[domain]
-            return liking, fullness, domain, available[name]
-
-        ranks = {name: rank(name) for name in available}
-        order = sorted(available, key=ranks.__getitem__)
-        if packed:
-            candidates: Iterator[str] = (name for name in order for _ in range(available[name]))
+        wanted = item._replace(size=size)
+        ranking = ways.Ranking(self._trial, wanted, unmet, self._homes)
+        watched = self._ties.watched.get(item.shape, ()) if self._ties else ()
+        if watched or item.shape.requests.reaches_beyond_its_node:
+            balancer = Balancer(self._trial, wanted, available, watched)
+            way = balancer.way(ranking)
+            self._work += balancer.work
+        elif pooled:
+            way = tuple(ranking.candidates({n: min(c, item.size) for n, c in available.items()}))
         else:
-            tiers = itertools.groupby(order, key=lambda name: ranks[name][:2])
-            candidates = (name for _, tier in tiers for name in _in_turns(list(tier), available))
-        return tuple(itertools.islice(candidates, item.size))
-
-
-def _in_turns(nodes: list[str], available: Mapping[str, int]) -> Iterator[str]:
-    """Goes round the nodes, one pod at a time, until each is full."""
-    for turn in itertools.count(1):
-        if not nodes:
-            return
-        yield from nodes
-        nodes = [name for name in nodes if available[name] > turn]
-
-
-def _every_way(available: Mapping[str, int], size: int) -> Iterator[tuple[str, ...]]:
-    """Each way to share `size` pods among the nodes, fullest first."""
-    names = sorted(available, key=available.__getitem__)
-    limits = [available[name] for name in names]
-    beyond = [*itertools.accumulate(reversed(limits), initial=0)][::-1]
-    counts: list[int] = []
-    left = size
-    while True:
-        while left:
-            counts.append(min(limits[len(counts)], left))
-            left -= counts[-1]
-        yield tuple(name for name, count in zip(names, counts, strict=False) for _ in range(count))
-        while counts and not (counts[-1] and left < beyond[len(counts)]):
-            left += counts.pop()
-        if not counts:
-            return
-        counts[-1] -= 1
-        left += 1
+            way = tuple(itertools.islice(ranking.candidates(available), size))
+        if pooled:
+            self._work += len(self._all)
+            way = pools.PoolAllocator(self._trial).fill(item.shape, way, item.size)
+        return [way]

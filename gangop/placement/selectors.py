@@ -6,6 +6,8 @@ from typing import NamedTuple
 from gangop.api.schema import Json
 
 NODE_NAME = "metadata.name"
+HOSTNAME = "kubernetes.io/hostname"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 class Requirement(NamedTuple):
@@ -92,12 +94,24 @@ class Toleration(NamedTuple):
 
 
 class PodTerm(NamedTuple):
-    """A term of required anti-affinity."""
+    """The pods that a rule of affinity, anti-affinity or spread is about."""
 
     selector: Selector
     namespaces: frozenset[str] | None
     """None stands for all namespaces."""
+    key: str = HOSTNAME
+    """The node label whose values are the rule's domains."""
+    namespace_selector: Selector = ()
+    """Selects further namespaces, unless it is empty."""
 
-    def selects(self, namespace: str, labels: Mapping[str, str]) -> bool:
+    def selects(
+        self,
+        namespace: str,
+        labels: Mapping[str, str],
+        namespace_labels: Mapping[str, str] | None = None,
+    ) -> bool:
         in_scope = self.namespaces is None or namespace in self.namespaces
+        if not in_scope and self.namespace_selector:
+            known = namespace_labels or {NAMESPACE_NAME: namespace}
+            in_scope = matches(self.namespace_selector, known)
         return in_scope and matches(self.selector, labels)

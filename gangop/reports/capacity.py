@@ -57,7 +57,12 @@ def inquire(case: Case) -> Findings:
         yield f"Of the others, {listed(f'{name} has {count.capacity(name)}' for name in others)}."
     if BOUND_PODS not in scene.objects:
         yield "You may not list the pods of other namespaces, so what they hold is not counted."
-    if remedy := _free_capacity(case, fits, needed - free if count.is_short else None):
+    if uncounted := count.uncounted:
+        yield f"This count leaves out its {listed(uncounted, 4)}, which the gang's message covers."
+        yield look("See which nodes meet those.", labels)
+    # With such rules, stopping the pods on these nodes might gain nothing.
+    lacking = needed - free if count.is_short and not uncounted else None
+    if remedy := _free_capacity(case, fits, lacking):
         yield remedy
     if count.is_short:
         yield from _ask_for_less(case, count, free)
@@ -88,7 +93,7 @@ def _unknown_resources(case: Case, count: Count) -> Findings:
 def _uncounted(case: Case, place: str, fits: Sequence[NodeFit]) -> Findings:
     yield (
         f"By requests, selectors and taints alone, the {place} has capacity. That leaves "
-        "DRA devices, spread constraints, volumes, and capacity that is kept for another gang."
+        "DRA devices, rules about other pods, volumes, and capacity that is kept for another gang."
     )
     nodes = {fit.node.name for fit in fits}
     pods = case.scene.bound_pods
@@ -104,6 +109,8 @@ def _state(count: Count, fit: NodeFit) -> str:
         selector = count.pods[0]["spec"].get("nodeSelector") or {}
         unmet = [f"{k}={v}" for k, v in selector.items() if fit.node.labels.get(k) != v]
         return f"without the label {listed(unmet)}" if unmet else "outside its node affinity"
+    if lacking := count.shape.node_constraints.features - fit.node.features:
+        return f"without the feature {listed(sorted(lacking))}"
     if not fit.if_empty:
         requests = sorted(count.shape.requests.resources, key=lambda each: "/" not in each[0])
         for name, amount in requests:

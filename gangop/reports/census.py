@@ -14,6 +14,7 @@ from gangop.api.schema import Json
 from gangop.api.topology import BUILT_IN_LEVELS
 from gangop.operator.cache import node_parsing
 from gangop.placement import fit, needs
+from gangop.placement.capacity import repelled_keys
 from gangop.placement.catalog import Catalog
 from gangop.placement.needs import PodRequests, Shape
 from gangop.placement.nodes import Node, NodeState, Occupant
@@ -70,6 +71,18 @@ class Count:
         return sorted(sorted(self.domains, key=natural), key=merit, reverse=True)
 
     @property
+    def uncounted(self) -> list[str]:
+        """The pods' own fields that the operator's fit reads, and that this count does not."""
+        requests = list(map(_pod_requests, self.pods))
+        fields = {
+            "volumes": any(each.volumes for each in requests),
+            "podAffinity": any(each.attracts for each in requests),
+            "podAntiAffinity": any(each.repels_widely for each in requests),
+            "topologySpreadConstraints": any(each.spreads for each in requests),
+        }
+        return [name for name, present in fields.items() if present]
+
+    @property
     def is_short(self) -> bool:
         return all(self.capacity(domain) < len(self.pods) for domain in self.domains)
 
@@ -85,7 +98,7 @@ def take(case: Case) -> Count | None:
             scopes.setdefault(scope, []).append(pod)
     for scope, pods in [*scopes.items(), (Scope(), waiting)]:
         chosen = _domain_of_peers(scene, scope, states)
-        for shape, alike in _by_shape(scene, pods):
+        for shape, alike in _by_shape(scene, pods, states):
             domains: dict[str, list[NodeFit]] = {}
             for state in states:
                 value = state.node.labels.get(scope.key) if scope.key else ""
@@ -161,11 +174,18 @@ def _domain_of_peers(scene: Scene, scope: Scope, states: Sequence[NodeState]) ->
 
 
 def _pod_requests(pod: Json) -> PodRequests:
-    found = needs.pod_requests(pod["spec"], pod["metadata"]["namespace"])
-    return found._replace(ports=found.ports + (needs.CHANNEL,) * objects.in_compute_domain(pod))
+    meta, held = pod["metadata"], needs.resource_requests(pod["spec"], pod.get("status"))
+    found = needs.pod_requests(pod["spec"], meta["namespace"], meta.get("labels"))
+    ports = found.ports + (needs.CHANNEL,) * objects.in_compute_domain(pod)
+    return found._replace(resources=tuple(sorted(held.items())), ports=ports)
 
 
-def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[Json]]]:
+def _by_shape(
+    scene: Scene, pods: Sequence[Json], states: Sequence[NodeState]
+) -> Iterator[tuple[Shape, list[Json]]]:
+    others = (each.requests for s in states if s.particular for each in s.occupants.values())
+    repelling = {rule.key for each in others for term in each.repels for rule in term.selector}
+    declared = any(state.node.features for state in states)
     shapes: dict[Shape, list[Json]] = {}
     for pod in pods:
         spec = pod["spec"]
@@ -173,9 +193,11 @@ def _by_shape(scene: Scene, pods: Sequence[Json]) -> Iterator[tuple[Shape, list[
         if names.GATE not in objects.gates(pod):
             spec = spec | {"affinity": scene.written_spec(pod).get("affinity")}
         requests = _pod_requests(pod)
-        repelled = {rule[0] for term in requests.repels for rule in term[0]}
-        labels = tuple(sorted(p for p in pod["metadata"]["labels"].items() if p[0] in repelled))
-        shape = Shape(requests, needs.node_constraints(spec), scene.namespace, labels)
+        constraints, read = needs.node_constraints(spec), {*repelling, *repelled_keys(requests)}
+        if not declared:
+            constraints = constraints._replace(features=frozenset())
+        labels = tuple(sorted(p for p in pod["metadata"]["labels"].items() if p[0] in read))
+        shape = Shape(requests, constraints, scene.namespace, labels)
         shapes.setdefault(shape, []).append(pod)
     # A leader and its workers may each fit, and still want the same GPUs. So they are first counted
     # together, by the requests that they all have.

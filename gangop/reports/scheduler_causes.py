@@ -5,7 +5,7 @@ import shlex
 
 from gangop.api.schema import Json
 from gangop.manifests import claims
-from gangop.reports import capacity, census, objects
+from gangop.reports import capacity, census, objects, pod_causes
 from gangop.reports.findings import Case, Findings, Remedy, compact, fix, look
 from gangop.reports.objects import name_of, node_of
 from gangop.reports.words import listed
@@ -28,7 +28,7 @@ def inquire(case: Case) -> Findings:
     # After a timeout the pods are new, and only the gang's status has the scheduler's words.
     said = " ".join([case.details.component_message or "", *map(objects.trouble, pods)])
     if missing := _missing(case, pods, said):
-        yield from _absent(case, missing)
+        yield from _to_create(case, missing)
         return
     rules = [field for words, field in _RULES.items() if words in said]
     if rules:
@@ -41,13 +41,22 @@ def inquire(case: Case) -> Findings:
     yield from _attempts(case, [pod for pod in pods if not objects.gates(pod)])
 
 
-def denied(case: Case) -> Findings:
-    """gangop's own fit has found no nodes, as it also does for a claim that is missing."""
-    missing = _missing(case, [pod for pod in case.pods if objects.is_live(pod)], "")
-    yield from _absent(case, missing) if missing else capacity.inquire(case)
+def unusable_claims(case: Case) -> Findings:
+    """The details name an object only if the fit has found it missing or unusable."""
+    kind, name = case.details.kind, case.details.name
+    if not (kind and name):
+        yield from pod_causes.claims(case)
+        return
+    absent = case.gang and "does not exist" in (case.gang.status.message or "")
+    said = f'{kind.lower()} "{name}" not found' if absent else ""
+    if missing := _missing(case, list(filter(objects.is_live, case.pods)), said):
+        yield from _to_create(case, missing)
+        return
+    yield f"The operator last found the {kind} {name} {'missing' if absent else 'unusable'}."
+    yield look("See what there is, and its Events.", case.kubectl("describe", kind.lower()))
 
 
-def _absent(case: Case, missing: dict[tuple[str, str], list[str]]) -> Findings:
+def _to_create(case: Case, missing: dict[tuple[str, str], list[str]]) -> Findings:
     for (kind, name), users in missing.items():
         yield f"There is no {kind} {name}, which is named by {listed(users, 3)}."
         yield _creation(case, kind, name)

@@ -18,7 +18,8 @@ def node(raw: Json, _: object) -> NodeRecord:
     labels = {sys.intern(k): sys.intern(v) for k, v in meta.get("labels", {}).items()}
     labels[OWN_NAME] = sys.intern(meta["name"])
     allocatable = needs.amounts(raw.get("status", {}).get("allocatable"))
-    read = Node(labels[OWN_NAME], labels, allocatable, tuple(taints))
+    features = frozenset(map(sys.intern, raw.get("status", {}).get("declaredFeatures") or ()))
+    read = Node(labels[OWN_NAME], labels, allocatable, tuple(taints), features)
     return NodeRecord(**stored_fields(raw), node=read)
 
 

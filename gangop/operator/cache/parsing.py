@@ -235,16 +235,28 @@ def _shared(value: T) -> T:
 
 
 def _occupant(raw: Json, previous: records.Pod | None) -> Occupant:
-    meta, spec = raw["metadata"], raw["spec"]
+    meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
     labels, generation = meta.get("labels", {}), meta.get("generation")
-    known = (previous.generation, previous.occupant.labels) if previous else None
-    if previous and generation and known == (generation, labels):
-        return previous.occupant
+    leaving = "deletionTimestamp" in meta
+    # A resize changes the generation, and from then on the status, until the two agree.
+    if (
+        previous
+        and generation
+        and not (previous.occupant.resizing or needs.is_resize_refused(status))
+    ):
+        known = previous.generation, previous.occupant.labels, previous.occupant.leaving
+        if known == (generation, labels, leaving):
+            return previous.occupant
+    written = held = needs.pod_requests(spec, meta["namespace"], labels)
+    if "containerStatuses" in status:
+        held = held._replace(resources=tuple(sorted(needs.resource_requests(spec, status).items())))
     return Occupant(
-        _shared(needs.pod_requests(spec, meta["namespace"])),
+        _shared(held),
         sys.intern(meta["namespace"]),
         {sys.intern(key): sys.intern(value) for key, value in labels.items()},
         spec.get("priority", 0),
+        leaving,
+        held != written,
     )
 
 

@@ -9,6 +9,7 @@ from gangop.api import names
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.device_tracker import DeviceTracker
 from gangop.operator.queue.ledger import Ledger
+from gangop.operator.queue.rule_tracker import RuleTracker
 from gangop.operator.queue.volume_tracker import VolumeTracker
 from gangop.operator.queue.watcher import Watcher
 from gangop.placement.admission import AdmissionRequest
@@ -49,6 +50,7 @@ class CapacityTracker:
         cache.nodes.on_change(self._on_node)
         watcher = Watcher(self._sync, lambda freed: self.on_change(freed))
         self.devices = DeviceTracker(cache, self.cluster, watcher)
+        self.rules = RuleTracker(cache, self.cluster, watcher)
         self.volumes = VolumeTracker(cache, self.cluster, watcher)
 
     def pod(self, key: OccupantKey) -> Pod | None:

@@ -86,5 +86,8 @@ def _dry_run(snapshot: Snapshot, gang: Gang, clique: Clique, result: Admitted) -
 
 
 def _is_plain(pod: Pod) -> bool:
-    """Whether one pod can stand for its clique. Anti-affinity reads labels, which differ."""
-    return pod.gates == (names.GATE,) and not (pod.occupant.requests.repels or pod.claim_templates)
+    """Whether one pod can stand for its clique. Rules about pods read labels, which differ."""
+    requests = pod.occupant.requests
+    return pod.gates == (names.GATE,) and not (
+        requests.terms or requests.volumes or pod.claim_templates
+    )

@@ -134,6 +134,9 @@ def _is_stored(grant: Grant, gangs: Sequence[Gang]) -> bool:
 def _denied(snapshot: Snapshot, group: AdmissionGroup, denial: Denial) -> Wait:
     who = "The gang" if group.all_or_nothing else "The surplus"
     details = Details(topology_level=denial.level)
+    if missing := denial.missing:
+        details = Details(kind=missing.kind, name=missing.name)
+        return Wait(Reason.WAITING_FOR_CLAIMS, f"{who} {denial.shortage}.", details)
     if group.quorum:
         who = "The ComputeDomain's quorum"
         claimed = (snapshot.domains.get(name) for name in sorted(group.batches[0].claim_templates))

@@ -1,5 +1,6 @@
 from gangop.placement import search
 from tests.builders import (
+    UNPINNABLE,
     clique,
     clique_set,
     compute_domain,
@@ -226,10 +227,10 @@ def test_optimistic_skips_the_fit_and_keeps_the_timeout(direct_launch):
 
 
 @both_paths
-def test_what_the_fit_does_not_model_is_not_pinned(direct_launch):
+def test_a_pod_that_a_pin_would_stop_is_not_pinned(direct_launch):
     rig = Rig(nodes=2, direct_launch=direct_launch)
-    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    rig.put(gang("s", 2, pod={"volumes": volumes}))
+    rig.put(gang("s", 2, pod=UNPINNABLE))
+    rig.settle()
     rig.put(gang("t", 1))
     rig.settle()
     assert [pin(pod) for pod in rig.released()] == [None, None]
@@ -334,7 +335,7 @@ def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others(direct_launc
     rig = Rig(nodes=2, direct_launch=direct_launch)
     rig.put(gang("pinned", 1))
     rig.settle()
-    rig.put(gang("loose", 1, pod={"volumes": [{"name": "v", "ephemeral": {}}]}))
+    rig.put(gang("loose", 1, pod=UNPINNABLE))
     rig.settle()
     affinity = rig.pod("loose-0-w-0")["spec"]["affinity"]["nodeAffinity"]
     (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]

@@ -1,7 +1,17 @@
 import pytest
 
 from gangop.sandbox.nodes import NVLINK, RACK
-from tests.builders import clique, clique_set, gang, group, packed, pin, pod_spec, topology_binding
+from tests.builders import (
+    UNPINNABLE,
+    clique,
+    clique_set,
+    gang,
+    group,
+    packed,
+    pin,
+    pod_spec,
+    topology_binding,
+)
 from tests.rig import Rig, both_paths
 
 WHOLE_NODE = pod_spec(gpus=4)
@@ -98,8 +108,7 @@ def test_a_loose_pod_is_still_held_to_its_domain_and_keeps_its_own_affinity(rig)
     affinity = {
         "nodeAffinity": {required: {"nodeSelectorTerms": [{"matchExpressions": [own]}, {}]}}
     }
-    volumes = [{"name": "v", "ephemeral": {}}]
-    rig.put(gang("s", 3, pod={"affinity": affinity, "volumes": volumes}, **packed("nvlink")))
+    rig.put(gang("s", 3, pod={"affinity": affinity, **UNPINNABLE}, **packed("nvlink")))
     rig.settle()
     terms = rig.pod("s-0-w-0")["spec"]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"]
     domain = {"key": NVLINK, "operator": "In", "values": ["b"]}

@@ -1,0 +1,58 @@
+"""Which of a pod's volumes a rehearsal can judge, and the claims that the cluster would make."""
+
+from collections.abc import Iterator
+
+from gangop.api.schema import Json
+from gangop.check.world import STORAGE, World
+from gangop.manifests.documents import dig
+
+_CLAIM, _VOLUME, _CLASS = STORAGE
+_DEFAULT = "storageclass.kubernetes.io/is-default-class"
+
+
+def is_known(world: World, namespace: str, volume: Json) -> bool:
+    """A claim that does not exist is left out too, as `named_claims` reports it by its field."""
+    name, spec = dig(volume, "persistentVolumeClaim", "claimName"), _template(volume)
+    if name is None and spec is None:
+        return True
+    if _CLAIM not in world.seen_nearby or not world.seen >= {_VOLUME, _CLASS}:
+        return False
+    if spec is None:
+        claim = world.objects.get((_CLAIM, namespace, name))
+        if claim is None or claim["spec"].get("volumeName"):
+            return claim is not None
+    if any(kind != _CLAIM for kind, _, _ in world.coming):
+        return False
+    if spec is None:
+        return True
+    # With immediate binding, where the volume will be is known only once the claim exists.
+    class_name = _class_of(world, spec)
+    found = world.objects.get((_CLASS, "", class_name))
+    return found.get("volumeBindingMode") == "WaitForFirstConsumer" if found else bool(class_name)
+
+
+def ephemeral_claims(world: World, pod: Json) -> Iterator[Json]:
+    meta = pod["metadata"]
+    for volume in pod["spec"].get("volumes") or ():
+        if (spec := _template(volume)) is not None:
+            made = {
+                "namespace": meta["namespace"],
+                "name": f"{meta['name']}-{volume['name']}",
+                "ownerReferences": [{"uid": meta["uid"], "controller": True}],
+            }
+            spec = spec | {"storageClassName": _class_of(world, spec)}
+            yield {"kind": _CLAIM, "metadata": made, "spec": spec}
+
+
+def _template(volume: Json) -> Json | None:
+    spec: Json | None = dig(volume, "ephemeral", "volumeClaimTemplate", "spec")
+    return spec
+
+
+def _class_of(world: World, spec: Json) -> str:
+    """A claim that names no class gets the newest default one."""
+    if (name := spec.get("storageClassName")) is not None:
+        return str(name)
+    classes = (body["metadata"] for key, body in world.objects.items() if key[0] == _CLASS)
+    defaults = (meta for meta in classes if dig(meta, "annotations", _DEFAULT) == "true")
+    return max(((m.get("creationTimestamp", ""), m["name"]) for m in defaults), default=("", ""))[1]
