@@ -14,7 +14,7 @@ from gangop.placement.stock import Stock
 
 # What backtracking may cost on one node, beyond what each pod needs to find free devices.
 MOST_STEPS = 30_000
-STEPS_PER_OPTION = 8
+STEPS_PER_OPTION = 16
 TOO_HARD = "on whose devices its requests are too costly to work out: simplify them"
 
 _Selected = Mapping[tuple[str, tuple[str, ...]], tuple[Device, ...]]
@@ -85,7 +85,7 @@ class Allocator:
                 spent = demands[requests].steps
         for wanted in sorted(map(demands.__getitem__, pods), key=lambda each: each.scarcity):
             self._catalog.checkpoint()
-            if self.allocate(wanted, state) is None:
+            if self.gave_up or self.allocate(wanted, state) is None:
                 self._seize(wanted, state)
         self._steps, self.gave_up = MOST_STEPS, False
 
@@ -142,8 +142,7 @@ class Allocator:
         if not needs:
             return []
         # The stock is asked about each option a few times even if nothing is ever taken back.
-        size = sum(map(len, wanted.selected.values()))
-        allowance = STEPS_PER_OPTION * min(len(needs), 8) * min(size, 4096)
+        allowance = STEPS_PER_OPTION * min(len(needs), 4) * max(map(len, wanted.selected.values()))
         search = Backtracker(self.stock, state, self._steps + allowance, self._catalog.checkpoint)
         try:
             found = search.run(list(_requests(needs, wanted, state, self._catalog, search)))

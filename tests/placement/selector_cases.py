@@ -37,14 +37,13 @@ INDEX != 'three' && INDEX == 3.0 && INDEX == 3u && INDEX < 3.5 && OWN.healthy !=
 (INDEX > 2 ? 'a' : 'b') == 'a' && -9223372036854775808 < 0 && 5u - 2u == 3u
 int('42') == 42 && int(2.9) == 2 && string(INDEX) == '3' && double('1.5') == 1.5 && bool('true')
 string(1.5) == '1.5' && string(100.0) == '100' && string(1e21) == '1e+21' && string(b'a') == 'a'
-type(INDEX) == int && type(MODEL) == string && type([1]) == list && dyn(1) == 1
 '\x41\u00e9\101\n' == "AéA\n" && r'\d' == '\\d' && '''it's''' == "it's" && size(b'\xffé') == 3
 MODEL.lowerAscii().contains('h100') && 'aé'.upperAscii() == 'Aé' && MODEL.endsWith('GB')
 MODEL.split(' ')[1] == 'H100' && 'a,b,c'.split(',', 2) == ['a', 'b,c'] && 'a'.split(',', 0) == []
 'abc'.split('') == ['a', 'b', 'c'] && 'abc'.split('', 2) == ['a', 'bc']
 'banana'.replace('a', 'o', 2) == 'bonona' && ' a '.trim() == 'a' && 'ab'.charAt(2) == ''
 'banana'.indexOf('a', 2) == 3 && 'banana'.lastIndexOf('a', 4) == 3 && 'a'.lastIndexOf('b') == -1
-MODEL.substring(7, 11) == 'H100' && ['a', 'b'].join('-') == 'a-b' && strings.quote('"') == '"\\""'
+MODEL.substring(7, 11) == 'H100' && strings.quote('"') == '"\\""'
 '%s-%d%%'.format(['gpu', 3]) == 'gpu-3%'
 MODEL.matches('(?i)h1[0-9]{2}') && !MODEL.matches('^H') && MODEL.find('[0-9]+') == '100'
 MODEL.findAll('[0-9]+') == ['100', '80'] && MODEL.findAll('[0-9]', 1) == ['1']
@@ -54,7 +53,7 @@ MODEL.findAll('[0-9]+') == ['100', '80'] && MODEL.findAll('[0-9]', 1) == ['1']
 [5, 6].all(i, v, v == i + 5) && {'a': 1}.exists(k, v, k == 'a' && v == 1) && [1].existsOne(i, v, v == 1)
 [5, 6].transformList(i, v, i > 0, v + i) == [7] && {'a': 1}.transformMap(k, v, v + 1) == {'a': 2}
 {'a': 'b'}.transformMapEntry(k, v, {v: k}) == {'b': 'a'}
-[1, 2].isSorted() && [1, 2].sum() == 3 && [2, 1].min() == 1 && ['a', 'b'].max() == 'b'
+[1, 2].isSorted() && [1, 2].sum() == 3 && [2, 1].min() == 1 && [1.0, 2.5].max() == 2.5
 [1, 2, 1].indexOf(1) == 0 && [1, 2, 1].lastIndexOf(1) == 2 && [1] + [2] == [1, 2] && INDEX in [3]
 sets.contains([1, 2], [2]) && sets.equivalent([1, 1], [1]) && !sets.intersects([1], [2])
 OWN.?nothing.orValue(7) == 7 && OWN[?'index'].value() == 3 && !OWN.?nothing.hasValue()
@@ -62,7 +61,7 @@ OWN.?nothing.or(OWN.?index).optMap(x, x + 1) == optional.of(4) && [?OWN.?nothing
 {'a': {'b': 1}}.?a.c == optional.none() && !optional.ofNonZeroValue('').hasValue()
 [1][?3].optFlatMap(x, optional.of(x)).orValue(2) == 2 && {?'a': optional.none()}.size() == 0
 cel.bind(d, OWN, cel.bind(unused, d.nothing, d.healthy && d.index == 3))
-MEMORY == quantity('81920Mi') && MEMORY.isGreaterThan(quantity('80G')) && MEMORY != quantity('1')
+MEMORY == quantity('81920Mi') && MEMORY.isGreaterThan(quantity('80G'))
 MEMORY.sub(quantity('79Gi')).add(1).asInteger() == 1073741825 && sign(quantity('-1')) == -1
 MEMORY.isInteger() && !quantity('1000m').isInteger() && !quantity('1.5Gi').isInteger()
 quantity('1.5k').asInteger() == 1500 && quantity('500m').asApproximateFloat() == 0.5 && !isQuantity('1x')
@@ -96,8 +95,10 @@ semver(MODEL).major() == 1
 OWN.?nothing.value() == 1
 MODEL
 """
-# Kubernetes 1.34 has these functions, but admits them in new objects only from 1.35.
+# The API server of 1.34 admits none of these, for a later function or for its estimate of cost.
 _TRUE_LATER = """
+type(INDEX) == int && type(MODEL) == string && type([1]) == list && dyn(1) == 1
+['a', 'b'].join('-') == 'a-b' && ['a', 'b'].max() == 'b' && MEMORY != quantity('1')
 [3, 1, 1].sort().distinct().reverse() == [3, 1] && [[1], [2, 3]].flatten().slice(1, 2) == [2]
 lists.range(3).sortBy(x, -x) == [2, 1, 0] && [1, 2].last() == optional.of(2)
 """

@@ -154,11 +154,9 @@ class Cache:
         )
         self.taint_rules = [Store(device_parsing.taint_rule) for _ in resources.DEVICE_TAINT_RULES]
         for served, rules in zip(resources.DEVICE_TAINT_RULES, self.taint_rules, strict=True):
-            informer = Informer(client, served, rules)
-            self.informers[f"{served.kind}.{served.api_version}"], informer.optional = (
-                informer,
-                True,
-            )
+            key = f"{served.kind}.{served.api_version}"
+            self.informers[key] = Informer(client, served, rules)
+            self.informers[key].optional = True
         self.volumes = VolumeStores(self._watch)
         self.topologies = self._watch(resource_of(crds.TOPOLOGY), node_parsing.topology_binding)
         # Other schedulers' kinds share the name PodGroup, so they go by the name of their CRD.
