@@ -9,6 +9,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TypeVar
 
+from pydantic import ValidationError
+
 from gangop.api import names
 from gangop.api.podcliqueset import PodCliqueSetStatus
 from gangop.api.podgang import PodGangSpec, PodGangStatus
@@ -16,7 +18,7 @@ from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
 from gangop.api.units import stored_quantity
-from gangop.operator.cache import older_forms, pod_claims, pod_status
+from gangop.operator.cache import older_forms, pod_claims, pod_identity, pod_status
 from gangop.placement import needs
 from gangop.placement.nodes import Occupant
 from gangop.placement.selectors import label_selector
@@ -82,8 +84,11 @@ def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueS
 
 def gang(raw: Json, previous: records.StoredGang | None) -> records.StoredGang:
     same = previous and previous.generation == raw["metadata"].get("generation")
-    spec = previous.spec if previous and same else PodGangSpec.model_validate(raw["spec"])
-    status = PodGangStatus.model_validate(raw["status"]) if "status" in raw else None
+    spec = previous.spec if previous and same else _gang_spec(raw)
+    try:
+        status = PodGangStatus.model_validate(raw["status"]) if "status" in raw else None
+    except ValidationError:  # It was edited, and the next pass writes it anew.
+        status = None
     return records.StoredGang(
         **versioned_fields(raw) | {"replica": raw["spec"]["setReplica"]},
         created=_created(raw),
@@ -91,6 +96,16 @@ def gang(raw: Json, previous: records.StoredGang | None) -> records.StoredGang:
         status=status,
         health=older_forms.health(spec, status) if status else {},
     )
+
+
+def _gang_spec(raw: Json) -> PodGangSpec:
+    """One that cannot be read gets no cliques, so that the planner makes the PodGang again."""
+    try:
+        return PodGangSpec.model_validate(raw["spec"])
+    except ValidationError:
+        identity = {key: raw["spec"].get(key) for key in ("podCliqueSet", "setReplica", "baseGang")}
+        blank = {"attempt": 1, "attemptStartedAt": _created(raw), "cliques": []}
+        return PodGangSpec.model_validate(identity | blank)
 
 
 def reservation(raw: Json, _: object) -> records.Reservation:
@@ -132,23 +147,22 @@ def _pin(spec: Json) -> str | None:
 def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     """This runs for every event of every pod, so rare fields are read only where they are set."""
     meta, spec, status = raw["metadata"], raw["spec"], raw.get("status", {})
-    labels, annotations = meta.get("labels", {}), meta.get("annotations", {})
-    identity = annotations.get(names.IDENTITY, "").split("/")
-    if len(identity) >= len(names.IDENTITY_LABELS):
-        labels = dict(zip(names.IDENTITY_LABELS, identity, strict=False))
-    slot, attempt = _identity(labels)
+    annotations = meta.get("annotations", {})
+    slot, attempt, revision = pod_identity.read(raw)
+    tenancy = _tenancy(raw, bool(slot))
+    # A fraction that has lost its owner is still on its GPU, and must not pass for a holder.
+    slot = slot if tenancy or pod_identity.has_set(meta) else None
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     node, promised = spec.get("nodeName"), annotations.get(names.PROMISED) if slot else None
     ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
     restarts = sum([each.get("restartCount", 0) for each in pod_status.containers(status)])
-    tenancy = _tenancy(raw, bool(slot))
 
     fields = stored_fields(raw)
     fields["replica"] = slot.replica if slot else None
     if "schedulingGates" in spec:
         fields |= _gates(spec)
     if slot and not (node or names.GATE in fields.get("gates", ())):
-        fields["pinned"] = promised or _pin(spec)
+        fields["pinned"] = _pin(spec)
     if tenancy or "resourceClaims" in spec or "resourceClaimStatuses" in status:
         fields |= pod_claims.fields(spec, status, tenancy)
     if (slot or tenancy) and not ready:
@@ -167,7 +181,7 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         created=_created(raw),
         slot=slot,
         attempt=attempt,
-        revision=sys.intern(labels.get(names.REVISION, "")),
+        revision=sys.intern(revision),
         node=sys.intern(node) if node else None,
         phase=sys.intern(status.get("phase", "Pending")),
         ready=ready,
@@ -258,20 +272,6 @@ def _occupant(raw: Json, previous: records.Pod | None) -> Occupant:
         leaving,
         held != written,
     )
-
-
-def _identity(labels: Mapping[str, str]) -> tuple[records.Slot | None, int]:
-    try:
-        group_replica = labels.get(names.GROUP_REPLICA)
-        slot = records.Slot(
-            int(labels[names.SET_REPLICA]),
-            int(group_replica) if group_replica else None,
-            sys.intern(labels[names.CLIQUE]),
-            int(labels[names.POD_INDEX]),
-        )
-        return slot, int(labels[names.ATTEMPT])
-    except (KeyError, ValueError):
-        return None, 0
 
 
 def compute_domain(raw: Json, _: object) -> records.ComputeDomain:

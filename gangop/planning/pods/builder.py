@@ -17,6 +17,14 @@ from gangop.planning.spec import barriers
 
 Environment = dict[str, str | int | None]
 """Variables for a pod's containers. One that is None is left unset, even if the template has it."""
+# gangop reads these back as its own word. A template has them if it was copied from a pod.
+_MARKS = {
+    names.PROMISED,
+    names.FOUNDING,
+    names.RELEASED,
+    names.DEVICES_READY,
+    names.COMPUTE_DOMAINS,
+}
 
 
 def new_pod(
@@ -47,7 +55,7 @@ def _body(
     meta = metadata(owner, replica, gang.pod_name(clique, index))
     meta["labels"] = (template.labels or {}) | meta["labels"] | _labels(gang, clique, index)
     meta["labels"][names.REVISION] = parsed.revision
-    meta["annotations"] = dict(template.annotations or {})
+    meta["annotations"] = {k: v for k, v in (template.annotations or {}).items() if k not in _MARKS}
     if group:
         member = next(each for each in group.members if each.name == clique.key)
         is_initial = clique.spec.wave is not None and index < clique.spec.wave.pods
