@@ -15,6 +15,7 @@ from gangop.planning.model.records import Revision
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Workload
+from gangop.planning.spec import size_limits
 from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec, assemble, read_clique
 from gangop.planning.spec.problems import Problem, at
 
@@ -26,6 +27,8 @@ _POD_FIELDS = ("labels", "annotations", "devices", "gpu_share")
 
 def read(name: str, data: Json) -> dict[str, ParsedClique]:
     """Parses a ControllerRevision's data. The result is empty if gangop cannot read it."""
+    if size_limits.problem(data, name):
+        return {}
     try:
         cliques = [CliqueTemplate.model_validate(each) for each in data["cliques"]]
         priority = data.get("priorityClassName")

@@ -3,16 +3,20 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError
 
 from gangop.api.podcliqueset import CliqueTemplate, GroupTemplate, PodCliqueSetSpec
 from gangop.api.schema import Json, Model
-from gangop.planning.spec import domain_scopes
+from gangop.planning.spec import domain_scopes, size_limits
 from gangop.planning.spec.problems import Problem, at
 from gangop.planning.spec.revisions import revision
 from gangop.planning.spec.validation import problems
+
+T = TypeVar("T")
+# One bad entry is enough to report, and a list could have thousands.
+_Entries = Annotated[list[T], Field(fail_fast=True)]
 
 
 class _Part(Model):
@@ -24,7 +28,10 @@ class _Named(_Part):
 
 
 class _Container(_Part):
-    env: list[_Named] | None = None
+    env: _Entries[_Named] | None = None
+
+
+_Containers = Annotated[_Entries[_Container], Field(max_length=size_limits.MOST_CONTAINERS)]
 
 
 class _Claim(_Part):
@@ -34,10 +41,10 @@ class _Claim(_Part):
 class PodSpecOutline(_Part):
     """The parts of a podSpec that gangop reads or extends. The API server checks all the rest."""
 
-    containers: Annotated[list[_Container], Field(min_length=1)]
-    init_containers: list[_Container] | None = None
-    scheduling_gates: list[_Named] | None = None
-    resource_claims: list[_Claim] | None = None
+    containers: Annotated[_Containers, Field(min_length=1)]
+    init_containers: _Containers | None = None
+    scheduling_gates: _Entries[_Named] | None = None
+    resource_claims: _Entries[_Claim] | None = None
     scheduler_name: str | None = None
     priority_class_name: str | None = None
 
@@ -92,6 +99,8 @@ def read_spec(
     raw: Json, annotations: Mapping[str, str] | None = None
 ) -> tuple[ParsedSpec | None, tuple[Problem, ...]]:
     """Returns the parsed spec, if it has a readable shape, and all that is wrong with it."""
+    if too_large := size_limits.problem(raw, "spec"):
+        return None, (too_large,)
     try:
         spec = PodCliqueSetSpec.model_validate(raw)
     except ValidationError as error:
@@ -121,6 +130,8 @@ def _described(error: ValidationError, root: str) -> Iterator[Problem]:
                 yield at(path, "is unknown to this release: remove it, or upgrade gangop.")
             case "too_short":
                 yield at(path, "is empty: add an entry.")
+            case "too_long":
+                yield at(path, f"has over {detail['ctx']['max_length']} entries: remove some.")
             case "model_type":
                 yield at(path, "must be an object.")
             case _:
