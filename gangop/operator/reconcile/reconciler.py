@@ -20,17 +20,16 @@ from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.admission_loop import AdmissionLoop
 from gangop.operator.reconcile.executor import Executor
 from gangop.operator.reconcile.incremental import IncrementalState
-from gangop.operator.reconcile.offload import offload
+from gangop.operator.reconcile.offload import Offloader
 from gangop.operator.reconcile.quota_turns import QuotaTurns
 from gangop.operator.reconcile.refusals import Refusals
 from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.operator.reconcile.status_debouncer import StatusDebouncer
-from gangop.planning.desired import scale
 from gangop.planning.desired.divisibility import NeedsWholeSetError
 from gangop.planning.model.actions import Release
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.results import Plan
-from gangop.planning.model.snapshot import Snapshot, Window
+from gangop.planning.model.snapshot import Window
 from gangop.planning.model.waits import Wait
 from gangop.planning.plan import plan
 
@@ -40,7 +39,6 @@ WORKERS = 32
 BACKOFF = Backoff(0.25, 30)
 DRAIN_SECONDS = 5.0
 FIRST_PASSES_SECONDS = 10.0  # After a start, admission waits this long for each set's requests.
-LARGE_PODS = 2000  # A larger set is planned in a thread.
 
 
 class Reconciler:
@@ -63,6 +61,7 @@ class Reconciler:
         self._queue = WorkQueue[str]()
         self._turns = QuotaTurns(cache, refusals, clock, self._mark)
         self._debouncer = StatusDebouncer()
+        self._offloader = Offloader()
         self._incremental: dict[str, IncrementalState] = {}
         self._marks: dict[str, set[int | None]] = {}
         """For each set being planned, the replicas that changed meanwhile. None stands for all."""
@@ -286,8 +285,7 @@ class Reconciler:
 
     async def _compute(self, sets: list[CliqueSet], now: datetime, window: Window | None) -> Plan:
         snapshot = self._snapshots.take(sets, now, self._failures, window)
-        compute = partial(plan, snapshot, now)
-        return await offload(compute) if _is_large(snapshot) else compute()
+        return await self._offloader.run(snapshot, partial(plan, snapshot, now))
 
     def _publish(self, uids: Sequence[str], decided: Plan | None) -> None:
         self._admission.publish(uids, decided)
@@ -304,13 +302,3 @@ class Reconciler:
         self._failures.pop(uid, None)
         self._failed_passes.pop(uid, None)
         self._needs_live_read.discard(uid)
-
-
-def _is_large(snapshot: Snapshot) -> bool:
-    """Whether planning it would hold the event loop for long."""
-    if snapshot.sets[0].window:
-        return len(snapshot.sets[0].pods) > LARGE_PODS
-    wanted = (each.record.parsed for each in snapshot.sets)
-    pods = sum(scale.template_size(parsed) for parsed in wanted if parsed)
-    targets = (t for s in snapshot.sets for t in (*s.cliques.values(), *s.groups.values()))
-    return max(pods, sum(target.spec.replicas for target in targets)) > LARGE_PODS
