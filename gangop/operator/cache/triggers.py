@@ -70,8 +70,8 @@ def connect(
         (mark_owners if new is None or rescaled else mark_replicas)(old, new)
         if old and (new is None or new.owner != old.owner):
             # Another set may be waiting for this name, even if its status does not say so yet.
-            nearby = cache.sets.find("namespace", old.namespace)
-            mark_each(owner for owner in nearby if old.name.startswith(f"{owner.name}-"))
+            prefixes = (old.name[:end] for end, each in enumerate(old.name) if each == "-")
+            mark_each(cache.sets.get(old.namespace, prefix) for prefix in prefixes)
 
     def on_scale_target(old: StoredScaleTarget | None, new: StoredScaleTarget | None) -> None:
         reported = new and cache.reports.get(new.uid) == new.status
