@@ -1,5 +1,6 @@
 """Groups fractions that no held GPU can take, by the new GPU that they would share."""
 
+import heapq
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -17,6 +18,7 @@ from gangop.planning.gpu_sharing.passes import ReservationSnapshot
 from gangop.planning.model.share_requests import FractionalPod
 
 MOST_NODES_TRIED = 50
+MOST_BINS_TRIED = 50
 Bins = list[list[FractionalPod]]
 MayShare = Callable[[Sequence[FractionalPod]], bool]
 Shapes = Mapping[PodKey, Shape]
@@ -55,15 +57,27 @@ class Binner:
     def group(self, fractions: Sequence[FractionalPod], may_share: MayShare) -> Bins:
         """`fractions` come largest first. An even spread can need one GPU less than first fit."""
         bins: Bins = []
-        for fraction in fractions:
-            if found := next((each for each in bins if may_share([*each, fraction])), None):
-                found.append(fraction)
-            else:
-                bins.append([fraction])
-        if len(bins) > math.ceil(sum(map(self.size, fractions))) > 1:
+        sizes = list(map(self.size, fractions))
+        # By position in `bins`, the room that is left in those that could take one more.
+        room, least = dict[int, Fraction](), min(sizes, default=0)
+        for fraction, size in zip(fractions, sizes, strict=True):
+            # Among many, the oldest have room for the small fractions, and the newest for peers.
+            tried = [*islice(room, MOST_BINS_TRIED), *islice(reversed(room), 1)]
+            fitting = (k for k in dict.fromkeys(tried) if size <= room[k])
+            chosen = next((k for k in fitting if may_share([*bins[k], fraction])), len(bins))
+            if chosen == len(bins):
+                bins.append([])
+            bins[chosen].append(fraction)
+            room[chosen] = room.get(chosen, Fraction(1)) - size
+            if room[chosen] < least:
+                del room[chosen]
+        if len(bins) > math.ceil(sum(sizes)) > 1:
             even: Bins = [[] for _ in bins[1:]]
-            for fraction in fractions:
-                min(even, key=lambda each: sum(map(self.size, each))).append(fraction)
+            loads = [(Fraction(0), position) for position in range(len(even))]
+            for fraction, size in zip(fractions, sizes, strict=True):
+                load, position = loads[0]
+                even[position].append(fraction)
+                heapq.heapreplace(loads, (load + size, position))
             return even if all(len(each) == 1 or may_share(each) for each in even) else bins
         return bins
 
