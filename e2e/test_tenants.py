@@ -1,10 +1,13 @@
 """What one tenant writes must not hurt the others."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from e2e.cluster import until
 from gangop.kube.client import ApiError
-from tests.builders import clique, clique_set, plain_pod, pod_spec
+from tests.builders import clique, clique_set, plain_pod, pod_spec, quota, uids
 
 WHOLE_NODE = pod_spec(gpus=4)
 
@@ -50,3 +53,32 @@ def test_a_users_terminal_escapes_do_not_reach_the_log(cluster, operator):
     until(lambda: "InvalidSpec" in operator.log.read_text())
     (line,) = (each for each in operator.log.read_text().split("\n") if "forged" in each)
     assert "\\x1b[2Jx ERROR forged" in line
+
+
+def test_huge_sets_under_a_small_quota_take_little_memory(cluster, idle_operator):
+    cluster.add_rack(1)
+    cluster.set_quota(quota(10))
+    # With this many neighbours, each set builds so little that the test is quick.
+    for number in range(17):
+        cluster.create(clique_set(f"idle{number}", clique("w"), replicas=0))
+    for name in "abc":
+        cluster.create(clique_set(name, clique("w"), replicas=100_000))
+    operator = idle_operator.start()
+    for name in "abc":
+        assert cluster.wait_reason(name, "PodCreationFailed", "quota")["pods"] == 100_000
+    until(lambda: len(cluster.bound()) == 10)
+    assert len(cluster.list("PodGang")) < 100
+    if (status := Path(f"/proc/{operator.process.pid}/status")).exists():
+        assert int(re.search(r"VmHWM:\s+(\d+) kB", status.read_text())[1]) < 500_000
+
+
+def test_a_pod_gang_that_is_edited_out_of_shape_is_made_again_under_its_pods(cluster, operator):
+    cluster.add_rack(1)
+    cluster.create(clique_set("s", clique("a", 2)))
+    pods = uids(cluster.wait_ready("s", 2))
+    stranger = {"name": "b", "replicas": 5, "minAvailable": 5}
+    for change in {"cliques": [stranger]}, {"attemptStartedAt": "0000-01-01T00:00:00Z"}:
+        edited = uids([cluster.patch("PodGang", "s-0", {"spec": change})])
+        until(lambda edited=edited: uids(cluster.list("PodGang")) - edited)
+        assert uids(cluster.wait_ready("s", 2)) == pods
+    assert uids(cluster.ever(bool)) == pods

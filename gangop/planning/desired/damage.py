@@ -5,7 +5,10 @@ Such a PodGang would claim another's pods, or none. gangop deletes it, and makes
 
 from gangop.api import names
 from gangop.api.podgang import GangClique
+from gangop.api.status import Reason
 from gangop.planning.model.records import CliqueSet, StoredGang
+
+_REASONS = frozenset(Reason)
 
 
 def of(owner: CliqueSet, gang: StoredGang) -> str | None:
@@ -18,6 +21,8 @@ def of(owner: CliqueSet, gang: StoredGang) -> str | None:
         return "spec.setReplica"
     if spec.base_gang != (None if gang.name == base else base):
         return "spec.baseGang"
+    if not all(each.reason in _REASONS for each in (spec.setback, spec.last_failure) if each):
+        return "reason"
     keys = {(clique.group_replica, clique.name) for clique in spec.cliques}
     # A surge can double a set.
     is_too_large = sum(clique.replicas for clique in spec.cliques) > 2 * names.MAX_PODS
@@ -31,7 +36,7 @@ def _has_slots(clique: GangClique) -> bool:
     slots = clique.slots
     if slots is not None and not len(slots) == len(set(slots)) == clique.replicas:
         return False
-    return all(key.isdecimal() and len(key) < 10 for key in clique.handovers or ())
+    return all(key.isdecimal() and len(key) <= 10 for key in clique.handovers or ())
 
 
 def _belongs(owner: CliqueSet, gang: StoredGang, clique: GangClique) -> bool:

@@ -1,5 +1,6 @@
 """Whether a set can be planned a few replicas at a time: only while they are independent."""
 
+from gangop.api.crds import GANG
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Workload
 from gangop.planning.spec import sharing, topology_constraints
@@ -27,4 +28,19 @@ def holds(snapshot: Snapshot, workload: Workload) -> bool:
         or any(sharing.written(template))
         or any(clique.gpu_share for clique in template.cliques)
         or any(g.spec.halt or any(c.domain for c in g.cliques) for g in workload.gangs)
+        or _has_strays(snapshot, workload)
     )
+
+
+def _has_strays(snapshot: Snapshot, workload: Workload) -> bool:
+    """Whether an edit has moved a child to another replica, where a window would misjudge it."""
+    observed, targets = workload.observed, set[str]()
+    for replica in workload.replicas:
+        own = [("Service", replica.name), *((GANG.name, gang.name) for gang in replica.gangs)]
+        own += ((target.kind, target.name) for target in replica.scale_targets)
+        targets.update(target.name for target in replica.scale_targets)
+        if any(
+            (each := snapshot.get_object(*key)) and each.replica != replica.index for key in own
+        ):
+            return True
+    return not targets >= observed.cliques.keys() | observed.groups.keys()
