@@ -13,7 +13,7 @@ from gangop.placement.nodes import NodeState
 from gangop.placement.stock import Stock
 
 # What backtracking may cost on one node, beyond what each pod needs to find free devices.
-MOST_STEPS = 30_000
+MOST_STEPS = 60_000
 STEPS_PER_OPTION = 16
 TOO_HARD = "on whose devices its requests are too costly to work out: simplify them"
 

@@ -306,7 +306,7 @@ def test_backtracking_is_bounded_and_can_be_interrupted():
     rig, calls = equipped([device(f"d{k}", numa=k % 15) for k in range(120)]), []
     spec = claim_spec(wanted(count=16), constraints=[distinct("numa")])
     assert capacity(rig, spec, lambda: calls.append(None)) == 0
-    assert len(calls) < 10_000
+    assert len(calls) < 15_000
 
     def interrupt():
         raise KeyboardInterrupt
