@@ -317,3 +317,15 @@ def test_backtracking_is_bounded_and_can_be_interrupted():
     assert capacity(rig, each, lambda: None) == 8
     assert not served(rig, spec)
     assert "too costly to work out" in message(rig)
+
+
+def test_a_copy_of_the_cluster_keeps_its_devices_whatever_happens_later():
+    rig = equipped(MIXED)
+    allocate(rig, "c", {"device": "d0"})
+    cluster = rig.operator.admission.tracker.cluster
+    requests = PodRequests(devices=device_needs(claim_spec(wanted(H100)))[0])
+    copied = cluster.copy()
+    rig.remove("ResourceClaim", "c")
+    rig.put(resource_slice("s0", NODE, MIXED[:1]))
+    counts = (device_fit.capacity(requests, c.nodes[NODE], c.catalog, 9) for c in (cluster, copied))
+    assert list(counts) == [1, 2]
