@@ -1152,6 +1152,10 @@ spec:
                     maxLength: 2048
                     type: string
                 type: object
+              firstResourceVersion:
+                description: The resourceVersion that gangop first saw. It orders sets that were created
+                  in one second.
+                type: integer
               replicas:
                 description: Set replicas that exist.
                 default: 0

@@ -95,7 +95,7 @@ spec:
                 description: Why pods were taken back. Removed once their successors are bound.
                 properties:
                   reason:
-                    description: SchedulingTimeout, Preempted, DeviceBindingFailed or ReplacingFailedPod.
+                    description: SchedulingTimeout, PlacementLost, Preempted, DeviceBindingFailed or ReplacingFailedPod.
                     type: string
                   message:
                     description: What happened.
@@ -506,10 +506,14 @@ spec:
                       nodes.
                     type: boolean
                   victims:
-                    description: The UIDs of preempted pods that must go before the promises can be kept.
+                    description: The UIDs of pods that must go before the promises can be kept.
                     items:
                       type: string
                     type: array
+                  evicting:
+                    description: Whether the scheduler has been shown the promises, so that the victims
+                      may be evicted.
+                    type: boolean
                   waitingSince:
                     description: When the schedulingTimeout began to run.
                     format: date-time
@@ -527,6 +531,24 @@ spec:
                       minimum: 0
                       type: integer
                     type: array
+                type: object
+              preemptions:
+                description: The preemptions that have yet to get the gang its nodes. Each delays the
+                  next.
+                properties:
+                  count:
+                    description: How often the gang has evicted pods.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  at:
+                    description: When it last did.
+                    format: date-time
+                    type: string
+                required:
+                - count
+                - at
                 type: object
               health:
                 description: For each clique, by [<group>-<j>-]<clique>, whether it has run, and the clocks

@@ -113,6 +113,14 @@ def is_gated(pod):
     return {"name": "gangop.io/gang"} in pod["spec"].get("schedulingGates", [])
 
 
+def is_placeholder(pod):
+    return "gangop.io/placeholder" in pod["metadata"].get("labels", {})
+
+
+def nominated(pod):
+    return pod.get("status", {}).get("nominatedNodeName")
+
+
 def is_barred(pod):
     return pod["metadata"].get("annotations", {}).get("gangop.io/released") == "false"
 
@@ -150,6 +158,11 @@ def gang(name, pods, minimum=None, *, priority=0, pod=None, **fields):
     """One clique of pods that each fill a node."""
     spec = pod_spec(gpus=4, **({"priority": priority} if priority else {}), **(pod or {}))
     return clique_set(name, clique("w", pods, minimum, pod=spec), **fields)
+
+
+def job(name, pods, **fields):
+    """A gang that runs to completion."""
+    return gang(name, pods, pod={"restartPolicy": "Never"}, spec={"completion": {}}, **fields)
 
 
 def packed(required=None, preferred=None, *, key="pack", topology=None):

@@ -21,7 +21,7 @@ from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.planning.model.snapshot import Config
 from gangop.planning.plan import plan
 from gangop.sandbox.nodes import rack
-from tests.builders import condition, is_barred, is_gated, is_live, pin, quota
+from tests.builders import condition, is_barred, is_gated, is_live, is_placeholder, pin, quota
 from tests.simulator import api
 
 NAMESPACE = "team"
@@ -71,8 +71,9 @@ class _Operator:
         return self.plan(name).requeue_at
 
     def admit_round(self):
-        results = self.admission.queue.round(everyone=True, reword=True)
-        return bool(self.admission.turns.give()) + sum(changed for _, changed in results)
+        arriving = self.admission.arrivals.oldest()
+        changed = self.admission.queue.settle(arriving and arriving[0])
+        return bool(self.admission.turns.give()) or changed
 
     def awaits_admission(self):
         return bool(self.admission.queue.requests)
@@ -106,8 +107,10 @@ class _Server(Client):
             raise ApiError(404, "NotFound", f"{plural} {name} not found")
         if method == "GET":
             return rig.objects[kind, name] if name else {"metadata": {}, "items": rig.all(kind)}
-        if method == "POST" and kind == "Pod" and (words := rig.refusal_of(body)):
-            raise ApiError(403, "Forbidden", words)
+        if method == "POST" and kind == "Pod":
+            judge = rig.admit_placeholder if is_placeholder(body) else rig.refusal_of
+            if words := judge(body):
+                raise ApiError(403, "Forbidden", words)
         if "dryRun" in (query or ()):
             born = {"uid": "dry", "creationTimestamp": rig.now.isoformat(), "resourceVersion": "0"}
             return body | {"metadata": body["metadata"] | born}
@@ -171,6 +174,7 @@ class Rig:
         """How many of the operator's writes have been stored."""
         self.admit = lambda pod: None
         """Returns the server's words to refuse a pod."""
+        self.admit_placeholder = lambda pod: None
         self.after_write = lambda: None
         self.on_pod_event = lambda pods: None
         self.uids, self.uid_prefix = {}, "uid"
@@ -247,6 +251,9 @@ class Rig:
             self.on_pod_event(self.all("Pod"))
         if kind == "PodCliqueSet":
             self.operator.forget(body["metadata"]["uid"])
+            for pod in self.placeholders():
+                if pod["metadata"]["labels"]["gangop.io/placeholder"] == body["metadata"]["uid"]:
+                    self.remove("Pod", pod["metadata"]["name"])
 
     def edit(self, kind, name, change):
         body = api.copy(self.objects[kind, name])
@@ -257,7 +264,12 @@ class Rig:
         self.edit(kind, name, lambda body: body["spec"].update(replicas=replicas))
 
     def all(self, kind):
-        return [body for (each, _), body in self.objects.items() if each == kind]
+        """The objects of that kind, but for gangop's placeholders."""
+        found = (body for (each, _), body in self.objects.items() if each == kind)
+        return [body for body in found if not is_placeholder(body)]
+
+    def placeholders(self):
+        return list(filter(is_placeholder, self.objects.values()))
 
     def status(self, kind, name):
         return self.objects[kind, name]["status"]

@@ -8,6 +8,7 @@ GATE = "gangop.io/gang"
 
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGER = "gangop"
+DEFAULT_SCHEDULER = "default-scheduler"
 SYSTEM_NAMESPACE = "gangop-system"
 # On all that an install makes: the operator's namespace.
 INSTALLED_IN = "gangop.io/installed-in"
@@ -56,6 +57,11 @@ SHARE_CLAIM = "gangop-gpu"
 
 # On a pod that was created with no gate: the node that it is pinned to.
 PROMISED = "gangop.io/promised"
+
+# On a placeholder: a label with the UID of its set, and the gate that is never lifted.
+PLACEHOLDER = "gangop.io/placeholder"
+# On a placeholder: the namespace and the hostname of the pod whose place it holds.
+PLACEHOLDER_FOR = "gangop.io/placeholder-for"
 
 SPEC_DIGEST = "gangop.io/spec-digest"
 # What a pod is, kept apart from its labels because people edit those.

@@ -347,6 +347,8 @@ class PodCliqueSetStatus(Model):
     """The numbers behind the reason, and the remedy."""
     details: Details | None = None
     """What the reason is about, for programs to read. The message's wording may change."""
+    first_resource_version: int | None = None
+    """The resourceVersion that gangop first saw. It orders sets that were created in one second."""
     replicas: int = 0
     """Set replicas that exist."""
     available_replicas: int = 0

@@ -102,7 +102,7 @@ class GangClique(Model):
 
 class Setback(Model):
     reason: str
-    """SchedulingTimeout, Preempted, DeviceBindingFailed or ReplacingFailedPod."""
+    """SchedulingTimeout, PlacementLost, Preempted, DeviceBindingFailed or ReplacingFailedPod."""
     message: str
     """What happened."""
     count: Count
@@ -216,13 +216,22 @@ class Placement(Model):
     loose: bool | None = None
     """Whether pods are pinned only to their topology domains, and not to their nodes."""
     victims: list[str] | None = None
-    """The UIDs of preempted pods that must go before the promises can be kept."""
+    """The UIDs of pods that must go before the promises can be kept."""
+    evicting: bool | None = None
+    """Whether the scheduler has been shown the promises, so that the victims may be evicted."""
     waiting_since: datetime | None = None
     """When the schedulingTimeout began to run."""
     devices_since: datetime | None = None
     """When the deviceReadiness.timeout began to run."""
     assembled_waves: list[Count] | None = None
     """The waves whose minimum has been bound, and is no longer rolled back as a whole."""
+
+
+class Preemptions(Model):
+    count: Count
+    """How often the gang has evicted pods."""
+    at: datetime
+    """When it last did."""
 
 
 class Alignment(Model):
@@ -268,6 +277,8 @@ class PodGangStatus(Model):
     """When this attempt first reached each step."""
     placement: Placement | None = None
     """Where the gang is, or is about to be."""
+    preemptions: Preemptions | None = None
+    """The preemptions that have yet to get the gang its nodes. Each delays the next."""
     health: dict[str, Health] | None = None
     """For each clique, by [<group>-<j>-]<clique>, whether it has run, and the clocks on it."""
     alignment: list[Alignment] | None = None

@@ -30,6 +30,7 @@ class Reason(StrEnum):
     PREFLIGHT_FAILED = "PreflightFailed"
     MEMBER_LOST = "MemberLost"
     SCHEDULING_TIMEOUT = "SchedulingTimeout"
+    PLACEMENT_LOST = "PlacementLost"
     PREEMPTED = "Preempted"
     INSUFFICIENT_CAPACITY = "InsufficientCapacity"
     WAITING_FOR_RESERVATION = "WaitingForReservation"

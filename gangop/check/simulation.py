@@ -98,8 +98,7 @@ class Simulation:
             for _ in range(MOST_PASSES):
                 wrote = [self._pass(key) for key in keys]
                 turn = self._admission.turns.give()
-                results = list(self._admission.queue.round(everyone=True, reword=True))
-                if not (any(wrote) or turn or any(changed for _, changed in results)):
+                if not (self._admission.queue.settle() or any(wrote) or turn):
                     return
 
     def _pass(self, key: Key) -> bool:
@@ -128,6 +127,12 @@ class Simulation:
                 node = self._admission.tracker.ledger.stored.get(pod.uid)
                 values = {"/spec/schedulingGates": [], "/spec/nodeName": node}
                 self._patch(("Pod", pod.namespace, pod.name), values)
+            case actions.Nominate(target=pod, node=node):
+                self._patch(
+                    ("Pod", pod.namespace, pod.name), {"/status": {"nominatedNodeName": node}}
+                )
+            case actions.CreatePlaceholder(body=body):
+                self._put("Pod", body)
             case actions.OpenBarrier(target=pod, annotation=annotation):
                 pointer = f"/metadata/annotations/{annotation.replace('/', '~1')}"
                 self._patch(("Pod", pod.namespace, pod.name), {pointer: "true"})

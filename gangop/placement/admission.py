@@ -44,6 +44,8 @@ class AdmissionRequest(NamedTuple):
     """Whether it needs all its pods at once, even if it is surplus."""
     spared: tuple[str, ...] = ()
     """Sets, beside its owners, whose pods it must not preempt."""
+    has_promises: bool = False
+    """Whether its pods wait for victims on promised nodes, so that only free nodes are of use."""
 
     @property
     def rank(self) -> tuple[Any, ...]:
@@ -54,8 +56,8 @@ class Grant(NamedTuple):
     nodes: Mapping[PodKey, str]
     domains: Mapping[Hashable, tuple[Hashable, str]]
     """The family and the domain of each domain constraint."""
-    modelled: bool
-    """Whether the fit checked all that the scheduler will, so that the pods can be pinned."""
+    pinnable: bool
+    """Whether the scheduler is sure to accept the pods if they are pinned to these nodes."""
     victims: frozenset[str] = frozenset()
 
 
@@ -66,6 +68,12 @@ class Denial(NamedTuple):
     level: str | None = None
     """The required topology level in which no domain has the capacity."""
     missing: Missing | None = None
+    holds: tuple[tuple[PodKey, str], ...] = ()
+    """The nodes that are kept for its pods, as all that is in their way is going to end."""
+    held_until: datetime | None = None
+    """When a pod in their way will have run for too long to be waited for."""
+    blockers: frozenset[str] = frozenset()
+    """If nothing is kept, some of the pods that are in its way."""
 
 
 AdmissionResult = Grant | Denial

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from gangop.placement import bounds, device_fit, explain_rules, fit, pools, search
 from gangop.placement.admission import Denial
 from gangop.placement.bounds import Shortfall
+from gangop.placement.keys import TrialPod
 from gangop.placement.needs import CHANNEL, MILLI, Shape
 from gangop.placement.nodes import Node, NodeState
 from gangop.placement.query import DomainConstraint, SearchItem, Shared, with_shared_domains
@@ -134,7 +135,8 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
         elif capacities.get(name, 0) < most:
             foreign = [u for u, o in state.occupants.items() if o.namespace != shape.namespace]
             alone = fit.capacity(shape, state.without(foreign), trial.cluster.catalog)
-            if name in trial.barred and alone == most:
+            held = (key for key in state.occupants if isinstance(key, TrialPod))
+            if fit.capacity(shape, state.without(held), trial.cluster.catalog) == most:
                 yield "kept for a gang that has waited longer"
             else:
                 yield "held by another namespace" if alone == most else "held in this namespace"

@@ -1,6 +1,5 @@
 """The keys of all that can take capacity on a node. A pod that exists goes by its UID."""
 
-from collections.abc import Hashable
 from typing import NamedTuple
 
 
@@ -12,10 +11,11 @@ class PlannedPod(NamedTuple):
 
 
 class Vacancy(NamedTuple):
-    """The place of a pod that was just lost, which is kept for its replacement."""
+    """The place of a pod that is going or has gone, which is kept for its replacement."""
 
     owner: str
-    slot: Hashable
+    slot: tuple[int, int | None, str, int]
+    """The set replica, the group replica, the clique and the pod index."""
 
 
 class TrialPod:

@@ -1,63 +1,177 @@
 """Chooses whom to evict so that a request fits, and evicts no one otherwise."""
 
 import bisect
-from collections.abc import Iterable, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from gangop.placement import search
-from gangop.placement.capacity import ClusterCapacity
+from gangop.placement import fit, search
+from gangop.placement.needs import Shape
 from gangop.placement.query import Placement, SearchItem
 from gangop.placement.trial import Trial
 
-# Pods, by UID, that go together or not at all.
-Victim = frozenset[str]
 MOST_SECOND_LOOKS = 16  # Each one costs a whole search.
+# Makes a trial in which these pods have gone.
+Without = Callable[[Iterable[str]], Trial]
+
+
+class Victim(NamedTuple):
+    """Pods, by UID, that go together or not at all."""
+
+    pods: frozenset[str]
+    cost: tuple[int, ...] = ()
+    """Its kind and its priority. Empty for a pod that is leaving anyway."""
+    budgets: tuple[tuple[str, int], ...] = ()
+    """Once for each pod under it, a PodDisruptionBudget and the disruptions that it allows."""
+
+    @property
+    def is_leaving(self) -> bool:
+        return not self.cost
+
+
+def placed(items: Sequence[SearchItem], placement: Placement) -> list[tuple[Shape, str]]:
+    pairs = zip(items, placement.nodes, strict=False)
+    return [(item.shape, node) for item, nodes in pairs for node in nodes]
 
 
 def choose_victims(
-    cluster: ClusterCapacity,
-    items: Sequence[SearchItem],
-    victims: Sequence[Victim],
-    barred: Set[str],
+    without: Without, items: Sequence[SearchItem], victims: Sequence[Victim]
 ) -> tuple[Placement, frozenset[str]] | None:
     """Returns a placement, and the pods that must go for it. `victims` come cheapest first.
 
-    It bisects for the fewest of the cheapest victims that are enough, and then spares those
-    that the placement can do without.
+    It puts the victims in order, bisects for the fewest of the first that are enough, and then
+    spares those that the placement can do without.
     """
-    found: dict[int, Placement | None] = {}
+    if search.place(everyone_gone := without(_pods(victims)), items) is None:
+        return None
+    victims, found = (
+        _in_order(without, everyone_gone, items, victims),
+        dict[int, Placement | None](),
+    )
 
     def fits(count: int) -> bool:
-        found[count] = search.place(Trial(cluster, _pods(victims[:count]), barred), items)
+        found[count] = search.place(without(_pods(victims[:count])), items)
         return found[count] is not None
 
-    def can_stay(victim: Victim, evicted: frozenset[str], placement: Placement) -> bool:
-        """Whether the placement still fits on the victim's nodes once the others have gone."""
-        nodes = {cluster.homes.get(uid) for uid in victim}
-        trial = Trial(cluster, (uid for uid in evicted if cluster.homes.get(uid) in nodes))
-        for item, chosen in zip(items, placement.nodes, strict=True):
-            for node in filter(nodes.__contains__, chosen):
-                if not trial.capacity(item.shape, node):
-                    return False
-                trial.place(item.shape, [node])
-        return True
-
-    if not victims or not fits(len(victims)):
+    enough = bisect.bisect_left(range(len(victims) + 1), True, lo=1, key=fits)
+    if not (placement := found.get(enough)):
         return None
-    enough = bisect.bisect_left(range(len(victims)), True, lo=1, key=fits)
-    placement = found[enough]
-    assert placement
-    used = {node for nodes in placement.nodes for node in nodes}
-    in_the_way = [v for v in victims[:enough] if any(cluster.homes.get(uid) in used for uid in v)]
-    for victim in reversed(list(in_the_way)):  # Spare each that can be spared, dearest first.
-        others = [each for each in in_the_way if each is not victim]
-        if can_stay(victim, _pods(others), placement):
-            in_the_way = others
-    for victim in in_the_way[::-1][:MOST_SECOND_LOOKS]:  # The others may free enough elsewhere.
-        others = [each for each in in_the_way if each is not victim]
-        if elsewhere := search.place(Trial(cluster, _pods(others), barred), items):
-            placement, in_the_way = elsewhere, others
-    return placement, _pods(in_the_way)
+    needed = _needed(without, placed(items, placement), victims[:enough])
+    for victim in needed[::-1][:MOST_SECOND_LOOKS]:  # The others may free enough elsewhere.
+        others = [each for each in needed if each is not victim]
+        if elsewhere := search.place(without(_pods(others)), items):
+            placement, needed = elsewhere, others
+    return placement, _pods(needed)
+
+
+def _in_order(
+    without: Without, everyone_gone: Trial, items: Sequence[SearchItem], victims: Sequence[Victim]
+) -> list[Victim]:
+    """Those that break no budget go first, then the cheapest, and among equals the best nodes'.
+
+    A node is better if it takes fewer victims for each pod that it can then hold, which for a
+    single pod is the choice that kube-scheduler makes.
+    """
+    leaving = [victim for victim in victims if victim.is_leaving]
+    trial, position = without(_pods(leaving)), {v: k for k, v in enumerate(victims)}
+    item = min(items, key=lambda each: sum(trial.capacities(each.shape).values()) / each.size)
+    usable, by_node = everyone_gone.capacities(item.shape), dict[str, list[Victim]]()
+    for victim in (victim for victim in victims if not victim.is_leaving):
+        for node in {trial.cluster.homes.get(uid, "") for uid in victim.pods} & usable.keys():
+            by_node.setdefault(node, []).append(victim)
+    options = []
+    for node, own in by_node.items():
+        chosen, broken, gain = _on_node(trial, item.shape, node, own)
+        if chosen:
+            price = len(_pods(chosen)) / min(gain, item.size)
+            dearest = max(chosen, key=position.__getitem__)
+            options.append(((broken, dearest.cost, price, position[dearest]), chosen))
+    by_merit = (victim for _, chosen in sorted(options, key=lambda o: o[0]) for victim in chosen)
+    ordered = list(dict.fromkeys([*leaving, *by_merit, *victims]))
+    breaking = _breaking(ordered)
+    return sorted(ordered, key=lambda v: (True, ()) if v in breaking else (False, v.cost))
+
+
+def _on_node(
+    trial: Trial, shape: Shape, node: str, victims: Sequence[Victim]
+) -> tuple[list[Victim], int, int]:
+    """The victims that make room for one more pod, how many break a budget, and the pods gained."""
+    state, catalog = trial.state(node), trial.cluster.catalog
+
+    def capacity(gone: Iterable[Victim]) -> int:
+        catalog.checkpoint()
+        return fit.capacity(shape, state.without(_pods(gone) & state.occupants.keys()), catalog)
+
+    def size(victim: Victim) -> float:
+        """How much of one pod's needs it would free."""
+        wanted, freed = dict(shape.requests.resources), 0.0
+        for requests in (
+            state.occupants[uid].requests for uid in victim.pods & state.occupants.keys()
+        ):
+            freed += sum(n / wanted[name] for name, n in requests.resources if name in wanted)
+            freed += sum(need.number for need in requests.devices)
+        return freed / len(victim.pods)
+
+    def after_sparing(order: Sequence[Victim]) -> list[Victim]:
+        chosen = list(victims)
+        for victim in sorted(order, key=lambda each: each not in breaking):
+            if capacity(others := [each for each in chosen if each is not victim]) > before:
+                chosen = others
+        return chosen
+
+    before, breaking = capacity(()), _breaking(victims[::-1])
+    if capacity(victims) <= before:
+        return [], 0, 0
+    # Among victims of one cost it spares the oldest, unless sparing the smallest takes fewer.
+    smallest = sorted(victims, key=lambda victim: (victim.cost, -size(victim)))
+    chosen = min(map(after_sparing, (victims[::-1], smallest[::-1])), key=lambda c: len(_pods(c)))
+    return chosen, len(breaking.intersection(chosen)), capacity(chosen) - before
+
+
+def _breaking(victims: Iterable[Victim]) -> set[Victim]:
+    """The victims that would break a budget, if all were evicted in this order."""
+    used, found = Counter[tuple[str, int]](), set[Victim]()
+    for victim in victims:
+        used.update(victim.budgets)
+        if any(used[budget] > budget[1] for budget in victim.budgets):
+            found.add(victim)
+    return found
+
+
+def _needed(
+    without: Without, pods: Sequence[tuple[Shape, str]], victims: Sequence[Victim]
+) -> list[Victim]:
+    """Spares each victim that the placement can do without, the last first."""
+    trial, on_node = without(()), dict[str, list[Shape]]()
+    homes, catalog = trial.cluster.homes, trial.cluster.catalog
+    for shape, node in pods:
+        on_node.setdefault(node, []).append(shape)
+
+    def nodes_of(victim: Victim) -> set[str]:
+        return {homes.get(uid, "") for uid in victim.pods} & on_node.keys()
+
+    def holds_nearby(victim: Victim, others: Sequence[Victim]) -> bool:
+        nodes = nodes_of(victim)
+        nearby = without(uid for uid in _pods(others) if homes.get(uid) in nodes)
+        return nearby.holds([(shape, node) for node in nodes for shape in on_node[node]])
+
+    def holds(_: object, others: Sequence[Victim]) -> bool:
+        return without(_pods(others)).holds(pods)
+
+    def spare(
+        start: Sequence[Victim], suffices: Callable[[Victim, Sequence[Victim]], bool]
+    ) -> list[Victim]:
+        kept = list(start)
+        for victim in reversed(start):
+            catalog.checkpoint()
+            if suffices(victim, others := [each for each in kept if each is not victim]):
+                kept = others
+        return kept
+
+    # Looking at each victim's own nodes is quick, and enough unless pods repel across nodes.
+    kept = spare(list(filter(nodes_of, victims)), holds_nearby)
+    return kept if holds(None, kept) else spare(victims, holds)
 
 
 def _pods(victims: Iterable[Victim]) -> frozenset[str]:
-    return frozenset[str]().union(*victims)
+    return frozenset[str]().union(*(victim.pods for victim in victims))

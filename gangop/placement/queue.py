@@ -1,27 +1,25 @@
 """The admission queue: decides, in order of rank, which waiting requests get which nodes.
 
 A grant counts against the nodes at once, so the next request sees only what is left. A request
-that fits may overtake one that does not. So that small gangs cannot starve a large one, the nodes
-that the large one would get once its overtakers end are held for it (`_hold_nodes`). That hold
-lasts one round and binds only this queue: the scheduler does not see it.
+that fits may overtake one that does not. So that short jobs cannot starve a large gang, what the
+gang needs is held for it once everything in its way is going to end.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import Protocol
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial
+from typing import Any, Protocol
 
-from gangop.placement import explain, preemption, search
 from gangop.placement.admission import AdmissionRequest, AdmissionResult, Denial, Grant, RequestKey
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.keys import PodKey, Vacancy
+from gangop.placement.decision import Decision, Question
+from gangop.placement.keys import OccupantKey, PodKey
 from gangop.placement.needs import Shape
 from gangop.placement.preemption import Victim
-from gangop.placement.query import DomainConstraint, Placement, SearchItem
-from gangop.placement.trial import Trial
+from gangop.placement.query import DomainConstraint, SearchItem
 
-# The search items of a request, and the pods behind each item.
-_Query = tuple[list[SearchItem], list[list[PodKey]]]
-_Found = tuple[Placement, frozenset[str]] | None
+Checkpoint = Callable[[], None]
 
 
 class Directory(Protocol):
@@ -30,13 +28,13 @@ class Directory(Protocol):
     def shapes(self, uids: Sequence[PodKey]) -> list[Shape] | None:
         """The shape of each pod, or None if one of the pods has gone."""
 
-    def victims(self, request: AdmissionRequest) -> Sequence[Victim]: ...
+    def victims(self, request: AdmissionRequest) -> Sequence[Victim]:
+        """The pods that the request may wait for or preempt, cheapest first."""
 
-    def overtakers(self, request: AdmissionRequest) -> frozenset[str]:
-        """The pods that were admitted while this request waited, and those that are leaving."""
+    def ending(self, request: AdmissionRequest) -> Mapping[str, datetime]:
+        """The pods that are going to end, each with until when it is worth waiting for."""
 
-    def vacancies_of(self, request: AdmissionRequest) -> frozenset[Vacancy]:
-        """The capacity that is held for this request's pods, and so is free to it alone."""
+    def reserved_for(self, request: AdmissionRequest) -> frozenset[OccupantKey]: ...
 
     def promise(self, uid: PodKey, node: str | None) -> None: ...
 
@@ -44,6 +42,20 @@ class Directory(Protocol):
         """Forgets the planned pods of a request that has left the queue."""
 
     def report(self, request: AdmissionRequest, error: Exception) -> None: ...
+
+
+class OutOfTime(BaseException):
+    """Raised from the catalog's checkpoint. No `except Exception` on the way may swallow it."""
+
+
+@dataclass
+class SlowDecision:
+    """A decision that ran out of time. Whoever drives the round may make it, and set `result`."""
+
+    namespace: str
+    prepare: Callable[[], Callable[[Checkpoint], AdmissionResult | None]]
+    """Copies all that it reads. What it returns takes a checkpoint, and can run in a thread."""
+    result: AdmissionResult | None
 
 
 class Queue:
@@ -55,13 +67,25 @@ class Queue:
         self._by_owner: dict[str, set[RequestKey]] = {}
         self._grants: dict[RequestKey, Grant] = {}
         self.undecided: set[RequestKey] = set()
+        self.time_limit: Callable[[str], Checkpoint] | None = None
+        """Given a namespace, returns the checkpoint for one decision of that namespace."""
+
+    @property
+    def holding(self) -> list[Denial]:
+        return [each for each in self.results.values() if isinstance(each, Denial) and each.holds]
 
     def publish(self, owners: Iterable[str], requests: Sequence[AdmissionRequest]) -> bool:
         """Replaces all the requests of these owners. Returns whether a denied one has left."""
         current = {request.key: request for request in requests}
         earlier = {key for owner in owners for key in self._by_owner.get(owner, ())}
+        # A request for the same pods is a new one once their grant is stored, or is given up.
+        same = {
+            k
+            for k in earlier & current.keys()
+            if current[k].has_promises == self.requests[k].has_promises
+        }
         left = False
-        for key in earlier - current.keys():
+        for key in earlier - same:
             self.directory.unplan(self.requests[key])
             for owner in self.requests.pop(key).owners:
                 self._by_owner[owner].discard(key)
@@ -85,18 +109,22 @@ class Queue:
         return {key: self.results[key] for key in keys if key in self.results}
 
     def round(
-        self, *, everyone: bool, reword: bool, settling: bool = False
-    ) -> Iterator[tuple[AdmissionRequest, bool]]:
+        self, *, everyone: bool, reword: bool, settling: bool = False, arriving: Any = None
+    ) -> Iterator[tuple[AdmissionRequest, bool] | SlowDecision]:
         """Goes through the waiting requests by rank. Yields each, and whether its result changed.
 
         Without `everyone`, only new and changed requests are tried. Without `reword`, a denial
         keeps its message, which is costly to work out. While freed capacity is `settling`, only
         a refill may overtake, as the capacity for the earlier request may be about to come.
+        `arriving` is the seniority of a set that is about to ask, which younger sets wait for.
         """
         turn = _Round(self, self._grants, settling)
         for key in sorted(self.requests.keys() - self._grants.keys(), key=self._rank):
             request = self.requests.get(key)
             if request is None:
+                continue
+            if arriving and request.seniority[0] > arriving:
+                self.undecided.add(key)
                 continue
             if not all(earlier in self._grants for earlier in request.after):
                 self.undecided.discard(key)
@@ -107,22 +135,29 @@ class Queue:
             result = before
             if everyone or fresh or before is None:
                 try:
-                    result = turn.decide(request, before, reword or fresh)
+                    result = yield from turn.decide(request, before, reword or fresh)
                 except Exception as error:  # One bad request must not stop the queue.
                     self.directory.report(request, error)
                     result = self.results[key] = Denial("could not be placed: see gangop's log")
                     yield request, result != before
                     continue
+            if self.requests.get(key) != request:  # It changed during a slow decision.
+                continue
             if isinstance(result, Grant):
                 self._grants[key] = result
                 turn.granted(result)
                 for uid, node in result.nodes.items():
                     self.directory.promise(uid, node)
-            elif not request.surplus:
-                turn.pass_over(request)
+            elif not (request.surplus or request.has_promises):
+                turn.pass_over(result)
             if result:
                 self.results[key] = result
             yield request, result != before
+
+    def settle(self, arriving: Any = None) -> bool:
+        """One whole round, for a queue with no time limit. Returns whether any result changed."""
+        steps = self.round(everyone=True, reword=True, arriving=arriving)
+        return sum(step[1] for step in steps if isinstance(step, tuple)) > 0
 
     def _rank(self, key: RequestKey) -> tuple[object, ...]:
         """A request's place in the queue, which is never before one that it must follow."""
@@ -137,11 +172,12 @@ class _Round:
     def __init__(self, queue: Queue, grants: dict[RequestKey, Grant], settling: bool) -> None:
         self._settling, self._paused = settling, False
         self._cluster, self._directory = queue.cluster, queue.directory
-        self._passed_over: list[AdmissionRequest] = []
-        self._held: set[str] = set()
-        self._considered: set[Hashable] = set()
+        self._time_limit = queue.time_limit
+        self._held: list[tuple[Shape, Sequence[str]]] = []
         # Requests with the same signature share one denial, until a grant changes the capacity.
         self._denials: dict[Hashable, Denial | None] = {}
+        self._considered: set[Hashable] = set()
+        """The signatures that have had their chance of a hold."""
         self._domains: dict[Hashable, str] = {}
         self._families: dict[Hashable, set[str]] = {}
         for grant in grants.values():
@@ -154,99 +190,72 @@ class _Round:
             if family:
                 self._families.setdefault(family, set()).add(value)
 
-    def pass_over(self, request: AdmissionRequest) -> None:
-        self._passed_over.append(request)
+    def pass_over(self, denial: Denial | None) -> None:
         self._paused = self._settling
+        holds = dict(denial.holds if denial else ())
+        shapes = self._directory.shapes(list(holds)) or ()
+        self._held += ((shape, [node]) for shape, node in zip(shapes, holds.values(), strict=False))
 
     def decide(
         self, request: AdmissionRequest, previous: AdmissionResult | None, reword: bool
-    ) -> AdmissionResult | None:
+    ) -> Generator[SlowDecision, None, AdmissionResult | None]:
         """Grants or denies one request. None means that there is no answer yet."""
-        if (query := self._query(request)) is None:
+        if (question := self._question(request)) is None:
             return None
-        items = query[0]
-        own = self._directory.vacancies_of(request)
+        before = previous if isinstance(previous, Denial) else None
+        catalog, namespace = self._cluster.catalog, question.items[0].shape.namespace
+        unlimited = catalog.checkpoint
+        catalog.checkpoint = self._time_limit(namespace) if self._time_limit else unlimited
+        try:
+            return self._answer(self._cluster, question, before, reword)
+        except OutOfTime:
+            slow = SlowDecision(
+                namespace, partial(self._detached, question, before, reword), before
+            )
+        finally:
+            catalog.checkpoint = unlimited
+        yield slow
+        return slow.result
+
+    def _detached(
+        self, question: Question, previous: Denial | None, reword: bool
+    ) -> Callable[[Checkpoint], AdmissionResult | None]:
+        cluster, victims, ending = self._cluster.copy(), question.victims(), question.ending()
+        question = question._replace(victims=lambda: victims, ending=lambda: ending)
+
+        def answer(checkpoint: Checkpoint) -> AdmissionResult | None:
+            cluster.catalog.checkpoint = checkpoint
+            return self._answer(cluster, question, previous, reword)
+
+        return answer
+
+    def _answer(
+        self, cluster: ClusterCapacity, question: Question, previous: Denial | None, reword: bool
+    ) -> AdmissionResult | None:
+        request, decision = question.request, Decision(cluster, question, self._held)
         rules = request.priority, request.preempts, request.refill, request.surplus, request.whole
-        signature = own, _signature(items), rules
+        signature = question.own, _signature(question.items), rules
         if signature not in self._denials:
-            if grant := self._grant(request, query):
+            if grant := decision.grant():
                 return previous if self._paused and not request.refill else grant
             self._denials[signature] = None
-        barred = set() if request.refill else self._held
-        relaxed = list(map(_unaligned, items))
-        if relaxed != items and self._find(request, relaxed, barred):
+        if request.has_promises:
+            return Denial("has no free nodes to move to")
+        if decision.fits_unaligned():
             return Denial("fits only without its preferred alignment", fits_unaligned=True)
-        if previous and not reword:
-            return previous
-        if (denial := self._denials[signature]) is None:
-            denial = explain.shortage(Trial(self._cluster, own, barred), items)
-            self._denials[signature] = denial
+        denial = previous if previous and not reword else self._denials[signature]
+        if denial is None:
+            denial = self._denials[signature] = decision.denial()
+        if request.surplus or signature in self._considered:
+            return denial._replace(holds=(), held_until=None)
+        denial = decision.with_holds(denial, dict(previous.holds if previous else ()))
+        self._considered.add(signature)
         return denial
 
-    def _grant(self, request: AdmissionRequest, query: _Query) -> Grant | None:
-        items, pods = query
-        # Working out the held nodes is costly, so it waits until a request would fit without them.
-        found = self._find(request, items, frozenset())
-        if found and not request.refill and (held := self._hold_nodes()):
-            found = self._find(request, items, held)
-        if found is None:
-            return None
-        placement, victims = found
-        homes = dict(pair for pod_set in request.pod_sets for pair in pod_set.homes)
-        nodes: dict[PodKey, str] = {}
-        for uids, chosen in zip(pods, placement.nodes, strict=False):
-            nodes.update(_paired(uids, chosen, homes))
-        families = {each.id: each.family for item in items for each in item.constraints}
-        domains = {key: (families[key], value) for key, value in placement.domains.items()}
-        shapes = [item.shape for item in items]
-        modelled = all(self._cluster.is_modelled(s) and self._cluster.can_pin(s) for s in shapes)
-        return Grant(nodes, domains, modelled, victims)
-
-    def _find(self, request: AdmissionRequest, items: list[SearchItem], barred: Set[str]) -> _Found:
-        """A placement and its victims. Avoided nodes are used before any pod is preempted."""
-        own = self._directory.vacancies_of(request)
-        avoided = frozenset(node for entry in request.avoid for node in self._named_by(entry))
-        items = [item._replace(avoided=avoided) for item in items]
-        for off_limits in [barred | avoided, barred] if avoided else [barred]:
-            trial = Trial(self._cluster, own, off_limits)
-            divisible = request.surplus and not request.whole
-            if placement := (_place_some if divisible else search.place)(trial, items):
-                return placement, frozenset()
-        relaxed = list(map(_unaligned, items))
-        if relaxed != items and search.place(Trial(self._cluster, own, barred), relaxed):
-            return None  # A mere preference is no reason to preempt.
-        lowest = min(self._cluster.priorities, default=request.priority)
-        # A victim's device goes back to its pool only when the driver sees fit.
-        pooled = any(self._cluster.catalog.draws_on_a_pool(item.shape.requests) for item in items)
-        if request.surplus or pooled or not request.preempts or lowest >= request.priority:
-            return None
-        candidates = self._directory.victims(request)
-        return preemption.choose_victims(self._cluster, items, candidates, barred)
-
-    def _named_by(self, entry: str) -> Sequence[str]:
-        label, is_domain, value = entry.partition("=")
-        return self._cluster.domains(label).get(value, ()) if is_domain else [entry]
-
-    def _hold_nodes(self) -> set[str]:
-        """Holds nodes for each passed-over request that would fit if its overtakers were gone.
-
-        One that would not fit even then holds nothing, as those nodes would only stand idle.
-        """
-        while self._passed_over:
-            request = self._passed_over.pop(0)
-            query = self._query(request)
-            if query is None or (signature := _signature(query[0])) in self._considered:
-                continue
-            self._considered.add(signature)
-            if overtakers := self._directory.overtakers(request):
-                placement = search.place(Trial(self._cluster, overtakers, self._held), query[0])
-                if placement:
-                    self._held.update(node for nodes in placement.nodes for node in nodes)
-        return self._held
-
-    def _query(self, request: AdmissionRequest) -> _Query | None:
+    def _question(self, request: AdmissionRequest) -> Question | None:
         """Splits the request into a search item for each shape. None if a pod has gone."""
-        shapes = self._directory.shapes([uid for each in request.pod_sets for uid in each.pods])
+        directory = self._directory
+        shapes = directory.shapes([uid for each in request.pod_sets for uid in each.pods])
         if shapes is None:
             return None
         remaining, items, pods = iter(shapes), list[SearchItem](), list[list[PodKey]]()
@@ -260,35 +269,17 @@ class _Round:
                 own = tuple(homes[uid] for uid in uids if uid in homes)
                 items.append(SearchItem(shape, len(uids), constraints, pod_set.role, own))
             pods += alike.values()
-        return items, pods
+        victims, ending = (
+            cache(partial(directory.victims, request)),
+            partial(directory.ending, request),
+        )
+        return Question(request, items, pods, directory.reserved_for(request), victims, ending)
 
     def _settled(self, constraint: DomainConstraint) -> DomainConstraint:
         """Adds the domains that earlier grants chose, which may not be on a PodGang yet."""
         value = constraint.value or self._domains.get(constraint.id)
         taken = constraint.taken.union(self._families.get(constraint.family, ()))
         return constraint._replace(value=value, taken=taken)
-
-
-def _unaligned(item: SearchItem) -> SearchItem:
-    requests = item.shape.requests
-    if not (requests.pairing and requests.pairing.soft):
-        return item
-    relaxed = requests._replace(pairing=requests.pairing._replace(aligned=None))
-    return item._replace(shape=item.shape._replace(requests=relaxed))
-
-
-def _paired(
-    uids: Sequence[PodKey], nodes: Sequence[str], homes: Mapping[PodKey, str]
-) -> Iterator[tuple[PodKey, str]]:
-    """Deals the chosen nodes out to the pods. A pod whose home is among them gets that one."""
-    left, others = Counter(nodes), []
-    for uid in uids:
-        if left[home := homes.get(uid, "")]:
-            left[home] -= 1
-            yield uid, home
-        else:
-            others.append(uid)
-    yield from zip(others, left.elements() if homes else nodes, strict=False)
 
 
 def _signature(items: Sequence[SearchItem]) -> Hashable:
@@ -301,13 +292,3 @@ def _signature(items: Sequence[SearchItem]) -> Hashable:
         return constraint._replace(id=own, family=family, final_sizes=())
 
     return tuple((item.shape, item.size, tuple(map(anonymous, item.constraints))) for item in items)
-
-
-def _place_some(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
-    """Places part of a surplus request's first item. The rest come again as a new request."""
-    size = min(items[0].size, sum(trial.capacities(items[0].shape).values()))
-    while size:
-        if placement := search.place(trial, [items[0]._replace(size=size)]):
-            return placement
-        size //= 2
-    return None

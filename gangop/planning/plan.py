@@ -11,6 +11,7 @@ from gangop.planning.children.stage import sync_children
 from gangop.planning.desired.stage import resolve
 from gangop.planning.devices.stage import observe_devices
 from gangop.planning.grouping.stage import group
+from gangop.planning.holds.stage import hold
 from gangop.planning.launch.stage import launch
 from gangop.planning.model.results import Plan
 from gangop.planning.model.snapshot import Snapshot
@@ -34,13 +35,17 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     grouping = group(snapshot, workloads, children)
     # 6. Which nodes does each group get, or what does it wait for?
     admitted = admit(snapshot, workloads, topologies, grouping.groups, now)
-    # 7. Which pods are created, pinned or gated, and which gates are lifted?
-    launched = launch(snapshot, topologies, devices, grouping.groups, admitted, now)
-    # 8. What do the status and the Events say?
-    findings = Findings(topologies, devices, recovered, children, grouping, admitted, launched)
+    # 7. What is the scheduler shown, so that it leaves those nodes? Which pods can then go?
+    held = hold(snapshot, workloads, devices, children, grouping.groups, admitted, now)
+    # 8. Which pods are created, pinned or gated, and which gates are lifted?
+    launched = launch(snapshot, topologies, devices, grouping.groups, admitted, held, now)
+    # 9. What do the status and the Events say?
+    findings = Findings(
+        topologies, devices, recovered, children, grouping, admitted, held, launched
+    )
     reported = report(snapshot, findings, now)
 
-    stages = desired, devices, recovered, children, grouping, admitted, launched, reported
+    stages = desired, devices, recovered, children, grouping, admitted, held, launched, reported
     return Plan(
         writes=[write for stage in stages for write in stage.writes],
         requeue_at=min((stage.requeue_at for stage in stages if stage.requeue_at), default=None),
@@ -52,6 +57,8 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         turns=admitted.turns,
         interests=admitted.interests,
         released_vacancies=admitted.released_vacancies,
+        new_vacancies=held.new_vacancies,
+        awaits_claims=any(each.awaits_claims for each in grouping.groups),
         # For planning a large set a few replicas at a time.
         counts_by_replica=reported.counts_by_replica,
         selector=reported.selector,

@@ -50,6 +50,7 @@ ENTRIES = {
     R.PREFLIGHT_FAILED: _is("failed its preflight", pods.preflight),
     R.MEMBER_LOST: _is("lost a rank, and restarts", pods.unready),
     R.SCHEDULING_TIMEOUT: _is("was not bound in time", scheduler.inquire, _LONGER_SCHEDULING),
+    R.PLACEMENT_LOST: _is("lost the nodes that were chosen for it", capacity.inquire),
     R.PREEMPTED: _is("lost its nodes to a higher priority", capacity.inquire, sets.priority),
     R.INSUFFICIENT_CAPACITY: _is("does not fit", capacity.inquire),
     R.WAITING_FOR_RESERVATION: _is("waits for a share of a GPU", sets.reservation),

@@ -17,7 +17,7 @@ from tests.simulator import schedule
 
 STAGES = (
     *("resolve", "observe_devices", "recover", "sync_children"),
-    *("group", "admit", "launch", "report"),
+    *("group", "admit", "hold", "launch", "report"),
 )
 
 

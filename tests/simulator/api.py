@@ -205,6 +205,8 @@ def _forbidden(plural, old, new):
         if _gates(new) - _gates(old):
             yield "spec.schedulingGates"
         free = _MUTABLE_IN_A_POD | ({"affinity"} if _gates(old) and _narrows(old, new) else set())
+        earlier, later = (each["spec"].get("nodeSelector", {}).items() for each in (old, new))
+        free |= {"nodeSelector"} if _gates(old) and earlier <= later else set()
         for field in sorted({*old["spec"], *new["spec"]} - free):
             if old["spec"].get(field) != new["spec"].get(field):
                 yield f"spec.{field}"

@@ -29,6 +29,8 @@ _Index = Callable[[T], Iterable[Hashable]]
 _INSTALL = "Install the API with `gangop crds | kubectl apply -f -`."
 # The operator can do without the other kinds, but not without these.
 _REQUIRED = {k.name for k in (crds.SET, crds.GANG, crds.CLIQUE, crds.SCALING_GROUP, crds.TOPOLOGY)}
+# Without leave to read one of these, gangop could not tell what any set has or may have.
+_VITAL = _REQUIRED | {"Pod", "Node", "Service", "ControllerRevision", "ResourceQuota"}
 _ON_NODES = (
     resources.PODS,
     resources.VOLUME_CLAIMS,
@@ -55,6 +57,10 @@ def _unbound(pod: Pod) -> Iterable[Hashable]:
     """By gang, the pods that the scheduler has yet to look at."""
     waits = pod.slot and pod.live and not (pod.node or pod.gates or pod.trouble)
     return [(pod.owner, pod.occupant.labels.get(names.GANG))] if waits else ()
+
+
+def _other_scheduler(pod: Pod) -> Iterable[Hashable]:
+    return (pod.scheduler,) if pod.node and pod.scheduler != names.DEFAULT_SCHEDULER else ()
 
 
 def _by_node(gang: StoredGang) -> Iterable[Hashable]:
@@ -116,6 +122,9 @@ class Cache:
             claims=_claimed_by_pod,
             claim=_named_claims,
             unbound=_unbound,
+            placeholder=lambda pod: (pod.placeholder_of,) if pod.placeholder_of else (),
+            nominee=lambda pod: (None,) if pod.nominated and not (pod.node or pod.gates) else (),
+            bound_by=_other_scheduler,
             tenant=lambda pod: [(pod.namespace, pod.tenancy.reservation)] if pod.tenancy else (),
             virtual=lambda pod: (None,) if pod.holds_virtual_device else (),
             node=lambda pod: (pod.node,) if pod.node and pod.slot else (),
@@ -128,6 +137,7 @@ class Cache:
         self.budgets = self._watch_children(
             resources.DISRUPTION_BUDGETS,
             parsing.disruption_budget,
+            namespace=_by_namespace,
             foreign=lambda each: () if each.digest else (each.namespace,),
         )
         autoscalers = self._watch_children(resources.AUTOSCALERS, parsing.group_object)
@@ -173,6 +183,9 @@ class Cache:
             client, resources.CRDS, self.kueue, only=backends.KUEUE.api.name
         )
 
+        for kind, informer in self.informers.items():
+            informer.optional = kind not in _VITAL
+
         self.sets_by_uid: Map[str, CliqueSet] = Map()
         self.pods_by_uid: Map[str, Pod] = Map()
         # Registered first, so that every other listener finds these two maps up to date.
@@ -197,8 +210,16 @@ class Cache:
         return self._watch(kind, parse, owner=_by_owner, replica=_by_replica, **indexes)
 
     def _parse_pod(self, raw: Json, previous: Pod | None) -> Pod:
-        ours = self.acts_in(raw["metadata"]["namespace"])
+        meta = raw["metadata"]
+        if meta["namespace"] == self.config.own_namespace and self._is_placeholder(meta):
+            return parsing.placeholder(raw, previous)
+        ours = self.acts_in(meta["namespace"])
         return parsing.pod(raw, previous) if ours else parsing.foreign_pod(raw, previous)
+
+    def _is_placeholder(self, meta: Json) -> bool:
+        """Operators that watch different namespaces can keep their placeholders in the same one."""
+        namespace = meta.get("annotations", {}).get(names.PLACEHOLDER_FOR, "").partition("/")[0]
+        return names.PLACEHOLDER in meta.get("labels", ()) and self.acts_in(namespace)
 
     def acts_in(self, namespace: str) -> bool:
         return not self.config.namespaces or namespace in self.config.namespaces
@@ -253,6 +274,12 @@ class Cache:
         kinds = (*self.group_objects, TOPOLOGY.name, "ComputeDomain", crds.RESERVATION.name)
         served = (self.informers[kind] for kind in kinds if self.informers[kind].served)
         return {each.resource.qualified_name for each in served} | {crd.name for crd in self.kueue}
+
+    def forbidden(self) -> dict[str, str]:
+        """The kinds that gangop may not read, each with the name that a role gives it."""
+        return {
+            k: each.resource.qualified_name for k, each in self.informers.items() if each.forbidden
+        }
 
     def domain_templates(self, pod: Pod) -> list[str]:
         return [n for n in pod.claim_templates if self.domains.find("template", (pod.namespace, n))]

@@ -70,6 +70,8 @@ def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueS
         parsed, problems = previous.parsed, previous.problems
     else:
         parsed, problems = read_spec(raw.get("spec", {}), annotations)
+    status = PodCliqueSetStatus.model_validate(raw.get("status", {}))
+    first = previous.first_version if previous else int(raw["metadata"]["resourceVersion"])
     return records.CliqueSet(
         **versioned_fields(raw),
         created=_created(raw),
@@ -78,7 +80,8 @@ def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueS
         labels=raw["metadata"].get("labels", {}),
         # kubectl's is a copy of the whole object.
         annotations={k: v for k, v in annotations.items() if not k.startswith("kubectl.")},
-        status=PodCliqueSetStatus.model_validate(raw.get("status", {})),
+        status=status,
+        first_version=(status.first_resource_version or 0) if status.conditions else first,
     )
 
 
@@ -163,10 +166,14 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         fields |= _gates(spec)
     if slot and not (node or names.GATE in fields.get("gates", ())):
         fields["pinned"] = _pin(spec)
-    if tenancy or "resourceClaims" in spec or "resourceClaimStatuses" in status:
-        fields |= pod_claims.fields(spec, status, tenancy)
+    if "resourceClaims" in spec or "extendedResourceClaimStatus" in status:
+        fields |= pod_claims.fields(spec, status)
     if (slot or tenancy) and not ready:
         fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
+        if fields["trouble"] and fields.get("pinned"):
+            fields["node_constraints"] = needs.node_constraints(spec)
+    if node and spec.get("restartPolicy", "Always") != "Always":
+        fields["job_since"] = pod_status.bound_at(raw, conditions)
     if slot and (restarts or status.get("phase") == "Failed"):
         fields["exit_code"] = pod_status.exit_code(status)
     if tenancy:
@@ -189,6 +196,8 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         occupant=_occupant(raw, previous),
         promised=sys.intern(promised) if promised else None,
         nominated=status.get("nominatedNodeName"),
+        scheduler=sys.intern(spec.get("schedulerName") or names.DEFAULT_SCHEDULER),
+        priority_class=sys.intern(name) if (name := spec.get("priorityClassName")) else None,
         preempts=spec.get("preemptionPolicy") != "Never",
         evictable=_NODE_BOUND.isdisjoint([ref["kind"] for ref in meta.get("ownerReferences", ())]),
         gone_by=datetime.fromisoformat(when) if (when := meta.get("deletionTimestamp")) else None,
@@ -220,6 +229,12 @@ def _gates(spec: Json) -> Json:
 def foreign_pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     """A pod of an unwatched namespace, which takes capacity but must never be touched."""
     return dataclasses.replace(pod(raw, previous), slot=None, tenancy=None, evictable=False)
+
+
+def placeholder(raw: Json, previous: records.Pod | None) -> records.Pod:
+    owner = raw["metadata"]["labels"][names.PLACEHOLDER]
+    replica = stored_fields(raw)["replica"]
+    return dataclasses.replace(foreign_pod(raw, previous), placeholder_of=owner, replica=replica)
 
 
 def _tenancy(raw: Json, has_slot: bool) -> records.Tenancy | None:
@@ -303,7 +318,10 @@ def disruption_budget(raw: Json, _: object) -> records.OwnedObject:
     record, selector = group_object(raw, None), raw.get("spec", {}).get("selector")
     if selector is None:
         return record
-    return dataclasses.replace(record, selector=label_selector(selector))
+    allowed = raw.get("status", {}).get("disruptionsAllowed", 0)
+    return dataclasses.replace(
+        record, selector=label_selector(selector), disruptions_allowed=allowed
+    )
 
 
 def revision(raw: Json, previous: records.Revision | None) -> records.Revision:

@@ -2,11 +2,10 @@
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.planning.model import records
 from gangop.planning.model.records import ClaimReference
 
 
-def fields(spec: Json, status: Json, _: records.Tenancy | None) -> Json:
+def fields(spec: Json, status: Json) -> Json:
     claims, generated = spec.get("resourceClaims", ()), status.get("resourceClaimStatuses", ())
     made = {each["name"]: each.get("resourceClaimName") for each in generated}
     references = tuple(

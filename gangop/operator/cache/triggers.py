@@ -86,6 +86,8 @@ def connect(
         moved = old and not (new and (old.owner, old.replica) == (new.owner, new.replica))
         mark_replicas(old if moved else None, new, delay=PEERS_SECONDS if early else 0.0)
         for pod in old, new:
+            if pod and pod.placeholder_of:
+                mark_part(pod.placeholder_of, pod.replica, 0.0)
             if pod and pod.claim_templates:
                 mark_claimers(pod.namespace, cache.domain_templates(pod))
 
@@ -132,10 +134,8 @@ def connect(
         if old:
             mark_replicas(*cache.gangs.find("node", old.name))
 
-    for name, store in cache.group_objects.items():
+    for store in cache.group_objects.values():
         store.on_change(on_child)
-        cache.informers[name].on_served_change = mark_all
-    cache.informers[TOPOLOGY.name].on_served_change = mark_all
     for rare in (cache.informers[TOPOLOGY.name].store, cache.topologies, cache.kueue):
         rare.on_change(mark_all)
     cache.nodes.on_change(on_node)
@@ -156,5 +156,5 @@ def connect(
     cache.claims.on_change(on_claim)
     cache.slices.on_change(on_virtual)
     cache.classes.on_change(on_virtual)
-    for kind in ("ComputeDomain", "ResourceClaimTemplate", "GPUReservation"):
-        cache.informers[kind].on_served_change = mark_all
+    for informer in cache.informers.values():
+        informer.on_served_change = mark_all

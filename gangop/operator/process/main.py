@@ -57,7 +57,7 @@ async def run(settings: Settings) -> None:
             client.before_write = lease.wait_until_safe
         observers = Observers(client, home, f"{settings.lease_name}-traces", _now)
         stack.callback(observers.close)
-        config = settings.config(lru_cache(maxsize=256)(observers.tracer.samples))
+        config = settings.config(home, lru_cache(maxsize=256)(observers.tracer.samples))
         leadership = Leadership(
             lease if settings.leader_election else None,
             lambda: Manager(client, config, _now, settings.max_concurrent_writes),

@@ -33,7 +33,7 @@ class Settings:
     holder_taint: str = HolderSettings.taint
     holder_timeout: timedelta = HolderSettings.timeout
 
-    def config(self, samples: Callable[[str], bool]) -> Config:
+    def config(self, own_namespace: str, samples: Callable[[str], bool]) -> Config:
         holders = HolderSettings(
             scheduler_name=self.holder_scheduler_name,
             resource=self.holder_resource,
@@ -48,6 +48,7 @@ class Settings:
             barrier_image=self.barrier_image,
             reschedule_conditions=frozenset(map(str.strip, self.reschedule_conditions.split(","))),
             namespaces=frozenset(self.watch_namespace),
+            own_namespace=own_namespace,
             direct_launch=self.direct_launch,
             holders=holders,
             samples=samples,

@@ -11,7 +11,7 @@ from gangop.api import names
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import CONFIG_MAPS, Json
 from gangop.operator.cache.cache import Cache
-from gangop.operator.reconcile.offload import offload
+from gangop.operator.threads import in_thread
 from gangop.telemetry.otlp import span_delay_seconds
 from gangop.telemetry.outbox import Outbox
 from gangop.telemetry.tracing import GangTracer
@@ -79,7 +79,7 @@ class SpanSender:
             try:
                 while batch := outbox.batch():
                     go_on = True
-                    if await offload(partial(self._tracer.export, batch)):
+                    if await in_thread(partial(self._tracer.export, batch)):
                         outbox.mark_sent(batch)
                     elif outbox.mark_failed(batch):
                         message = "Dropped the span %s of the trace %s, which the collector refuses"

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.tracker import CapacityTracker
-from gangop.placement.admission import AdmissionRequest
+from gangop.placement.admission import AdmissionRequest, Grant
 from gangop.placement.queue import Queue
 from gangop.planning.gpu_sharing.passes import Penalty, ReservationPlan, ReservationSnapshot
 from gangop.planning.gpu_sharing.plan import plan
@@ -71,7 +71,10 @@ class Broker:
             cluster=tracker.cluster,
             inventory=tracker.devices.inventory,
             shapes={each.key: tracker.shapes(each.pods) for each in waiting},
-            vacancies={each.key: tracker.vacancies_of(each.admission) for each in waiting},
+            vacancies={
+                each.key: tracker.vacancies_of(each.admission.key if each.admission.refill else ())
+                for each in waiting
+            },
             asked=self.asked,
             results=self._queue.results,
             penalties=self._penalties,
@@ -82,14 +85,23 @@ class Broker:
     def adopt(self, planned: ReservationPlan) -> bool:
         """Takes over a plan's requests and answers. Returns whether another pass is needed."""
         asked, self.asked = self.asked, planned.asked
-        answers, self.answers = self.answers, planned.answers
+        answers = self.answers
+        self.answers = {key: self._with_nodes(key, each) for key, each in planned.answers.items()}
         changed = asked != planned.asked or self._penalties != planned.penalties
         self._penalties = planned.penalties
         self._ask(list(asked), list(planned.asked.values()))
-        for key in answers.keys() | planned.answers.keys():
-            if answers.get(key) != planned.answers.get(key):
+        for key in answers.keys() | self.answers.keys():
+            if answers.get(key) != self.answers.get(key):
                 self._tracker.mark(key.partition("/")[0])
         return changed
+
+    def _with_nodes(self, key: str, answer: ShareWait) -> ShareWait:
+        grant = self._queue.results.get(self.asked[key].key) if key in self.asked else None
+        if not (isinstance(grant, Grant) and grant.victims):
+            return answer
+        pods = ((self._tracker.pod(uid), node) for uid, node in grant.nodes.items())
+        nodes = {node for pod, node in pods if pod and pod.is_holder and not pod.node}
+        return answer._replace(nodes=tuple(sorted(nodes)))
 
     def _on_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         self.wake()

@@ -4,16 +4,17 @@
 |---------------|-----------------------------------|---------------------------------------------|
 | A gated pod   | The queue grants it a node        | It is bound, or its PodGang drops the node  |
 | A planned pod | The queue grants it a node        | It exists, and its own pin holds the node   |
-| A vacancy     | A bound pod of a set is lost      | Its replacement has a node, or cannot come  |
+| A vacancy     | A set's bound pod is about to go  | Its replacement has a node, or cannot come  |
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from immutables import Map
 
 from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.keys import PlannedPod, PodKey, Vacancy
-from gangop.planning.model.records import Pod, Slot
+from gangop.placement.nodes import Occupant
+from gangop.planning.model.records import Pod
 
 
 class Ledger:
@@ -25,7 +26,7 @@ class Ledger:
         """Nodes that PodGangs promise, by pod UID. These survive a restart."""
         self.planned: dict[PlannedPod, Pod] = {}
         """What each planned pod will be like, going by a dry run."""
-        self._vacancies: dict[str, dict[Vacancy, Slot]] = {}
+        self._vacancies: dict[str, dict[Vacancy, Pod]] = {}
 
     def node_for(self, key: PodKey, pod: Pod, is_owned: bool) -> str | None:
         """Where the pod counts: by its binding, else its promise, pin or nominated node.
@@ -33,7 +34,9 @@ class Ledger:
         Anyone can write gangop's annotations, so a pin counts only on a pod that a set owns.
         """
         promised = self.granted.get(key) or self.stored.get(pod.uid)
-        return pod.node or promised or (pod.pinned if is_owned else None) or pod.nominated
+        # The nomination of a gated pod is gangop's own, and may be for a gang that only waits.
+        nominated = None if pod.gated else pod.nominated
+        return pod.node or promised or (pod.pinned if is_owned else None) or nominated
 
     def promised_nodes(self) -> set[str]:
         return {*self.stored.values(), *self.granted.values()}
@@ -45,15 +48,13 @@ class Ledger:
                 self.stored = self.stored.delete(uid)
         self.stored = self.stored.update(after)
 
-    def hold(self, lost: Pod) -> None:
-        """Keeps a lost pod's capacity, or a waiting gang would take it before the replacement."""
-        if lost.owner and lost.slot:
-            vacancy = Vacancy(lost.owner, lost.slot)
-            self._vacancies.setdefault(lost.owner, {})[vacancy] = lost.slot
-            self._cluster.put(vacancy, lost.node, self._cluster.occupant(lost.uid))
+    def hold(self, vacancy: Vacancy, lost: Pod, occupant: Occupant) -> None:
+        """Keeps a pod's capacity, or a waiting gang would take it before the replacement."""
+        self._vacancies.setdefault(vacancy.owner, {})[vacancy] = lost
+        self._cluster.put(vacancy, lost.node, occupant)
 
-    def vacancies(self, owner: str) -> Iterable[tuple[Vacancy, Slot]]:
-        return self._vacancies.get(owner, {}).items()
+    def vacancies(self, owner: str) -> Mapping[Vacancy, Pod]:
+        return self._vacancies.get(owner, {})
 
     def release(self, vacancy: Vacancy) -> bool:
         """Returns whether that has freed any capacity."""

@@ -1,9 +1,10 @@
 """Keeps the cluster's capacity in step with the cache, and is the queue's `Directory` of pods."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from gangop.api import names
 from gangop.operator.cache.cache import Cache
@@ -16,9 +17,8 @@ from gangop.placement.admission import AdmissionRequest
 from gangop.placement.capacity import ClusterCapacity, repelled_keys
 from gangop.placement.keys import OccupantKey, PlannedPod, PodKey, Vacancy
 from gangop.placement.needs import Shape
-from gangop.placement.nodes import Occupant
+from gangop.placement.nodes import Occupant, adjust
 from gangop.placement.preemption import Victim
-from gangop.placement.trial import Trial
 from gangop.planning.model import records
 from gangop.planning.model.compute_domains import is_quorum
 from gangop.planning.model.records import (
@@ -31,6 +31,9 @@ from gangop.planning.scheduling import preemption
 
 logger = logging.getLogger(__name__)
 
+# Promises that are in doubt are checked again this soon after any change of capacity.
+RECHECK_SECONDS = 1.0
+
 
 class CapacityTracker:
     """It learns only from changes, so it has to be made before the cache fills."""
@@ -38,17 +41,22 @@ class CapacityTracker:
     def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
         self.cluster = ClusterCapacity()
         self.ledger = Ledger(self.cluster)
-        self.preempted: dict[str, set[str]] = {}
-        """For each pod that is being preempted, the sets that wait for it to go."""
+        self.evicted = Counter[str]()
+        """The UIDs of the victims that any PodGang is evicting."""
+        self._waiters: dict[str, Counter[str]] = {}
+        """For each victim, the sets that wait for it to go."""
+        self._mortal: set[str] = set()
+        """The pods on nodes that are jobs or are terminating, or whose set has gone."""
+        self._watching: set[tuple[str, int]] = set()
         self.on_change: Callable[[bool], None] = lambda freed: None
         self.mark: Callable[[str], None] = lambda uid: None
-        self.mark_replica: Callable[[str, int], None] = lambda uid, replica: self.mark(uid)
+        self.mark_replica: Callable[[str, int, float], None] = lambda uid, *_: self.mark(uid)
         self._cache, self._clock = cache, clock
         cache.sets.on_change(self._on_set)
         cache.pods.on_change(self._on_pod)
         cache.gangs.on_change(self._on_gang)
         cache.nodes.on_change(self._on_node)
-        watcher = Watcher(self._sync, lambda freed: self.on_change(freed))
+        watcher = Watcher(self._sync, self._changed)
         self.devices = DeviceTracker(cache, self.cluster, watcher)
         self.rules = RuleTracker(cache, self.cluster, watcher)
         self.volumes = VolumeTracker(cache, self.cluster, watcher)
@@ -79,32 +87,27 @@ class CapacityTracker:
                 del self.ledger.planned[key]
                 self._sync(key)
 
+    def keep(self, vacancies: Mapping[Vacancy, Pod]) -> None:
+        for vacancy, pod in vacancies.items():
+            if vacancy not in self.cluster.homes:
+                self.ledger.hold(vacancy, pod, self._occupant(pod))
+
     def release(self, vacancies: Iterable[Vacancy]) -> None:
         if sum(map(self.ledger.release, vacancies)):
-            self.on_change(True)
+            self._changed(True)
 
-    def vacancies_of(self, request: AdmissionRequest) -> frozenset[Vacancy]:
-        pods = filter(None, map(self.pod, request.key)) if request.refill else ()
-        own = (Vacancy(pod.owner or "", pod.slot) for pod in pods)
+    def vacancies_of(self, keys: Iterable[PodKey]) -> frozenset[Vacancy]:
+        pods = filter(None, map(self.pod, keys))
+        own = (Vacancy(pod.owner or "", pod.slot) for pod in pods if pod.slot)
         return frozenset(vacancy for vacancy in own if vacancy in self.cluster.homes)
 
-    def broken(self, promises: Iterable[tuple[PodKey, str]]) -> Iterator[PodKey]:
-        """The gated pods whose promised node could no longer take them."""
-        by_node: dict[str, list[PodKey]] = {}
-        for key, node in promises:
-            if (pod := self.pod(key)) and pod.gated and pod.live:
-                by_node.setdefault(node, []).append(key)
-        for node, keys in by_node.items():
-            state = self.cluster.nodes.get(node)
-            gone = (u for u in state.occupants if u in keys or u in self.preempted) if state else ()
-            trial = Trial(self.cluster, gone)
-            for shape in self.shapes(keys) or ():
-                # A victim's devices are freed only some time after it has gone.
-                plain = shape._replace(requests=shape.requests._replace(devices=(), pairing=None))
-                if state is None or not trial.capacity(plain, node):
-                    yield from keys
-                    break
-                trial.place(plain, [node])
+    def reserved_for(self, request: AdmissionRequest) -> frozenset[OccupantKey]:
+        vacancies = self.vacancies_of(request.key if request.refill else ())
+        return vacancies | request.key if request.has_promises else frozenset(vacancies)
+
+    def watch(self, owner: str, replica: int) -> None:
+        """Has the replica planned again after the next change of capacity."""
+        self._watching.add((owner, replica))
 
     def shapes(self, keys: Sequence[PodKey]) -> list[Shape] | None:
         pods = [pod for key in keys if (pod := self.pod(key)) and pod.live and pod.node_constraints]
@@ -122,24 +125,56 @@ class CapacityTracker:
         return shapes
 
     def victims(self, request: AdmissionRequest) -> Sequence[Victim]:
-        gangs_of = partial(self._cache.gangs.find, "owner")
-        placed, taken, now = self._placed(), self.preempted.keys(), self._clock()
-        return preemption.candidates(request, placed, gangs_of, self._quorums, taken, now)
+        """A replacement whose place is kept may wait for leaving pods, even if it preempts none."""
+        lowest = min(self.cluster.priorities, default=request.priority)
+        preempts = request.preempts and not request.surplus and lowest < request.priority
+        preempts = preempts and self._has_a_scheduler(request)
+        if not (preempts or (request.refill and self.vacancies_of(request.key))):
+            return []
+        now, pods = self._clock(), filter(None, map(self.pod, {*self._mortal, *self.evicted}))
+        going = (
+            p for p in pods if preemption.is_leaving(p, now) or (p.uid in self.evicted and p.live)
+        )
+        soonest = sorted(going, key=lambda pod: (pod.gone_by or now, pod.name))
+        victims = [Victim(frozenset([pod.uid])) for pod in soonest]
+        if preempts:
+            staying = [p for p in self._placed() if not p.deleting and p.uid not in self.evicted]
+            gangs_of = partial(self._cache.gangs.find, "owner")
+            budgets_in = cache(partial(self._cache.budgets.find, "namespace"))
+            victims += preemption.candidates(request, staying, gangs_of, self._quorums, budgets_in)
+        return victims
 
-    def overtakers(self, request: AdmissionRequest) -> frozenset[str]:
-        now = self._clock()
+    def _has_a_scheduler(self, request: AdmissionRequest) -> bool:
+        """So that a misspelt schedulerName costs no victim, it must have bound some pod."""
+        named = {pod.scheduler for pod in filter(None, map(self.pod, request.key))}
+        return all(self._cache.pods.count("bound_by", n) for n in named - {names.DEFAULT_SCHEDULER})
 
-        def counts(pod: Pod) -> bool:
-            if pod.deleting or self._cache.is_abandoned(pod):
-                return not pod.deleting or preemption.is_leaving(pod, now)
-            owner = self._cache.owner_of(pod)
-            gang = self._cache.gangs.get(pod.namespace, pod.occupant.labels.get(names.GANG, ""))
-            return bool(owner and gang and preemption.has_overtaken(request, pod, owner, gang))
+    def ending(self, request: AdmissionRequest) -> dict[str, datetime]:
+        now, found = self._clock(), {}
+        for pod in filter(None, map(self.pod, self._mortal)):
+            if pod.deleting:
+                end = preemption.stuck_at(pod)
+            elif self._cache.is_abandoned(pod):
+                end = now + preemption.SHORT_JOB
+            else:
+                end = preemption.awaited_until(request, pod, self._job_since(pod))
+            if end and end > now:
+                found[pod.uid] = end
+        return found
 
-        return frozenset(pod.uid for pod in self._placed() if counts(pod))
+    def _job_since(self, pod: Pod) -> datetime | None:
+        """Since when it has run, if it is to end. A set that serves replaces a pod that ends."""
+        if (owner := self._cache.owner_of(pod)) is None:
+            return pod.job_since
+        return (pod.job_since or pod.created) if owner.parsed and owner.spec.completion else None
 
     def report(self, request: AdmissionRequest, error: Exception) -> None:
         logger.error("Cannot place the pods of %s", request.pod_sets[0].role, exc_info=error)
+
+    def _changed(self, freed: bool) -> None:
+        while self._watching:
+            self.mark_replica(*self._watching.pop(), RECHECK_SECONDS)
+        self.on_change(freed)
 
     def _placed(self) -> list[Pod]:
         real = (key for key in self.cluster.homes if isinstance(key, str))
@@ -147,7 +182,7 @@ class CapacityTracker:
 
     def _may_be_replaced(self, pod: Pod) -> bool:
         owner = self._cache.owner_of(pod)
-        return owner is not None and owner.is_managed and pod.uid not in self.preempted
+        return owner is not None and owner.is_managed and pod.uid not in self.evicted
 
     def _quorums(self, pod: Pod) -> Iterator[Hashable]:
         """The ComputeDomains of the pod that only work with all their members."""
@@ -168,12 +203,19 @@ class CapacityTracker:
         if pod and preemption.takes_capacity(pod):
             node = self.ledger.node_for(key, pod, self._cache.owner_of(pod) is not None)
         freed = self.cluster.put(key, node, self._occupant(pod) if pod and node else None)
+        if isinstance(key, str):
+            mortal = (
+                pod
+                and node
+                and (self._job_since(pod) or pod.deleting or self._cache.is_abandoned(pod))
+            )
+            (self._mortal.add if mortal else self._mortal.discard)(key)
         if self.cluster.version != version:
-            self.on_change(freed)
+            self._changed(freed)
 
     def _on_set(self, old: CliqueSet | None, new: CliqueSet | None) -> None:
         """A set can reach the cache after its pods, whose pins count only from then on."""
-        if old and new and old.uid == new.uid:
+        if old and new and (old.uid, old.deleting) == (new.uid, new.deleting):
             return
         for owner in filter(None, (old, new)):
             for pod in self._cache.pods.find("owner", owner.uid):
@@ -182,18 +224,20 @@ class CapacityTracker:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
             lost = new is None or new.uid != old.uid or new.finished
-            if lost and old.node and not old.finished and self._may_be_replaced(old):
-                self.ledger.hold(old)
+            if lost and old.node and old.slot and not old.finished and self._may_be_replaced(old):
+                self.ledger.hold(Vacancy(old.owner or "", old.slot), old, self._occupant(old))
         elif new and new.promised:
             # The capacity passes from the planned pod to the real one, so none is freed.
             self.ledger.planned.pop(key := PlannedPod(new.namespace, new.name), None)
             self.cluster.put(key, None, None)
         for uid in {pod.uid for pod in (old, new) if pod}:
             self._sync(uid)
-            for waiter in self.preempted.get(uid, ()):
+            for waiter in self._waiters.get(uid, ()):
                 self.mark(waiter)
+        if old and new and new.node and new.deleting and not old.deleting:
+            self._changed(False)  # Its node may now be worth holding for a gang that waits.
         if old and new and new.gated and old.node_constraints != new.node_constraints:
-            self.on_change(True)
+            self._changed(True)
 
     def _on_gang(self, old: StoredGang | None, new: StoredGang | None) -> None:
         before, after = (gang.placement if gang else NO_PLACEMENT for gang in (old, new))
@@ -201,16 +245,20 @@ class CapacityTracker:
         self.ledger.store(earlier, later)
         for uid, _ in earlier.items() ^ later.items():
             self._sync(uid)
-        for uid in before.victims or ():
-            self.preempted.get(uid, set()).discard((old and old.owner) or "")
-            if not self.preempted.get(uid):
-                self.preempted.pop(uid, None)
-        for uid in after.victims or ():
-            self.preempted.setdefault(uid, set()).add((new and new.owner) or "")
-            if (pod := self.pod(uid)) and pod.slot and pod.owner:
+        for gang, step in (old, -1), (new, 1):
+            victims = (gang.placement.victims if gang else None) or ()
+            for uid in victims:
+                adjust(
+                    self._waiters.setdefault(uid, Counter()), [(gang and gang.owner) or ""], step
+                )
+                if not self._waiters[uid]:
+                    del self._waiters[uid]
+            adjust(self.evicted, victims if gang and gang.placement.evicting else (), step)
+        for pod in map(self.pod, (after.evicting and after.victims) or ()):
+            if pod and pod.slot and pod.owner:
                 self.mark(pod.owner)
 
     def _on_node(self, old: records.NodeRecord | None, new: records.NodeRecord | None) -> None:
         if record := new or old:
             self.cluster.set_node(record.name, new.node if new else None)
-            self.on_change(True)
+            self._changed(True)

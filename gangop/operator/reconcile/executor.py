@@ -35,6 +35,8 @@ LONGEST_TURN_SECONDS = 1.0
 _PREEMPTED = "Preempted by a gang of higher priority."
 _VERBS = {
     actions.Create: "create",
+    actions.CreatePlaceholder: "create",
+    actions.Nominate: "nominate a node for",
     actions.Delete: "delete",
     actions.CheckPod: "try out",
     actions.Release: "lift the gate of",
@@ -153,8 +155,20 @@ class Executor:
             verb = _VERBS.get(type(write), "update")
             message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
             logger.warning("%s/%s: %s", owner.namespace, owner.name, message)
+            if (
+                isinstance(write, actions.Nominate | actions.CreatePlaceholder)
+                and not error.unjudged
+            ):
+                self._refusals.refused(
+                    owner, write.key, name, message, error.message, self._clock()
+                )
+                return
             details: Details | None = Details(kind=kind, name=name, component_message=error.message)
-            if namespace not in ("", owner.namespace):
+            if (
+                isinstance(write, actions.Delete)
+                and write.preempted
+                and namespace != owner.namespace
+            ):
                 message = "Cannot preempt a pod of another namespace. gangop's log says why."
                 details = None
             message += " Remove the cause, and gangop will try again."
@@ -187,8 +201,12 @@ class Executor:
                 await self._replace(kind, target, values)
             case actions.WriteStatus():
                 await self._write_status(write)
-            case actions.Release(target=pod):
-                await self._lift_gate(pod, write.node_affinity)
+            case actions.Release():
+                await self._lift_gate(write)
+            case actions.Nominate(target=pod, node=node):
+                await self._patch_status(pod, {"nominatedNodeName": node})
+            case actions.CreatePlaceholder(body=body):
+                self._cache.pods.observed(await self._client.create(resources.PODS, body))
             case actions.RemoveFinalizer(target=pod):
                 where = pod.namespace, pod.name, pod.uid
                 self._cache.pods.observed(await finalizers.drop(self._client, *where))
@@ -199,6 +217,8 @@ class Executor:
             case actions.MeetCondition(target=claim):
                 await self.meet_condition(claim)
             case actions.Delete(kind=kind, target=child):
+                if write.preempted:
+                    await self._mark_as_victim(child)
                 await self._delete(kind, child, write.grace)
                 if write.preempted:
                     await self._announce(kind, child, Reason.PREEMPTED, _PREEMPTED)
@@ -223,14 +243,33 @@ class Executor:
         else:
             informer.store.deleted(*where)
 
-    async def _lift_gate(self, pod: Stored, node_affinity: Json | None) -> None:
+    async def _patch_status(self, pod: Stored, status: Json) -> None:
+        patch = {"metadata": {"uid": pod.uid}, "status": status}
+        path = resources.PODS.path(pod.namespace, pod.name, "status")
+        self._cache.pods.observed(await self._client.patch(path, patch, STRATEGIC_PATCH))
+
+    async def _mark_as_victim(self, pod: Stored) -> None:
+        """As kube-scheduler does, so that a Job's podFailurePolicy sees a disruption."""
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": _PREEMPTED,
+            "lastTransitionTime": f"{self._clock():%Y-%m-%dT%H:%M:%SZ}",
+        }
+        await self._patch_status(pod, {"conditions": [condition]})
+
+    async def _lift_gate(self, release: actions.Release) -> None:
+        pod = release.target
         # Merged by name, so a gate that another controller changes meanwhile is safe.
         patch: Json = {
             "metadata": {"uid": pod.uid},
             "spec": {"schedulingGates": [{"$patch": "delete", "name": names.GATE}]},
         }
-        if node_affinity:
-            patch["spec"]["affinity"] = {"nodeAffinity": node_affinity}
+        if release.node_affinity:
+            patch["spec"]["affinity"] = {"nodeAffinity": release.node_affinity}
+        if release.node_selector:
+            patch["spec"]["nodeSelector"] = release.node_selector
         path = resources.PODS.path(pod.namespace, pod.name)
         self._cache.pods.observed(await self._client.patch(path, patch, STRATEGIC_PATCH))
 
@@ -372,7 +411,7 @@ class Executor:
 
 
 def _has_gone(write: Write, latest: Stored | None) -> bool:
-    if isinstance(write, actions.Create | actions.CheckPod):
+    if isinstance(write, actions.Create | actions.CreatePlaceholder | actions.CheckPod):
         return False
     return latest is None or latest.uid != write.target.uid
 

@@ -1,11 +1,10 @@
-"""Runs a long computation beside the event loop, so that watches and other sets go on."""
+"""Plans a large set beside the event loop, so that watches and other sets go on."""
 
 import asyncio
-import concurrent.futures
-import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from gangop.operator.threads import in_thread
 from gangop.planning.desired import scale
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 
@@ -27,7 +26,7 @@ class Offloader:
         if sum(map(_size, snapshot.sets)) <= LARGE_PODS:
             return plan()
         async with self._threads:
-            return await offload(plan)
+            return await in_thread(plan)
 
 
 def _size(observed: SetSnapshot) -> int:
@@ -44,18 +43,3 @@ def _size(observed: SetSnapshot) -> int:
         widest = max(clique.spec.replicas for clique in template.cliques)
         pods = max(pods, scale.template_size(parsed), targets, scaled * widest)
     return max(pods, cliques * PODS_PER_CLIQUE)
-
-
-async def offload(compute: Callable[[], T]) -> T:
-    """Unlike with `asyncio.to_thread`, a stop does not have to wait for the result."""
-    future = concurrent.futures.Future[T]()
-
-    def work() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(compute())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(future)

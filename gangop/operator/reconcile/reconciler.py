@@ -26,7 +26,7 @@ from gangop.operator.reconcile.refusals import Refusals
 from gangop.operator.reconcile.snapshots import Snapshots
 from gangop.operator.reconcile.status_debouncer import StatusDebouncer
 from gangop.planning.desired.divisibility import NeedsWholeSetError
-from gangop.planning.model.actions import Release
+from gangop.planning.model.actions import Delete, Release
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.results import Plan
 from gangop.planning.model.snapshot import Window
@@ -83,6 +83,9 @@ class Reconciler:
         self._unplanned = {owner.uid for owner in self._cache.sets}
         for owner in sorted(self._cache.sets, key=lambda owner: owner.seniority):
             self._queue.add(owner.uid)
+        for pod in self._cache.pods:
+            if pod.placeholder_of:
+                self._queue.add(pod.placeholder_of)
         chosen = ", ".join(sorted(self._cache.config.namespaces))
         logger.info("Watching %s", f"the namespaces {chosen}" if chosen else "all namespaces")
         async with asyncio.TaskGroup() as workers:
@@ -176,6 +179,10 @@ class Reconciler:
 
     async def _reconcile(self, uid: str) -> None:
         sets = self._linked_sets(uid)
+        if not sets or self._cache.sets_by_uid[uid].deleting:
+            # No owner reference reaches into another namespace, so gangop collects these itself.
+            for pod in self._cache.pods.find("placeholder", uid):
+                await self._executor.write(Delete(None, "Pod", pod, grace=0))
         if not sets:
             self._forget(uid)
             return

@@ -1,6 +1,6 @@
 """Builds the planner's input. It holds only values, so a pass can run in a thread."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
@@ -10,6 +10,7 @@ from gangop.api import names
 from gangop.kube.store import Store
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.admission_loop import AdmissionLoop
+from gangop.operator.queue.promise_checks import PromiseChecks
 from gangop.operator.reconcile.refusals import Refusals
 from gangop.placement.admission import AdmissionResult, Grant, RequestKey
 from gangop.placement.devices import DeviceId
@@ -44,9 +45,16 @@ class Snapshots:
         placements = [gang.placement for each in sets for gang in each.gangs.values()]
         loose = any(placement.loose and placement.promises for placement in placements)
         results = self.admission.queue.results_of(owner.uid for owner in owners)
-        promised = [(each.promises or {}).items() for each in placements]
-        direct = self._direct(results, window)
-        vacancies = (each for owner in owners for each in tracker.ledger.vacancies(owner.uid))
+        checks = PromiseChecks(tracker)
+        victims = {uid for placement in placements for uid in placement.victims or ()}
+        for promises in chain(
+            (each.promises for each in placements), self._direct(results, window)
+        ):
+            checks.check_gated((promises or {}).items(), victims)
+        checks.check_released(pod for each in sets for pod in each.pods)
+        vacancies = (
+            each for owner in owners for each in tracker.ledger.vacancies(owner.uid).items()
+        )
         virtual = cache.slices.find("virtual", None)
         return Snapshot(
             objects=cache.objects(),
@@ -55,6 +63,7 @@ class Snapshots:
             sets=sets,
             config=cache.config,
             installed=cache.installed(),
+            forbidden=cache.forbidden(),
             has_quota=bool(quotas),
             sets_in_namespace=cache.sets.count("namespace", namespace),
             topologies={binding.name: binding for binding in cache.topologies},
@@ -67,9 +76,11 @@ class Snapshots:
             results=results,
             promises=tracker.ledger.stored,
             promised_nodes=tracker.ledger.promised_nodes() if loose else frozenset(),
-            broken={key for nodes in chain(promised, direct) for key in tracker.broken(nodes)},
-            preempted=frozenset(tracker.preempted),
-            vacancies={v for v, slot in vacancies if not window or slot.replica in window.replicas},
+            broken=checks.broken,
+            obstructed=checks.obstructed,
+            preempted=frozenset(tracker.evicted),
+            vacancies={v: p for v, p in vacancies if not window or v.slot[0] in window.replicas},
+            nominees=cache.pods.find("nominee", None),
             claim_templates=templates if cache.informers["ResourceClaimTemplate"].served else None,
             devices={
                 each: tracker.devices.inventory.device(each) for each in self._allocated(sets)
@@ -107,17 +118,22 @@ class Snapshots:
             claim_templates=named(cache.claim_templates),
             claims=named(cache.claims),
             reservations=cache.reservations.find("sharer", owner.uid),
+            placeholders={
+                pod.name: pod
+                for pod in cache.pods.find("placeholder", owner.uid)
+                if not window or pod.replica in window.replicas
+            },
             owned={kind: named(store) for kind, store in cache.owned.items()},
         )
 
     def _direct(
         self, results: Mapping[RequestKey, AdmissionResult], window: Window | None
-    ) -> Iterator[Iterable[tuple[PodKey, str]]]:
+    ) -> Iterator[Mapping[PodKey, str]]:
         """The grants of direct launches. They are not stored, but can go stale like a promise."""
         for key, result in results.items():
             in_view = not window or self.admission.queue.requests[key].replica in window.replicas
             if in_view and isinstance(result, Grant) and isinstance(next(iter(key)), PlannedPod):
-                yield result.nodes.items()
+                yield result.nodes
 
     def _placed(self, sets: Sequence[SetSnapshot]) -> Iterator[Pod]:
         """Unbound pods with claims, but for those that still wait for gangop to choose a node."""

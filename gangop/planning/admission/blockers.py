@@ -12,6 +12,14 @@ from gangop.planning.model.workload import Gang
 from gangop.planning.scheduling.topology import Topologies
 
 FOREIGN_POD_WAIT = timedelta(seconds=10)
+_DEVICE_KINDS = (
+    "ResourceClaim",
+    "ResourceClaimTemplate",
+    "ResourceSlice",
+    "DeviceClass",
+    "ComputeDomain",
+)
+_VOLUME_KINDS = "PersistentVolumeClaim", "PersistentVolume", "StorageClass", "CSINode"
 
 
 def find(
@@ -20,6 +28,7 @@ def find(
     for batch in group.batches:
         gang = batch.gang
         obstacle = batch.prerequisites.obstacle or topologies[gang.owner.uid].obstacle(gang)
+        obstacle = (_unreadable(snapshot, batch) if snapshot.forbidden else None) or obstacle
         if wait := obstacle or _backoff(batch, clock) or _predecessors(batch, clock):
             return wait
     if group.queued:
@@ -35,6 +44,22 @@ def needs_only_nodes(group: AdmissionGroup) -> bool:
     if any(batch.refill and _is_cut_short(batch.gang) for batch in group.batches):
         return False
     return not group.all_or_nothing or (group.has_all_pods and not group.awaits_claims)
+
+
+def _unreadable(snapshot: Snapshot, batch: PodBatch) -> Wait | None:
+    """Pods are not placed blindly, so a missing permission holds back those that depend on it."""
+    kinds = [backend.api.name for backend in batch.gang.backends]
+    for pod in filter(None, (slot.pod for slot in batch.slots)):
+        kinds += _DEVICE_KINDS if pod.claim_templates or pod.claims else ()
+        kinds += _VOLUME_KINDS if pod.occupant.requests.volumes else ()
+        kinds += ["Namespace"] if pod.occupant.requests.terms else ()
+    if name := next(
+        (snapshot.forbidden[kind] for kind in kinds if kind in snapshot.forbidden), None
+    ):
+        remedy = "Run `gangop install` again, or add that to gangop's ClusterRole."
+        message = f"gangop may not list and watch {name}, on which its pods depend. {remedy}"
+        return Wait(Reason.FEATURE_UNAVAILABLE, message)
+    return None
 
 
 def _is_cut_short(gang: Gang) -> bool:

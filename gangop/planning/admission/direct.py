@@ -6,27 +6,37 @@ then the stored promise. Anything out of the ordinary takes the gated path.
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 
 from gangop.api import names
+from gangop.api.schema import Json
 from gangop.placement.admission import Grant
 from gangop.placement.keys import PlannedPod
+from gangop.placement.selectors import NODE_NAME, Requirement
 from gangop.planning.admission import requests
 from gangop.planning.admission.requests import Candidate
 from gangop.planning.admission.results import Admitted
 from gangop.planning.gpu_sharing import fractions
-from gangop.planning.model.actions import CheckPod
+from gangop.planning.model.actions import CheckPod, NewPod
 from gangop.planning.model.admission_groups import AdmissionGroup
 from gangop.planning.model.records import Pod
+from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.pods.builder import new_pod
+from gangop.planning.scheduling import node_affinity
 from gangop.planning.scheduling.topology import Topologies
 from gangop.planning.spec import sharing
+
+# The pod of a dry run is kept off this node, which does not exist, to see if a pin would be stored.
+_NO_NODE = "gangop.invalid"
 
 
 def is_eligible(snapshot: Snapshot, topologies: Topologies, group: AdmissionGroup) -> bool:
     batch, gang = group.batches[0], group.batches[0].gang
-    first = gang.spec.attempt == 1 and not (gang.base or gang.milestones.pods_created)
+    first = gang.spec.attempt == 1 and not (
+        gang.base or gang.milestones.pods_created or gang.spec.setback
+    )
     # A quota could refuse some pods after others have started.
     if not (first and snapshot.config.direct_launch) or snapshot.has_quota:
         return False
@@ -44,7 +54,11 @@ def is_eligible(snapshot: Snapshot, topologies: Topologies, group: AdmissionGrou
 
 
 def admit(
-    snapshot: Snapshot, topologies: Topologies, group: AdmissionGroup, result: Admitted
+    snapshot: Snapshot,
+    topologies: Topologies,
+    group: AdmissionGroup,
+    result: Admitted,
+    clock: Clock,
 ) -> None:
     """Sets the group's `direct`, unless a dry run or the queue's answer calls for gates."""
     batch, gang, admission = group.batches[0], group.batches[0].gang, result.by_group[group]
@@ -52,7 +66,7 @@ def admit(
     cliques = dict.fromkeys(slot.clique for slot in batch.slots)
     keys = {clique: _dry_run(snapshot, gang, clique, result) for clique in cliques}
     for clique, key in keys.items():
-        if (pod := snapshot.dry_runs.get(key)) and _is_plain(pod):
+        if (pod := snapshot.dry_runs.get(key)) and _is_plain(pod) and _keeps_a_pin(pod):
             # Preemption needs stored victims, and so gates.
             samples[clique] = replace(pod, created=gang.spec.attempt_started_at, preempts=False)
         elif key in snapshot.dry_runs or key in snapshot.refusals:
@@ -67,11 +81,11 @@ def admit(
     planned = {slot: PlannedPod(gang.owner.namespace, gang.pod_name(*slot)) for slot in batch.slots}
     result.planned.update((key, samples[slot.clique]) for slot, key in planned.items())
     candidates = [Candidate(batch, s, samples[s.clique], key) for s, key in planned.items()]
-    result.requests.append(request := requests.build(topologies, candidates))
+    result.requests.append(request := requests.build(topologies, candidates, clock))
     answer = snapshot.results.get(request.key)
     if answer is None:
         admission.direct = {}
-    elif isinstance(answer, Grant) and answer.modelled and request.key.isdisjoint(snapshot.broken):
+    elif isinstance(answer, Grant) and answer.pinnable and request.key.isdisjoint(snapshot.broken):
         admission.direct = {slot: answer.nodes[key] for slot, key in planned.items()}
 
 
@@ -80,9 +94,23 @@ def _dry_run(snapshot: Snapshot, gang: Gang, clique: Clique, result: Admitted) -
     assert clique.parsed
     key = gang.owner.uid, gang.owner.generation, clique.spec.name, clique.parsed.revision
     if not (key in snapshot.dry_runs or key in snapshot.refusals or key in result.keys):
-        result.writes.append(CheckPod(gang.owner, key, new_pod(snapshot, gang, clique, 0)))
+        pod = new_pod(snapshot, gang, clique, 0)
+        probing = replace(pod, build=partial(_with_probe, pod))
+        result.writes.append(CheckPod(gang.owner, key, probing))
     result.keys.add(key)
     return key
+
+
+def _with_probe(pod: NewPod) -> Json:
+    body = pod.build()
+    return body | {"spec": node_affinity.pinned(body["spec"], _NO_NODE, "NotIn")}
+
+
+def _keeps_a_pin(pod: Pod) -> bool:
+    """A mutating webhook that has dropped the probe would drop a pin in the same way."""
+    terms = pod.node_constraints.node_terms if pod.node_constraints else None
+    probe = Requirement(NODE_NAME, "NotIn", (_NO_NODE,))
+    return terms is not None and all(probe in term.fields for term in terms if any(term))
 
 
 def _is_plain(pod: Pod) -> bool:

@@ -9,7 +9,7 @@ from gangop.placement.keys import PodKey
 from gangop.planning.admission import requests
 from gangop.planning.admission.requests import Candidate
 from gangop.planning.admission.results import Admitted
-from gangop.planning.model.actions import Delete, Update
+from gangop.planning.model.actions import Update
 from gangop.planning.model.admission_groups import AdmissionGroup, is_queued
 from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock
@@ -49,8 +49,8 @@ class GatedAdmission:
             if not (each.batch.gang.backends and is_queued(each.pod))
         ]
         gangs = list(dict.fromkeys(each.batch.gang for each in candidates))
-        nodes = {node for gang in gangs for node in gang.stored_promises.values()}
-        victims = {gang: self._victims(gang, nodes) for gang in gangs}
+        waits = any(each.key in self._snapshot.obstructed for each in candidates)
+        victims = {gang: self._victims(gang) for gang in gangs} if waits else {}
         # Stored promises stand unless a victim is stuck or a node has become unfit. Those of a
         # scaled gang also yield while its base waits, as they could be the very nodes it lacks.
         broken = self._snapshot.broken
@@ -60,36 +60,50 @@ class GatedAdmission:
         wanting = [each for each in candidates if each.key not in kept]
         if not group.all_or_nothing:
             del wanting[SURPLUS_PER_REQUEST:]
-        admission.stored, answer = not wanting, None
+        answer = None
         if wanting:
-            request = requests.build(self._topologies, wanting, after)
+            request = requests.build(self._topologies, wanting, self._clock, after)
             answer = self._snapshot.results.get(request.key)
             if not sound and isinstance(answer, Grant) and _is_stored(answer, gangs):
                 return  # This is the grant that broke. The queue drops it once nobody asks for it.
             self._asked[group] = request.key
             self._result.requests.append(request)
+        elif waits and (answer := self._free_nodes(candidates)):
+            kept, wanting = set(), candidates
+        admission.stored = not wanting
         if isinstance(answer, Denial):
-            admission.denial = _denied(self._snapshot, group, answer)
+            admission.denial = self._denied(group, answer)
+            held = dict(answer.holds)
+            admission.awaited.update((m.slot, held[m.key]) for m in wanting if m.key in held)
             self.give_up_alignment(gangs if answer.fits_unaligned else ())
             if group.all_or_nothing:
                 return
         grant = answer if isinstance(answer, Grant) else None
         self._promise(candidates, kept, grant)
-        for gang in gangs if kept else ():
-            self._result.promises[gang.key].victims.update(pod.uid for pod in victims[gang] or ())
-            self.evict(gang, victims[gang] or ())
-        if grant:
-            self._result.promises[wanting[0].batch.gang.key].victims |= grant.victims
-        admission.victims = sum(len(self._result.promises[gang.key].victims) for gang in gangs)
+        in_the_way = set(grant.victims if grant else ())
+        if grant and grant.victims:
+            promises = self._result.promises[wanting[0].batch.gang.key]
+            promises.victims |= grant.victims
+            promises.has_new_victims = True
+        if kept and waits:
+            for gang in gangs:
+                own = {pod.uid for pod in victims[gang] or ()}
+                self._result.promises[gang.key].victims |= own
+                in_the_way |= own
+            homes = ((m.slot, m.batch.gang.home(m.pod)) for m in candidates if m.key in kept)
+            admission.awaited.update((slot, node) for slot, node in homes if node)
+        admission.victims = len(in_the_way)
         placed = not wanting or bool(grant) or not group.all_or_nothing
-        admission.cleared = placed and not admission.victims
+        admission.cleared = placed and not (in_the_way or (kept and waits))
 
-    def evict(self, gang: Gang, victims: Iterable[Pod]) -> None:
-        """Deletes victims. A set that gangop manages gives up its own, so that it can say why."""
-        for pod in victims:
-            owner = pod.owner_among(self._snapshot.sets_by_uid)
-            if not pod.deleting and not (owner and owner.is_managed):
-                self._result.writes.append(Delete(gang.owner, "Pod", pod, preempted=True))
+    def _free_nodes(self, waiting: Sequence[Candidate]) -> Grant | None:
+        """While pods wait for their victims, they keep asking for nodes that are free already."""
+        uids, owners = {m.pod.uid for m in waiting}, {m.batch.gang.owner.uid for m in waiting}
+        afresh = {owner: self._topologies[owner].without(uids) for owner in owners}
+        request = requests.build(afresh, waiting, self._clock)._replace(has_promises=True)
+        self._result.requests.append(request)
+        answer = self._snapshot.results.get(request.key)
+        return answer if isinstance(answer, Grant) and not answer.victims else None
 
     def give_up_alignment(self, gangs: Iterable[Gang]) -> None:
         """Marks gangs as unaligned, so that their gated pods are made again with laxer claims."""
@@ -107,7 +121,7 @@ class GatedAdmission:
                 promises.nodes[pod.uid] = batch.gang.stored_promises[pod.uid]
             elif grant and key in grant.nodes:
                 promises.nodes[pod.uid] = grant.nodes[key]
-                promises.loose = not grant.modelled or requests.has_often_timed_out(batch.group)
+                promises.loose = not grant.pinnable or requests.has_often_timed_out(batch.group)
 
     def _bases_pending(self, group: AdmissionGroup) -> tuple[RequestKey, ...] | None:
         """The requests of base gangs that must be granted first. None if one has yet to ask."""
@@ -118,35 +132,53 @@ class GatedAdmission:
             return None
         return tuple(sorted((self._asked[each] for each in pending), key=min))
 
-    def _victims(self, gang: Gang, nodes: Set[str]) -> list[Pod] | None:
-        """Its stored victims that are still in the way. None if one is stuck there."""
+    def _victims(self, gang: Gang) -> list[Pod] | None:
+        """Its stored victims that have yet to go. None if one is stuck on a node of its own."""
         stored = map(self._snapshot.pods_by_uid.get, gang.stored_placement.victims or ())
         present = [pod for pod in stored if pod and preemption.takes_capacity(pod)]
-        present = [pod for pod in present if pod.node in nodes or not pod.deleting]
-        stuck = any(map(self._clock.has_passed, filter(None, map(preemption.stuck_at, present))))
-        return None if stuck else present
+        ends = ((pod, preemption.stuck_at(pod)) for pod in present)
+        stuck = [pod for pod, end in ends if end and self._clock.has_passed(end)]
+        if {pod.node for pod in stuck}.intersection(gang.stored_promises.values()):
+            return None
+        return [pod for pod in present if pod not in stuck]
+
+    def _denied(self, group: AdmissionGroup, denial: Denial) -> Wait:
+        who = "The gang" if group.all_or_nothing else "The surplus"
+        reason, details = Reason.INSUFFICIENT_CAPACITY, Details(topology_level=denial.level)
+        if missing := denial.missing:
+            details = Details(kind=missing.kind, name=missing.name)
+            return Wait(Reason.WAITING_FOR_CLAIMS, f"{who} {denial.shortage}.", details)
+        if group.quorum:
+            who, templates = "The ComputeDomain's quorum", sorted(group.batches[0].claim_templates)
+            claimed = map(self._snapshot.domains.get, templates)
+            name = next((domain.name for domain in claimed if domain and domain.num_nodes), None)
+            details = Details(kind="ComputeDomain", name=name, topology_level=denial.level)
+        message = f"{who} {denial.shortage}.{self._outlook(denial)}"
+        if requests.has_often_timed_out(group):
+            message += " It preempts no one until it has been bound, or its template has changed."
+        elif group.all_or_nothing and (moment := requests.preempts_from(group, self._clock)):
+            reason = Reason.PLACEMENT_LOST
+            lost = "It has preempted pods, and lost their nodes before it could start."
+            message = f"{lost} It preempts no more until {moment:%H:%M:%S} UTC. {message}"
+        for batch in group.batches:
+            if (setback := batch.gang.spec.setback) and (not batch.surplus or setback.pods):
+                said = {"component_message": setback.scheduler_message}
+                details, reason = details.model_copy(update=said), Reason(setback.reason)
+                return Wait(reason, f"{setback.message} {message}", details or None)
+        return Wait(reason, message, details or None)
+
+    def _outlook(self, denial: Denial) -> str:
+        """Whether nodes are kept for the gang, and if not, what is in its way."""
+        if denial.holds:
+            return " Nodes are kept for it, as the pods in its way are going to end."
+        pods = [pod for uid in denial.blockers if (pod := self._snapshot.pods_by_uid.get(uid))]
+        if not pods:
+            return ""
+        namespace = self._snapshot.sets[0].record.namespace
+        own = min((pod.name for pod in pods if pod.namespace == namespace), default=None)
+        whose = f"such as {own}" if own else "of other namespaces"
+        return f" No nodes are kept for it, as pods {whose} are in its way and not about to end."
 
 
 def _is_stored(grant: Grant, gangs: Sequence[Gang]) -> bool:
     return any(grant.nodes.items() & gang.stored_promises.items() for gang in gangs)
-
-
-def _denied(snapshot: Snapshot, group: AdmissionGroup, denial: Denial) -> Wait:
-    who = "The gang" if group.all_or_nothing else "The surplus"
-    details = Details(topology_level=denial.level)
-    if missing := denial.missing:
-        details = Details(kind=missing.kind, name=missing.name)
-        return Wait(Reason.WAITING_FOR_CLAIMS, f"{who} {denial.shortage}.", details)
-    if group.quorum:
-        who = "The ComputeDomain's quorum"
-        claimed = (snapshot.domains.get(name) for name in sorted(group.batches[0].claim_templates))
-        name = next((domain.name for domain in claimed if domain and domain.num_nodes), None)
-        details = Details(kind="ComputeDomain", name=name, topology_level=denial.level)
-    message = f"{who} {denial.shortage}."
-    if requests.has_often_timed_out(group):
-        message += " It preempts no one until it has been bound, or its template has changed."
-    for batch in group.batches:
-        if (setback := batch.gang.spec.setback) and (not batch.surplus or setback.pods):
-            details = details.model_copy(update={"component_message": setback.scheduler_message})
-            return Wait(Reason(setback.reason), f"{setback.message} {message}", details or None)
-    return Wait(Reason.INSUFFICIENT_CAPACITY, message, details or None)

@@ -1,6 +1,7 @@
 """Builds the admission request for some pods of a group, for a direct and a gated launch alike."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gangop.api.status import Reason
@@ -8,11 +9,14 @@ from gangop.placement.admission import AdmissionRequest, PodSet, RequestKey
 from gangop.placement.keys import PodKey
 from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot, PodBatch
 from gangop.planning.model.records import Pod
+from gangop.planning.model.results import Clock
 from gangop.planning.model.workload import Clique
 from gangop.planning.scheduling.topology import Topologies
 
 # After this many timeouts in a row, something that the fit cannot see is in the way.
 TIMEOUTS_BEFORE_LOOSE = 2
+# After each preemption in vain, the next waits longer, so that lost holds cost few victims.
+PAUSES = timedelta(seconds=30), timedelta(minutes=10), timedelta(hours=1), timedelta(hours=6)
 
 
 class Candidate(NamedTuple):
@@ -28,7 +32,10 @@ def gated_candidates(slots: Iterable[tuple[PodBatch, PendingSlot]]) -> list[Cand
 
 
 def build(
-    topologies: Topologies, candidates: Sequence[Candidate], after: tuple[RequestKey, ...] = ()
+    topologies: Topologies,
+    candidates: Sequence[Candidate],
+    clock: Clock,
+    after: tuple[RequestKey, ...] = (),
 ) -> AdmissionRequest:
     """The candidates are of one group. `after` are the requests that must be granted first."""
     cliques: dict[Clique, list[Candidate]] = {}
@@ -49,7 +56,7 @@ def build(
         seniority=seniority,
         since=max(pod.created for pod in pods),
         replica=gang.spec.set_replica,
-        preempts=preempts and not has_often_timed_out(group),
+        preempts=preempts and not (has_often_timed_out(group) or preempts_from(group, clock)),
         surplus=not group.all_or_nothing,
         refill=all(map(replaces_pods, group.batches)),
         after=after,
@@ -71,6 +78,13 @@ def has_often_timed_out(group: AdmissionGroup) -> bool:
     setbacks = filter(None, (batch.gang.spec.setback for batch in group.batches))
     timeouts = (each.count for each in setbacks if each.reason == Reason.SCHEDULING_TIMEOUT)
     return any(count >= TIMEOUTS_BEFORE_LOOSE for count in timeouts)
+
+
+def preempts_from(group: AdmissionGroup, clock: Clock) -> datetime | None:
+    """The end of the pause that follows a preemption which did not get the group its nodes."""
+    made = filter(None, (batch.gang.preemptions for batch in group.batches))
+    end = max((each.at + PAUSES[min(each.count, len(PAUSES)) - 1] for each in made), default=None)
+    return None if end is None or clock.has_passed(end) else end
 
 
 def _pod_set(topologies: Topologies, candidates: Sequence[Candidate]) -> PodSet:

@@ -24,7 +24,11 @@ class Admission:
     share_wait: Wait | None = None
     denial: Wait | None = None
     victims: int = 0
-    """How many preempted pods have yet to leave its nodes."""
+    """How many pods have yet to leave its nodes."""
+    awaited: dict[PendingSlot, str] = field(default_factory=dict)
+    """The nodes that are kept for its pods while other pods leave them or end."""
+    keeps_places: bool = False
+    """Whether it can soon use the nodes of the pods that it replaces."""
     cleared: bool = False
     """Whether it has its nodes, and they are free."""
     stored: bool = False
@@ -43,6 +47,7 @@ class Promises:
     nodes: dict[str, str]
     loose: bool
     victims: set[str] = field(default_factory=set)
+    has_new_victims: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

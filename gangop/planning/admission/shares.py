@@ -16,6 +16,7 @@ from gangop.planning.admission.results import Admitted
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model.actions import Delete
 from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot, PodBatch
+from gangop.planning.model.results import Clock
 from gangop.planning.model.share_requests import (
     AssignedShare,
     FractionalPod,
@@ -35,10 +36,15 @@ _LOOKING = Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for a share of 
 
 class ShareAdmission:
     def __init__(
-        self, snapshot: Snapshot, topologies: Topologies, gated: GatedAdmission, result: Admitted
+        self,
+        snapshot: Snapshot,
+        topologies: Topologies,
+        gated: GatedAdmission,
+        result: Admitted,
+        clock: Clock,
     ) -> None:
         self._snapshot, self._topologies = snapshot, topologies
-        self._gated, self._result = gated, result
+        self._gated, self._result, self._clock = gated, result, clock
         self._recorded: dict[tuple[str, str], list[AssignedShare]] = {}
 
     def read_shares(self, workloads: Sequence[Workload], groups: Sequence[AdmissionGroup]) -> None:
@@ -108,7 +114,7 @@ class ShareAdmission:
         unserved = (s.pod and not (s.pod.tenancy or s in self._result.shares) for _, s in together)
         if needs_only_nodes and all(unserved):
             slots = group.slots if group.all_or_nothing else together
-            whole = requests.build(self._topologies, requests.gated_candidates(slots))
+            whole = requests.build(self._topologies, requests.gated_candidates(slots), self._clock)
             where = {uid: each.constraints for each in whole.pod_sets for uid in each.pods}
             pods = tuple(_fraction(m, where[m.key]) for m in requests.gated_candidates(together))
             timeout = parse_duration(gang.owner.spec.template.scheduling_timeout)
@@ -119,9 +125,10 @@ class ShareAdmission:
             return
         if admission.share_wait in (None, _LOOKING):
             admission.share_wait = Wait(Reason.WAITING_FOR_RESERVATION, answer.message)
-        self._result.promises[gang.key].victims |= answer.victims
-        stored = set(gang.stored_placement.victims or ()) & answer.victims
-        self._gated.evict(gang, filter(None, map(self._snapshot.pods_by_uid.get, stored)))
+        promises = self._result.promises[gang.key]
+        promises.victims |= answer.victims
+        promises.has_new_victims |= not answer.victims <= {*(gang.stored_placement.victims or ())}
+        admission.awaited.update(zip((slot for _, slot in together), answer.nodes, strict=False))
         self._gated.give_up_alignment(b.gang for b in group.batches if answer.fits_unaligned)
 
 

@@ -37,11 +37,11 @@ def admit(
         turns=list(on_demand.kept_turns(snapshot, workloads)),
     )
     gated = GatedAdmission(snapshot, topologies, groups, result, clock)
-    shares = ShareAdmission(snapshot, topologies, gated, result)
+    shares = ShareAdmission(snapshot, topologies, gated, result, clock)
     shares.read_shares(workloads, groups)
     for group in groups:
         if direct.is_eligible(snapshot, topologies, group):
-            direct.admit(snapshot, topologies, group, result)
+            direct.admit(snapshot, topologies, group, result, clock)
     # Groups with a base gang go first, as a scaled gang's request names its base gang's request.
     for group in sorted(groups, key=lambda g: (all(b.gang.base for b in g.batches), g.quorum)):
         admission = result.by_group[group]
@@ -54,5 +54,6 @@ def admit(
         if admission.denial:  # A group that cannot be placed must not keep GPUs from others.
             shares.give_up(with_shares)
         if vacancies.keeps_capacity(group, admission):
+            admission.keeps_places = not admission.denial
             result.released_vacancies.difference_update(vacancies.kept(group, result.amended))
     return replace(result, requeue_at=clock.requeue_at)

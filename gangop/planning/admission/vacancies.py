@@ -6,9 +6,9 @@ from gangop.api.status import Reason
 from gangop.placement.keys import Vacancy
 from gangop.planning.admission.requests import has_homes, replaces_pods
 from gangop.planning.admission.results import Admission
-from gangop.planning.model.admission_groups import AdmissionGroup
+from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot
 from gangop.planning.model.records import Slot
-from gangop.planning.model.workload import GangKey
+from gangop.planning.model.workload import Gang, GangKey
 from gangop.planning.scheduling import gates
 
 # Three failures in a row mean a backoff of 20 s. Beyond that, another gang gets the nodes.
@@ -43,8 +43,12 @@ def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:
         undecided = not gang.is_steady or gang.key in amended
         if batch.hold or not (undecided or replaces_pods(batch)):
             continue
-        for clique, index in batch.slots:
-            pod, spec = clique.pods.get(index), clique.spec
-            if pod is None or pod.uid not in gang.stored_promises:
-                slot = Slot(gang.spec.set_replica, spec.group_replica, spec.name, index)
-                yield Vacancy(gang.owner.uid, slot)
+        for slot in batch.slots:
+            if slot.pod is None or slot.pod.uid not in gang.stored_promises:
+                yield of(gang, slot)
+
+
+def of(gang: Gang, slot: PendingSlot) -> Vacancy:
+    spec = slot.clique.spec
+    place = Slot(gang.spec.set_replica, spec.group_replica, spec.name, slot.pod_index)
+    return Vacancy(gang.owner.uid, place)

@@ -16,6 +16,7 @@ from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.model.actions import WRITES_PER_PASS, Delete, Write
 from gangop.planning.model.admission_groups import Prerequisites
 from gangop.planning.model.owned import Unclaimable
+from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock, StageResult
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
@@ -37,6 +38,8 @@ class Children(StageResult):
     unclaimable: Mapping[Clique, Wait]
     notices: Mapping[str, Sequence[Wait]]
     """By the UID of the set, the problems that are reported but hold up no pod."""
+    given_up: Sequence[tuple[Gang, Pod]]
+    """The pods that a stored PodGang leaves out. The stage Hold deletes them."""
 
 
 def sync_children(
@@ -46,7 +49,7 @@ def sync_children(
     devices: DeviceWaits,
     now: datetime,
 ) -> Children:
-    clock, writes = Clock(now), list[Write]()
+    clock, writes, given_up = Clock(now), list[Write](), list[tuple[Gang, Pod]]()
     prerequisites, unclaimable = dict[GangKey, Prerequisites](), dict[Clique, Wait]()
     notices: dict[str, list[Wait]] = {workload.record.uid: [] for workload in workloads}
     for workload in workloads:
@@ -56,8 +59,9 @@ def sync_children(
         if not workload.frozen:
             prepared = [gang for gang in workload.gangs if found[gang.key].are_met]
             outdated = {gang: list(initial_members.outdated(gang)) for gang in prepared}
+            given_up += _given_up(workload, found)
             kinds += [
-                _leftover_pods(workload, found),
+                (Delete(workload.record, "Pod", pod) for pod in workload.leftover_pods),
                 _leftover_objects(workload, pod_groups),
                 autoscalers.writes(snapshot, workload),
                 disruption_budgets.writes(snapshot, workload),
@@ -86,6 +90,7 @@ def sync_children(
         prerequisites=prerequisites,
         unclaimable=unclaimable,
         notices=notices,
+        given_up=given_up,
         writes=writes,
         requeue_at=clock.requeue_at,
     )
@@ -112,14 +117,14 @@ def _start_barriers(
                 yield from start_order.open_barriers(replica, gang, untested)
 
 
-def _leftover_pods(workload: Workload, found: Mapping[GangKey, Prerequisites]) -> Iterator[Delete]:
-    """Deletes the pods that a stored PodGang leaves out, and those that belong to no gang."""
+def _given_up(
+    workload: Workload, found: Mapping[GangKey, Prerequisites]
+) -> Iterator[tuple[Gang, Pod]]:
     for gang in workload.gangs:
         own = found[gang.key]
         # With no Service no pod can be created, so pods that go only to be replaced must wait.
         if own.are_met or (own.is_recorded and not any(c.spec.handovers for c in gang.cliques)):
-            yield from (Delete(workload.record, "Pod", pod) for pod in gang.to_delete)
-    yield from (Delete(workload.record, "Pod", pod) for pod in workload.leftover_pods)
+            yield from ((gang, pod) for pod in gang.to_delete)
 
 
 def _leftover_objects(workload: Workload, pod_groups: PodGroups) -> Iterator[Delete]:

@@ -1,12 +1,14 @@
-"""Stage 7, Launch: creates pods, pinned or gated, and lifts the gates of admitted pods."""
+"""Stage 8, Launch: creates pods, pinned or gated, and lifts the gates of admitted pods."""
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 
 from gangop.api.crds import GANG
+from gangop.api.status import Reason
 from gangop.planning.admission.results import Admitted
 from gangop.planning.devices.stage import DeviceWaits
+from gangop.planning.holds.stage import Held
 from gangop.planning.launch import creation
 from gangop.planning.model import handovers
 from gangop.planning.model.actions import CreatePods, Release, Update, Write
@@ -34,6 +36,7 @@ def launch(
     devices: DeviceWaits,
     groups: Sequence[AdmissionGroup],
     admitted: Admitted,
+    held: Held,
     now: datetime,
 ) -> Launched:
     clock, by_group = Clock(now), admitted.by_group
@@ -47,14 +50,14 @@ def launch(
     granted = [g for g in direct if by_group[g].direct and g.batches[0].prerequisites.are_met]
     writes: list[Write] = list(creation.undo(groups, set(due)))
     batches = [batch for group in groups for batch in group.batches]
-    stuck = {batch.gang: None for batch in batches if _is_stuck(snapshot, batch, admitted)}
-    for gang in stuck:
+    stuck = {batch.gang: batch for batch in batches if _is_stuck(snapshot, batch, admitted)}
+    for gang, batch in stuck.items():
         assert gang.stored
-        values = {"/spec": handovers.restart(gang, None, now).spec.to_json()}
+        values = {"/spec": _taken_back(batch, now).spec.to_json()}
         writes.append(Update(gang.owner, GANG.name, gang.stored, values))
-    for batch in (batch for batch in batches if batch.gang not in stuck):
-        held = devices.bindings[batch.gang.key].held
-        writes += _releases(snapshot, topologies[batch.gang.owner.uid], batch, held, admitted)
+    for batch in (b for b in batches if b.gang not in stuck and b.group not in held.unsettled):
+        topology, binding = topologies[batch.gang.owner.uid], devices.bindings[batch.gang.key]
+        writes += _releases(snapshot, topology, batch, binding.held, admitted)
     return Launched(
         creations=[c for gs in (granted, chosen) for c in creation.create(snapshot, gs, admitted)],
         has_deferred=has_deferred,
@@ -76,7 +79,8 @@ def _releases(
         if pod and pod.uid not in held and slot not in admission.unshared and _is_placed(gang, pod):
             constraints = topology.constraints(gang, slot.clique)
             affinity = node_affinity.at_release(snapshot, gang, pod, constraints, slot.home)
-            yield Release(gang.owner, pod, affinity)
+            selector = node_affinity.domain_selector(snapshot, gang, pod, constraints)
+            yield Release(gang.owner, pod, affinity, selector)
 
 
 def _is_placed(gang: Gang, pod: Pod) -> bool:
@@ -85,14 +89,27 @@ def _is_placed(gang: Gang, pod: Pod) -> bool:
 
 
 def _is_stuck(snapshot: Snapshot, batch: PodBatch, admitted: Admitted) -> bool:
-    """Whether a direct launch was cut short and cannot be completed. Its next attempt is gated."""
-    gang, own = batch.gang, batch.prerequisites
-    if not (batch.refill and gang.is_steady and gang.is_launching_directly):
+    """Whether a launch was cut short, or has lost nodes, and cannot be completed."""
+    gang, own, setback = batch.gang, batch.prerequisites, batch.gang.spec.setback
+    lost_nodes = setback is not None and setback.reason == Reason.PLACEMENT_LOST
+    if not (batch.refill and gang.is_steady and (lost_nodes or gang.is_launching_directly)):
+        return False
+    if batch.slots[0].clique.wave in gang.assembled_waves or gang.was_rebuilt:
         return False
     # An edit has put a part of the gang in a wave of its own, which would be released alone.
-    split = len({clique.wave for clique in gang.cliques}) > 1
+    split = gang.is_launching_directly and len({clique.wave for clique in gang.cliques}) > 1
     missing = any(not (slot.pod or slot.handover) for slot in batch.slots)
     refused = batch.group.refusal or admitted.by_group[batch.group].denial
     # The missing pods cannot be created while the Service has gone and is refused.
     no_service = own.is_recorded and not own.are_met and snapshot.has_failed_write(gang.owner)
     return bool(refused or (missing and (split or no_service))) and gang.key not in admitted.amended
+
+
+def _taken_back(batch: PodBatch, now: datetime) -> Gang:
+    """Begins a new attempt, or gives up only the batch's wave if another has been bound."""
+    gang, wave, setback = batch.gang, batch.slots[0].clique.wave, batch.gang.spec.setback
+    if not (gang.assembled_waves and setback):
+        return handovers.take_back(gang, now)
+    pods = [pod for clique in gang.cliques if clique.wave == wave for pod in clique.pods.values()]
+    given_up = [pod.uid for pod in (*pods, *gang.to_delete)]
+    return gang.amended(setback=setback.model_copy(update={"pods": given_up}))

@@ -45,6 +45,26 @@ class Release:
     owner: CliqueSet | None
     target: Pod
     node_affinity: Json | None = None
+    node_selector: Json | None = None
+
+
+@dataclass(frozen=True)
+class Nominate:
+    """Sets or clears a gated pod's nominated node. A refusal comes back under `key`."""
+
+    owner: CliqueSet
+    key: Hashable
+    target: Pod
+    node: str | None
+
+
+@dataclass(frozen=True)
+class CreatePlaceholder:
+    """A refusal comes back in later snapshots under `key`."""
+
+    owner: CliqueSet
+    key: Hashable
+    body: Json
 
 
 @dataclass(frozen=True)
@@ -118,8 +138,10 @@ class CheckPod:
     pod: NewPod
 
 
-PodWrite = Release | RemoveFinalizer | OpenBarrier
-Write = Create | Update | Delete | PodWrite | MeetCondition | WriteStatus | CheckPod
+PodWrite = Release | Nominate | RemoveFinalizer | OpenBarrier
+Write = (
+    Create | CreatePlaceholder | Update | Delete | PodWrite | MeetCondition | WriteStatus | CheckPod
+)
 """A write's `owner` is the set that it is for, or None if it is for a GPU reservation."""
 
 
@@ -128,12 +150,14 @@ def subject(write: Write) -> tuple[str, str, str]:
     match write:
         case Create(kind=kind, body={"metadata": meta}):
             return kind, meta.get("namespace", ""), meta["name"]
+        case CreatePlaceholder(body={"metadata": meta}):
+            return "Pod", meta["namespace"], meta["name"]
         case CheckPod(owner=owner, pod=pod):
             return "Pod", owner.namespace, pod.name
         case MeetCondition(target=claim):
             return "ResourceClaim", claim.namespace, claim.name
         case Delete() | Update() | WriteStatus():
             return write.kind, write.target.namespace, write.target.name
-        case Release() | RemoveFinalizer() | OpenBarrier():
+        case Release() | Nominate() | RemoveFinalizer() | OpenBarrier():
             return "Pod", write.target.namespace, write.target.name
     raise TypeError(write)

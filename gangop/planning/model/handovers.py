@@ -28,7 +28,9 @@ def restart(
     budget, cliques = MOST_HOMES, []
     for clique, spec in zip(gang.cliques, gang.spec.cliques, strict=True):
         given: dict[str, Handover] = {}
-        if cause and (gang.started or spec.handovers):
+        # A gang that has just lost its last pod no longer counts as started.
+        left_nodes = cause == Cause.RESTART and any(pod.node for _, pod in clique.former)
+        if cause and (gang.started or spec.handovers or left_nodes):
             indices = spec.indices[: max(budget, 1)]
             given = {str(k): _handover(clique, k, cause, bad_nodes, None) for k in indices}
             budget -= len(given)
@@ -37,6 +39,13 @@ def restart(
     epoch = (gang.spec.epoch or 0) + 1 if whole_replica else gang.spec.epoch
     attempt = {"attempt": gang.spec.attempt + 1, "attempt_started_at": now, "epoch": epoch}
     return gang.amended(**attempt, cliques=cliques, unaligned=None)
+
+
+def take_back(gang: Gang, now: datetime, with_scaled_gangs: bool = False) -> Gang:
+    """Begins a new attempt that is placed afresh, unless a rollout has taken some of its pods."""
+    # With a cause it keeps its handovers, so its pods still count against a rollout's budget.
+    cause = Cause.RESTART if any(map(rolling, gang.cliques)) else None
+    return restart(gang, cause, now, with_scaled_gangs and not (gang.base or cause))
 
 
 def renew(

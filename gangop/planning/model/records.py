@@ -1,7 +1,7 @@
 """What the planner knows of each object: a compact, immutable record."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple, TypeVar, dataclass_transform
 
@@ -64,6 +64,8 @@ class CliqueSet(Versioned):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     status: PodCliqueSetStatus
+    first_version: int = 0
+    """The resourceVersion that gangop first saw, or 0 if an earlier release saw it first."""
 
     @property
     def spec(self) -> PodCliqueSetSpec:
@@ -76,8 +78,9 @@ class CliqueSet(Versioned):
         return self.parsed.cliques if self.parsed else {}
 
     @property
-    def seniority(self) -> tuple[datetime, str, str]:
-        return self.created, self.namespace, self.name
+    def seniority(self) -> tuple[datetime, int, str, str]:
+        """The order of creation. A creationTimestamp alone has only whole seconds."""
+        return self.created, self.first_version, self.namespace, self.name
 
     @property
     def is_managed(self) -> bool:
@@ -172,14 +175,20 @@ class Pod(Stored):
     """The scheduler's or the kubelet's words on why it is not ready."""
     occupant: Occupant
     node_constraints: NodeConstraints | None = None
-    """This and `node_affinity` are kept only while the pod has gangop's gate, to save memory."""
+    """Kept only while the pod has gangop's gate or the scheduler refuses it, to save memory."""
     node_affinity: str | None = None
-    """The pod's own nodeAffinity, as JSON."""
+    """The own nodeAffinity of a gated pod, as JSON."""
     promised: str | None = None
     """The node that was reserved for a pod that was created without the gate."""
     pinned: str | None = None
     """The one node of a member that is released and unbound. It outlasts a deleted PodGang."""
     nominated: str | None = None
+    scheduler: str = names.DEFAULT_SCHEDULER
+    priority_class: str | None = None
+    job_since: datetime | None = None
+    """When it was bound, if its restartPolicy lets it end by itself."""
+    placeholder_of: str | None = None
+    """If it is one of this operator's placeholders, the UID of the set."""
     preempts: bool = True
     evictable: bool = True
     """False for a pod that would only come straight back to its node."""
@@ -326,6 +335,8 @@ class OwnedObject(Versioned):
     """A hash of the spec that gangop last wrote. The stored spec may have additions by others."""
     selector: Selector | None = None
     """The pod selector, if the object is a PodDisruptionBudget."""
+    disruptions_allowed: int = field(default=0, compare=False)
+    """A PodDisruptionBudget's. It changes often, which is no reason to plan a set again."""
 
 
 @record

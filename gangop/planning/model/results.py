@@ -81,6 +81,10 @@ class Plan(StageResult):
     turns: Sequence[AttachRequest] = ()
     interests: Mapping[str, SetShares] = field(default_factory=dict)
     released_vacancies: Set[Vacancy] = frozenset()
+    new_vacancies: Mapping[Vacancy, Pod] = field(default_factory=dict)
+    """The places of pods that are about to go, each with that pod."""
+    awaits_claims: bool = False
+    """Whether some pods will ask for nodes as soon as Kubernetes has generated their claims."""
 
     # For a set that can be planned a few replicas at a time.
     counts_by_replica: Mapping[int | None, ReplicaCounts] = field(default_factory=dict)

@@ -76,6 +76,8 @@ class ShareWait(NamedTuple):
     message: str
     victims: Set[str] = frozenset()
     fits_unaligned: bool = False
+    nodes: tuple[str, ...] = ()
+    """The nodes on which pods are preempted for its holders, until those are bound."""
 
 
 class AssignedShare(NamedTuple):

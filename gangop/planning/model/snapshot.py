@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from gangop.api import names
 from gangop.api.podcliqueset import ComputeDomainMode
 from gangop.placement.admission import AdmissionResult, RequestKey
 from gangop.placement.devices import Device, DeviceId
@@ -35,6 +36,8 @@ class Config:
     reschedule_conditions: frozenset[str] = frozenset({"FabricDeviceReschedule"})
     namespaces: frozenset[str] = frozenset()
     """The namespaces in which the operator acts. Empty means all."""
+    own_namespace: str = names.SYSTEM_NAMESPACE
+    """Where placeholders are created, so that they take none of a team's quota."""
     direct_launch: bool = True
     incremental_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
@@ -88,6 +91,7 @@ class SetSnapshot:
     claims: Mapping[str, Claim] = field(default_factory=dict)
     reservations: Sequence[records.Reservation] = ()
     """The GPUReservations in which the set has a share."""
+    placeholders: Mapping[str, Pod] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +127,8 @@ class Snapshot(CachedObjects):
     config: Config
     installed: Set[str]
     """The optional CRDs that the cluster has."""
+    forbidden: Mapping[str, str]
+    """The kinds that gangop may not read, each with its resource name."""
     has_quota: bool
     sets_in_namespace: int
     topologies: Mapping[str, records.TopologyBinding]
@@ -150,9 +156,14 @@ class Snapshot(CachedObjects):
     """All nodes that are promised to any pod. It is filled only for a loose placement."""
     broken: Set[PodKey]
     """Pods of these sets whose promised node can no longer take them."""
+    obstructed: Set[PodKey]
+    """Those whose promised node can take them only once their victims have gone."""
     preempted: Set[str]
-    """The UIDs of the pods that any PodGang names as its victims."""
-    vacancies: Set[Vacancy]
+    """The UIDs of the victims that any PodGang is evicting."""
+    vacancies: Mapping[Vacancy, Pod]
+    """The places that are kept for replacements, each with the pod that had it."""
+    nominees: Sequence[Pod]
+    """The pods of any workload for which the scheduler is clearing a node."""
 
     # Devices.
     claim_templates: Mapping[str, ClaimTemplate] | None

@@ -13,7 +13,15 @@ from typing import NamedTuple, TypeVar, dataclass_transform
 
 from gangop.api import names
 from gangop.api.devices import Devices
-from gangop.api.podgang import Cause, GangClique, Handover, Milestones, Placement, PodGangSpec
+from gangop.api.podgang import (
+    Cause,
+    GangClique,
+    Handover,
+    Milestones,
+    Placement,
+    PodGangSpec,
+    Preemptions,
+)
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.status import Reason
 from gangop.backends.base import Backend
@@ -248,6 +256,12 @@ class Gang:
     def milestones(self) -> Milestones:
         """The milestones that are stored for the current attempt."""
         return self.stored.milestones_of(self.spec.attempt) if self.stored else Milestones()
+
+    @property
+    def preemptions(self) -> Preemptions | None:
+        """The preemptions that have yet to get it its nodes, in this attempt or an earlier one."""
+        status = self.stored.status if self.stored else None
+        return status.preemptions if status else None
 
     @cached_property
     def started(self) -> bool:

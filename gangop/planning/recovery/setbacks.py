@@ -1,9 +1,9 @@
-"""Takes back a gang's pods when they do not bind in time, or when they are preempted.
+"""Takes back a gang's pods when they lose their nodes, do not bind in time, or are preempted.
 
 A setback is no fault of the workload's, so it costs a backoff but no restart.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 
 from gangop.api.podgang import Cause, Setback
@@ -17,12 +17,14 @@ from gangop.planning.model.admission_groups import is_queued
 from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.waits import quoted
+from gangop.planning.model.waits import Wait, quoted
 from gangop.planning.model.workload import Gang, GangKey, Replica, Workload
 from gangop.planning.recovery import detection, failure_policy, restarts
 from gangop.planning.scheduling.topology import Topologies
 
 Pods = Sequence[Pod]
+# A gang that loses its nodes is placed again at once this often in a row, and then backs off.
+FREE_PLACEMENTS = 3
 
 
 class Setbacks:
@@ -37,8 +39,8 @@ class Setbacks:
         self._half_queued = {name for name in snapshot.domains if _is_half_queued(snapshot, name)}
         self._attaching: set[str] = set()
         self._restarted: set[GangKey] = set()
-        self._given_up: dict[str, str] = {}
-        """The quorums that have timed out, each with the message for its other gangs."""
+        self._given_up: dict[str, Wait] = {}
+        """The quorums that are taken back, each with what their other gangs are told."""
 
     def apply(self, workloads: Sequence[Workload]) -> list[Workload]:
         steady = {g.key: g for each in workloads for g in each.active_gangs if g.is_steady}
@@ -61,13 +63,14 @@ class Setbacks:
         if gang.spec.halt:
             return gang
         taken_back = self._preempt(gang) or self._leave_finished_group(gang)
-        return taken_back or self._fail_binding(gang, replica) or self._time_out(gang)
+        taken_back = taken_back or self._fail_binding(gang, replica) or self._place_again(gang)
+        return taken_back or self._time_out(gang)
 
     def _follow_quorum(self, gang: Gang, _: Replica) -> Gang:
         """A quorum is of no use without one of its gangs, so all are taken back together."""
         for template in self._short_quorums(gang):
-            if template in self._given_up:
-                return self._restart(gang, Reason.SCHEDULING_TIMEOUT, self._given_up[template])
+            if wait := self._given_up.get(template):
+                return self._restart(gang, wait.reason, wait.message)
         return gang
 
     def _follow_base(self, gang: Gang) -> Gang | None:
@@ -138,8 +141,6 @@ class Setbacks:
         if not (quorums or overdue) or binding.wait or self._attaching.intersection(quorums):
             return gang
         self.on_timeout_clock.add(gang.key)
-        if not quorums:
-            gang = self._unpin_from_closed_nodes(gang)
         since = gang.stored_placement.waiting_since
         limit = gang.owner.spec.template.scheduling_timeout
         if not (since and self._clock.has_passed(since + parse_duration(limit))):
@@ -152,32 +153,53 @@ class Setbacks:
         message = f"{len(unbound) or missing} of its pods were not scheduled {within}{words}."
         message += " Remove the cause, or raise spec.template.schedulingTimeout."
         message = peers[quorums[0]] if quorums and not unbound else message
-        self._given_up |= peers
+        self._given_up |= {q: Wait(Reason.SCHEDULING_TIMEOUT, why) for q, why in peers.items()}
         if quorums or not gang.assembled_waves:
             return self._restart(gang, Reason.SCHEDULING_TIMEOUT, message, unbound)
         return self._record(gang, Reason.SCHEDULING_TIMEOUT, message, overdue, unbound)
 
-    def _unpin_from_closed_nodes(self, gang: Gang) -> Gang:
-        """A replacement is often promised its old node just before that is drained or removed."""
-        stuck = [
-            pod
-            for clique in gang.cliques
-            if clique.wave in gang.assembled_waves and not gang.stored_placement.loose
-            for pod in clique.pods.values()
-            if (node := gang.open_promises.get(pod.uid)) and not self._snapshot.is_schedulable(node)
-            if pod.trouble or self._snapshot.node_labels(node) is None
-        ]
-        message = f"The nodes of {len(stuck)} pods were closed before these could bind."
-        return self._record(gang, Reason.SCHEDULING_TIMEOUT, message, stuck) if stuck else gang
+    def _place_again(self, gang: Gang) -> Gang | None:
+        """A pin cannot be changed, so a pod whose node was taken or closed is made again."""
+        binding, snapshot = self._bindings[gang.key], self._snapshot
+        released = (pod for pod in gang.pods if pod.pinned) if snapshot.broken else ()
+        # While devices are attached, the slices change and the fit cannot judge.
+        lost = [pod for pod in released if pod.uid in snapshot.broken and not binding.wait]
+        message = f"The nodes of {len(lost)} pods were taken or closed before these could bind."
+        if astray := list(self._astray(gang)):
+            message = (
+                f"{len(astray)} pods were bound outside their required topology domain, as their "
+                "node affinity was removed. Check the cluster's mutating webhooks."
+            )
+        if not (pods := lost + astray):
+            return None
+        quorums = self._short_quorums(gang)
+        # A quorum, and pods that pass barriers together, are of no use with a latecomer.
+        if (quorums or any(pod.initial_hash for pod in pods)) and not gang.assembled_waves:
+            self._given_up |= dict.fromkeys(quorums, Wait(Reason.PLACEMENT_LOST, message))
+            return self._restart(gang, Reason.PLACEMENT_LOST, message)
+        return self._record(gang, Reason.PLACEMENT_LOST, message, pods)
+
+    def _astray(self, gang: Gang) -> Iterator[Pod]:
+        """Pods that were just bound to another node than was promised, and in another domain."""
+        labels_of, proven = self._snapshot.node_labels, gang.stored_placement.assembled_waves or ()
+        for clique in gang.cliques:
+            is_new = clique.wave not in proven
+            for pod in clique.pods.values():
+                promised = gang.stored_promises.get(pod.uid) or (is_new and pod.promised)
+                if not (pod.node and promised) or pod.node == promised or gang.was_rebuilt:
+                    continue
+                here, there = labels_of(pod.node), labels_of(promised)
+                constraints = self._topologies[gang.owner.uid].constraints(gang, clique)
+                required = [each.label for each in constraints if each.required]
+                if here and there and any(here.get(key) != there.get(key) for key in required):
+                    yield pod
 
     def _restart(self, gang: Gang, reason: Reason, message: str, refused: Pods = ()) -> Gang:
         if gang.key in self._restarted:
             return gang
         self._restarted.add(gang.key)
         gang = self._record(gang, reason, message, (), refused)
-        # With a cause it keeps its handovers, so its pods still count against a rollout's budget.
-        cause = Cause.RESTART if any(map(handovers.rolling, gang.cliques)) else None
-        return handovers.restart(gang, cause, self._clock.now, not (gang.base or cause))
+        return handovers.take_back(gang, self._clock.now, with_scaled_gangs=True)
 
     def _record(
         self, gang: Gang, reason: Reason, message: str, pods: Pods, refused: Pods = ()
@@ -188,7 +210,10 @@ class Setbacks:
         avoid = [*((before.avoid if before else None) or ()), *self._to_avoid(gang, refused)]
         # Pods that were given up before stay so until they have gone.
         given_up = [pod.uid for pod in (*pods, *gang.to_delete)] if pods else None
-        delay = timedelta() if reason == Reason.PREEMPTED else restarts.BACKOFF.after(count)
+        steps = {Reason.PREEMPTED: 0, Reason.PLACEMENT_LOST: count - FREE_PLACEMENTS}.get(
+            reason, count
+        )
+        delay = restarts.BACKOFF.after(steps) if steps > 0 else timedelta()
         troubles = (pod.trouble for pod in refused if pod.trouble and not pod.node)
         setback = Setback(
             reason=reason.value,

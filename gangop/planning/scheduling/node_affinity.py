@@ -6,6 +6,7 @@ from itertools import islice
 
 from gangop.api.schema import Json
 from gangop.placement.needs import HOSTNAME, PREFERRED, REQUIRED
+from gangop.placement.nodes import OWN_NAME
 from gangop.placement.query import DomainConstraint
 from gangop.placement.selectors import NODE_NAME
 from gangop.planning.model.records import Pod
@@ -54,11 +55,22 @@ def at_release(
     return narrowed(own, "matchExpressions", required, preferred) if required or preferred else None
 
 
-def pinned(spec: Json, node: str) -> Json:
-    """A new pod's spec, with an affinity that only this node meets."""
+def domain_selector(
+    snapshot: Snapshot, gang: Gang, pod: Pod, constraints: Sequence[DomainConstraint]
+) -> Json | None:
+    """The pod's required domains as a nodeSelector, which outlasts a webhook's own affinity."""
+    labels = snapshot.node_labels(gang.stored_promises.get(pod.uid, "")) or {}
+    required = (each.label for each in constraints if each.required)
+    return {
+        label: labels[label] for label in required if label in labels and label != OWN_NAME
+    } or None
+
+
+def pinned(spec: Json, node: str, operator: str = "In") -> Json:
+    """A new pod's spec, with an affinity that only this node meets, or with NotIn all others."""
     affinity = barriers.part(spec, "affinity")
     own = barriers.part(affinity, "nodeAffinity")
-    pin = narrowed(own, "matchFields", [_in(NODE_NAME, node)], [])
+    pin = narrowed(own, "matchFields", [_in(NODE_NAME, node, operator)], [])
     return spec | {"affinity": affinity | {"nodeAffinity": pin}}
 
 

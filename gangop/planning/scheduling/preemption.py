@@ -1,22 +1,26 @@
-"""Who may be preempted, in what order, and together with whom."""
+"""Who may be preempted, in what order and together with whom, and who is worth waiting for."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from gangop.placement.admission import AdmissionRequest
 from gangop.placement.preemption import Victim
+from gangop.placement.selectors import matches
 from gangop.planning.model.connected_groups import linked
-from gangop.planning.model.records import CliqueSet, Pod, StoredGang
+from gangop.planning.model.records import OwnedObject, Pod, StoredGang
 
 # This long after its grace period a terminating pod is stuck, and its capacity is not counted on.
 STUCK_AFTER = timedelta(minutes=1)
+# A job that has passed a waiting gang is waited for at least this long after it started.
+SHORT_JOB = timedelta(minutes=30)
 # The kinds of victim, in the order in which they are taken.
 _SURPLUS, _FOREIGN_POD, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
 _Option = tuple[int, Sequence[Pod]]
 
 
 def takes_capacity(pod: Pod) -> bool:
-    return not pod.finished and (pod.node is not None or not pod.deleting)
+    """A placeholder only shows the scheduler what the ledger has already."""
+    return not (pod.finished or pod.placeholder_of) and (pod.node is not None or not pod.deleting)
 
 
 def stuck_at(pod: Pod) -> datetime | None:
@@ -30,16 +34,12 @@ def is_leaving(pod: Pod, now: datetime) -> bool:
 
 def candidates(
     request: AdmissionRequest,
-    pods: Sequence[Pod],
+    staying: Sequence[Pod],
     gangs_of: Callable[[str], Iterable[StoredGang]],
     quorums_of: Callable[[Pod], Iterable[Hashable]],
-    preempted: Set[str],
-    now: datetime,
+    budgets_in: Callable[[str], Iterable[OwnedObject]],
 ) -> list[Victim]:
-    """The possible victims, cheapest first. `pods` are all that are bound or promised a node."""
-    staying = [pod for pod in pods if not pod.deleting and pod.uid not in preempted]
-    going = (p for p in pods if is_leaving(p, now) or (p.uid in preempted and not p.deleting))
-    leaving = [frozenset([pod.uid]) for pod in going]
+    """The possible victims, cheapest first, among the pods that have nodes and are to stay."""
     replicas: dict[Hashable, list[Pod]] = {}
     quorums: dict[Hashable, set[Hashable]] = {}
     for pod in staying:
@@ -73,15 +73,30 @@ def candidates(
         last = (-slot.replica, -(slot.group_replica or 0), -slot.pod_index) if slot else ()
         return tier, max(pod.occupant.priority for pod in members), youth, last, members[0].name
 
+    def victim(tier: int, members: Sequence[Pod]) -> Victim:
+        budgets = tuple(
+            (budget.uid, budget.disruptions_allowed)
+            for pod in members
+            for budget in budgets_in(pod.namespace)
+            if pod.node and budget.selector is not None
+            if matches(budget.selector, pod.occupant.labels)
+        )
+        priority = max(pod.occupant.priority for pod in members)
+        return Victim(frozenset(pod.uid for pod in members), (tier, priority), budgets)
+
     allowed = sorted((each for each in found if all(map(is_preemptible, each[1]))), key=cost)
-    return leaving + [frozenset(pod.uid for pod in members) for _, members in allowed]
+    return list(dict.fromkeys(victim(*each) for each in allowed))
 
 
-def has_overtaken(request: AdmissionRequest, pod: Pod, owner: CliqueSet, gang: StoredGang) -> bool:
-    """Whether the pod's gang was behind the request in the queue, but was admitted before it."""
-    admitted = gang.milestones_of(gang.spec.attempt).admitted
-    behind = (-pod.occupant.priority, owner.seniority) > (-request.priority, request.seniority[0])
-    return behind and (admitted is None or admitted >= request.since)
+def awaited_until(request: AdmissionRequest, pod: Pod, since: datetime | None) -> datetime | None:
+    """Until when nodes are kept for a request that this job has overtaken.
+
+    No job says how long it will run. The longer the request had waited when the job started, the
+    longer the job is given, so that a stream of long jobs cannot starve it either.
+    """
+    if since is None or since <= request.since or pod.occupant.priority > request.priority:
+        return None
+    return since + max(SHORT_JOB, since - request.since)
 
 
 def _replica(pod: Pod) -> Hashable:

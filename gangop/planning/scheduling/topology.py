@@ -5,7 +5,7 @@ and replacements follow them, and a scope with no pods left is free to move.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple
 
@@ -54,13 +54,20 @@ def _rules(scope: str, family: str, written: TopologyConstraint | None) -> Itera
 class Topology:
     """The topology rules of one set, and the domains that its pods are in."""
 
-    def __init__(self, snapshot: Snapshot, workload: Workload) -> None:
+    def __init__(
+        self, snapshot: Snapshot, workload: Workload, moving: Set[str] = frozenset()
+    ) -> None:
+        self._moving = moving
         self._snapshot, self._workload, self._owner = snapshot, workload, workload.record
         self._levels = levels_of(snapshot, workload)
         parsed = self._owner.parsed
         self._template = parsed.spec.template if parsed else None
         self._constrained = bool(parsed and any(topology_constraints.written(parsed.spec.template)))
         self._quorums: dict[str, Counter[str | None]] = {}
+
+    def without(self, moving: Set[str]) -> "Topology":
+        """The topology as it would be if these pods had no promised nodes."""
+        return Topology(self._snapshot, self._workload, moving)
 
     def rules(self, gang: Gang, clique: Clique) -> list[Rule]:
         """The rules of the clique's set replica, its group replica and itself, in that order."""
@@ -162,7 +169,8 @@ class Topology:
             blocking = compute_domains.is_quorum(domain, self._owner, snapshot.config)
             if domain and (template == clique.domain or blocking):
                 if template not in self._quorums:
-                    pods = compute_domains.claimants(snapshot, template)
+                    claimants = compute_domains.claimants(snapshot, template)
+                    pods = (pod for pod in claimants if pod.uid not in self._moving)
                     homes = (p.node or p.pinned or snapshot.promises.get(p.uid) for p in pods)
                     self._quorums[template] = Counter(self._values(homes, label))
                 value = _commonest(self._quorums[template])
@@ -190,7 +198,7 @@ class Topology:
         landed: dict[Rule, Counter[str | None]] = {}
         for gang, clique, rule in self._ruled():
             if label := self._levels.get(rule.level):
-                homes = (gang.home(pod) for pod in clique.pods.values())
+                homes = (gang.home(p) for p in clique.pods.values() if p.uid not in self._moving)
                 landed.setdefault(rule, Counter()).update(self._values(homes, label))
         return landed
 

@@ -6,6 +6,7 @@ from gangop.planning.admission.results import Admitted
 from gangop.planning.children.stage import Children
 from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.grouping.stage import Grouping
+from gangop.planning.holds.stage import Held
 from gangop.planning.launch.stage import Launched
 from gangop.planning.recovery.stage import Recovered
 from gangop.planning.scheduling.topology import Topologies
@@ -18,4 +19,5 @@ class Findings(NamedTuple):
     children: Children
     grouping: Grouping
     admitted: Admitted
+    held: Held
     launched: Launched

@@ -6,7 +6,15 @@ from datetime import datetime
 
 from gangop.api import names
 from gangop.api.crds import GANG
-from gangop.api.podgang import Alignment, Halt, Milestones, Phase, Placement, PodGangStatus
+from gangop.api.podgang import (
+    Alignment,
+    Halt,
+    Milestones,
+    Phase,
+    Placement,
+    PodGangStatus,
+    Preemptions,
+)
 from gangop.api.status import FLEETING, Reason
 from gangop.planning.devices.device_templates import GPU, NIC
 from gangop.planning.model import trace_context
@@ -30,6 +38,8 @@ _ANSWERS = {
         Reason.PREEMPTED,
         Reason.WAITING_FOR_RESERVATION,
         Reason.SCHEDULING_TIMEOUT,
+        Reason.PLACEMENT_LOST,
+        Reason.WAITING_FOR_CLAIMS,
     ),
 }
 
@@ -68,6 +78,7 @@ def observe(
         trace_id=trace_context.trace_id(stored.uid, gang.spec.attempt) if stored else None,
         milestones=milestones,
         placement=_placement(gang, findings, now),
+        preemptions=_preemptions(gang, findings, now),
         alignment=_alignment(explainer.snapshot, gang),
         health=health,
         minimum_pods=gang.minimum,
@@ -107,11 +118,19 @@ def _placement(gang: Gang, findings: Findings, now: datetime) -> Placement | Non
         promises=promises.nodes or None,
         loose=promises.loose or None,
         victims=sorted(promises.victims) or None,
+        evicting=gang.key in findings.held.evicting or None,
         waiting_since=(gang.stored_placement.waiting_since or now) if timed else None,
         devices_since=findings.devices.bindings[gang.key].since,
         assembled_waves=sorted(gang.assembled_waves) or None,
     )
     return None if placement == NO_PLACEMENT else placement
+
+
+def _preemptions(gang: Gang, findings: Findings, now: datetime) -> Preemptions | None:
+    before = gang.preemptions
+    if gang.key in findings.held.evicting and not gang.stored_placement.evicting:
+        return Preemptions(count=before.count + 1 if before else 1, at=now)
+    return None if gang.scheduled else before
 
 
 def _phase(gang: Gang, admitted: bool, milestones: Milestones) -> Phase:

@@ -42,6 +42,7 @@ def write(
         reason=wait.reason.value if wait else None,
         message=clipped(wait.message) if wait else None,
         details=wait.details if wait else None,
+        first_resource_version=owner.first_version or None,
         replicas=counts.replicas,
         available_replicas=counts.available,
         updated_replicas=counts.updated,

@@ -1,4 +1,4 @@
-"""Stage 8, Report: works every status out afresh, and writes those that differ from the stored."""
+"""Stage 9, Report: works every status out afresh, and writes those that differ from the stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

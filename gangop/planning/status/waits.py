@@ -86,10 +86,24 @@ class Explainer:
             return Wait(Reason.WAITING_FOR_CLAIMS, f"{cause} {remedy}")
         if admission.victims:
             leaving = f"{admission.victims} pods have yet to leave them"
-            return Wait(Reason.WAITING_FOR_PREEMPTION, f"Its nodes are kept for it, and {leaving}.")
+            reason = (
+                Reason.WAITING_FOR_PREEMPTION
+                if self._preempts(batch)
+                else Reason.WAITING_FOR_TERMINATION
+            )
+            return Wait(reason, f"Its nodes are kept for it, and {leaving}.")
         if not admission.cleared and gates.is_due(batch):
             return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for capacity.")
         return None
+
+    def _preempts(self, batch: PodBatch) -> bool:
+        """Whether it evicts pods, and does not only wait for some that were leaving anyway."""
+        gangs, pods = {each.gang for each in batch.group.batches}, self.snapshot.pods_by_uid
+        victims = (
+            uid for gang in gangs for uid in self.findings.admitted.promises[gang.key].victims
+        )
+        staying = any(uid in pods and not pods[uid].deleting for uid in victims)
+        return staying or any(gang.stored_placement.evicting for gang in gangs)
 
     def _released(self, gang: Gang, short: Sequence[Clique]) -> Wait | None:
         """What released pods wait for. `short` are the cliques that lack ready pods."""

@@ -21,10 +21,8 @@ def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> 
     old, new = ((each and each.placement) or NO_PLACEMENT for each in (before, status))
     # The gates of these pods lift only once their promises are stored.
     promised = {pod.uid for pod in gang.pods if pod.gated}.intersection(new.promises or ())
-    if status.reason is None or (new.victims, new.devices_since) != (
-        old.victims,
-        old.devices_since,
-    ):
+    decisions = [(each.victims, each.evicting, each.devices_since) for each in (old, new)]
+    if status.reason is None or decisions[0] != decisions[1]:
         return NOW
     if before is None:
         # A first status can wait unless it lifts gates, or has progress that a crash would lose.

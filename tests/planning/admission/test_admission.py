@@ -7,6 +7,7 @@ from tests.builders import (
     gang,
     group,
     hostnames,
+    job,
     pin,
     plain_pod,
     pod_spec,
@@ -76,7 +77,7 @@ def test_every_minimum_goes_before_any_surplus(direct_launch):
 
 
 @both_paths
-def test_small_gangs_pass_a_large_one_but_cannot_starve_it(direct_launch):
+def test_small_jobs_pass_a_large_gang_but_cannot_starve_it(direct_launch):
     rig = Rig(nodes=4, direct_launch=direct_launch)
     running = ["first"]
     rig.put(gang("first", 2))
@@ -86,7 +87,7 @@ def test_small_gangs_pass_a_large_one_but_cannot_starve_it(direct_launch):
     rig.schedule()
     for turn in range(5):
         rig.advance(1)
-        rig.put(gang(f"small{turn}", 2))
+        rig.put(job(f"small{turn}", 2))
         rig.schedule()
         assert turn or rig.released("small0")
         running.append(f"small{turn}")

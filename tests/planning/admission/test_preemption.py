@@ -113,9 +113,11 @@ def test_a_victim_that_is_stuck_is_not_waited_for_without_end(direct_launch):
         rig.put(plain_pod(f"p{index}", gpus=4, nodeName=f"rack-node-{index}"))
     rig.put(gang("high", 1, priority=9))
     rig.settle()
-    rig.now = rig.deadline("high")
-    rig.advance(1)
-    rig.settle()
+    rig.wait(85)
+    assert (
+        sum("deletionTimestamp" in rig.objects["Pod", f"p{i}"]["metadata"] for i in range(2)) == 1
+    )
+    rig.wait(10)
     assert all("deletionTimestamp" in rig.objects["Pod", f"p{i}"]["metadata"] for i in range(2))
 
 

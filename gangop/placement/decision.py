@@ -1,0 +1,186 @@
+"""Answers one admission request: with free nodes, with nodes and their victims, or with why not."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from datetime import datetime
+from typing import NamedTuple
+
+from gangop.placement import explain, fit, preemption, search
+from gangop.placement.admission import AdmissionRequest, Denial, Grant
+from gangop.placement.capacity import ClusterCapacity
+from gangop.placement.keys import OccupantKey, PodKey
+from gangop.placement.needs import Shape
+from gangop.placement.preemption import Victim
+from gangop.placement.query import Placement, SearchItem
+from gangop.placement.trial import Trial
+
+# Capacity that is kept for requests earlier in the queue: a shape, and a node for each pod.
+Holds = Sequence[tuple[Shape, Sequence[str]]]
+_Found = tuple[Placement, frozenset[str]] | None
+MOST_BLOCKERS = 20
+
+
+class Question(NamedTuple):
+    request: AdmissionRequest
+    items: Sequence[SearchItem]
+    pods: Sequence[Sequence[PodKey]]
+    """The pods behind each item."""
+    own: frozenset[OccupantKey]
+    """What is on the nodes for this request's sake, and so is free to it alone."""
+    # These two go through many pods, so they are called only when free capacity is not enough.
+    victims: Callable[[], Sequence[Victim]]
+    ending: Callable[[], Mapping[str, datetime]]
+
+
+class Decision:
+    def __init__(self, cluster: ClusterCapacity, question: Question, held: Holds) -> None:
+        self._cluster, self._question, self._request = cluster, question, question.request
+        self._held = () if question.request.refill else held
+
+    def grant(self) -> Grant | None:
+        items = self._question.items
+        if (found := self._find(items)) is None:
+            return None
+        placement, victims = found
+        homes = dict(pair for pod_set in self._request.pod_sets for pair in pod_set.homes)
+        families = {each.id: each.family for item in items for each in item.constraints}
+        domains = {key: (families[key], value) for key, value in placement.domains.items()}
+        shapes = [item.shape for item in items]
+        pinnable = all(self._cluster.is_modelled(s) and self._cluster.can_pin(s) for s in shapes)
+        return Grant(dict(self._dealt(placement, homes)), domains, pinnable, victims)
+
+    def fits_unaligned(self) -> bool:
+        relaxed = list(map(_unaligned, self._question.items))
+        return relaxed != self._question.items and self._find(relaxed) is not None
+
+    def denial(self) -> Denial:
+        denial = explain.shortage(self._trial(), self._question.items)
+        return denial if denial.missing else denial._replace(blockers=self._blockers())
+
+    def with_holds(self, denial: Denial, before: Mapping[PodKey, str]) -> Denial:
+        """Keeps nodes for the request if it would fit once the pods that are going to end have.
+
+        One that would not fit even then keeps nothing, as those nodes would only stand idle.
+        """
+        question, denial = self._question, denial._replace(holds=(), held_until=None)
+        if denial.missing or not (self._is_modelled and (ending := question.ending())):
+            return denial
+        # It stays where it was held before, and otherwise takes nodes that are free already.
+        items, now = [], self._trial()
+        for item, pods in zip(question.items, question.pods, strict=True):
+            homes = [before[key] for key in pods if key in before]
+            items.append(
+                item._replace(homes=tuple(homes or Counter(now.capacities(item.shape)).elements()))
+            )
+        if (placement := search.place(self._trial(ending), items)) is None:
+            return denial
+        holds = tuple(self._dealt(placement, before))
+        nodes = {node for _, node in holds}
+        ends = (end for uid, end in ending.items() if self._cluster.homes.get(uid) in nodes)
+        return denial._replace(holds=holds, held_until=min(ends, default=None))
+
+    @property
+    def _is_modelled(self) -> bool:
+        return all(self._cluster.is_modelled(item.shape) for item in self._question.items)
+
+    def _trial(self, gone: Iterable[OccupantKey] = (), barred: Set[str] = frozenset()) -> Trial:
+        trial = Trial(self._cluster, self._question.own.union(gone), barred)
+        for shape, nodes in self._held:
+            trial.place(shape, [node for node in nodes if node in self._cluster.nodes])
+        return trial
+
+    def _dealt(
+        self, placement: Placement, homes: Mapping[PodKey, str]
+    ) -> Iterator[tuple[PodKey, str]]:
+        for keys, chosen in zip(self._question.pods, placement.nodes, strict=False):
+            yield from _paired(keys, chosen, homes)
+
+    def _find(self, items: Sequence[SearchItem]) -> _Found:
+        """A placement and its victims. Avoided nodes are used before any pod is preempted."""
+        request, cluster = self._request, self._cluster
+        avoided = frozenset(node for entry in request.avoid for node in self._named_by(entry))
+        items = [item._replace(avoided=avoided) for item in items]
+        place = _place_some if request.surplus and not request.whole else search.place
+        for barred in [avoided, frozenset[str]()] if avoided else [avoided]:
+            if placement := place(self._trial(barred=barred), items):
+                return self._confirmed(items, placement, frozenset())
+        relaxed = list(map(_unaligned, items))
+        if relaxed != items and search.place(self._trial(), relaxed):
+            return None  # A mere preference is no reason to preempt.
+        # A victim's device goes back to its pool only when the driver sees fit.
+        pooled = any(cluster.catalog.draws_on_a_pool(item.shape.requests) for item in items)
+        if pooled or request.has_promises:
+            return None
+        victims = self._question.victims()
+        if not self._is_modelled:  # The scheduler might refuse the very nodes that were cleared.
+            victims = [victim for victim in victims if victim.is_leaving]
+        found = preemption.choose_victims(self._trial, items, victims) if victims else None
+        return found and self._confirmed(items, *found)
+
+    def _confirmed(
+        self, items: Sequence[SearchItem], placement: Placement, victims: frozenset[str]
+    ) -> _Found:
+        """Held pods are not on their nodes yet, so no pod's affinity may rest on them."""
+        if self._held:
+            trial = Trial(self._cluster, self._question.own | victims)
+            if not trial.holds(preemption.placed(items, placement)):
+                return None
+        return placement, victims
+
+    def _named_by(self, entry: str) -> Sequence[str]:
+        label, is_domain, value = entry.partition("=")
+        return self._cluster.domains(label).get(value, ()) if is_domain else [entry]
+
+    def _blockers(self) -> frozenset[str]:
+        """Pods on nodes that would take the scarcest of its pods, if it would fit with none."""
+        trial, catalog = self._trial(), self._cluster.catalog
+        item = min(
+            self._question.items, key=lambda i: sum(trial.capacities(i.shape).values()) / i.size
+        )
+        shape, now, total, found = item.shape, trial.capacities(item.shape), 0, list[list[str]]()
+        for name in self._cluster.nodes:
+            catalog.checkpoint()
+            state = trial.state(name)
+            total += (most := fit.capacity(shape, state.without(state.occupants), catalog))
+            if most > now.get(name, 0):
+                rivals = state.occupants.items()
+                alike = (
+                    k
+                    for k, o in rivals
+                    if o.requests.is_accelerated >= shape.requests.is_accelerated
+                )
+                found.append([key for key in alike if isinstance(key, str)])
+        fewest = (uid for pods in sorted(found, key=len) for uid in pods)
+        return frozenset(list(fewest)[:MOST_BLOCKERS] if total >= item.size else ())
+
+
+def _unaligned(item: SearchItem) -> SearchItem:
+    requests = item.shape.requests
+    if not (requests.pairing and requests.pairing.soft):
+        return item
+    relaxed = requests._replace(pairing=requests.pairing._replace(aligned=None))
+    return item._replace(shape=item.shape._replace(requests=relaxed))
+
+
+def _paired(
+    uids: Sequence[PodKey], nodes: Sequence[str], homes: Mapping[PodKey, str]
+) -> Iterator[tuple[PodKey, str]]:
+    """Deals the chosen nodes out to the pods. A pod whose home is among them gets that one."""
+    left, others = Counter(nodes), []
+    for uid in uids:
+        if left[home := homes.get(uid, "")]:
+            left[home] -= 1
+            yield uid, home
+        else:
+            others.append(uid)
+    yield from zip(others, left.elements() if homes else nodes, strict=False)
+
+
+def _place_some(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
+    """Places part of a surplus request's first item. The rest come again as a new request."""
+    size = min(items[0].size, sum(trial.capacities(items[0].shape).values()))
+    while size:
+        if placement := search.place(trial, [items[0]._replace(size=size)]):
+            return placement
+        size //= 2
+    return None

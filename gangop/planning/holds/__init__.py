@@ -1,0 +1,1 @@
+"""The stage Hold: shows the scheduler which capacity gangop counts on."""

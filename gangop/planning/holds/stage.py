@@ -1,0 +1,94 @@
+"""Stage 7, Hold: shows the scheduler which capacity gangop counts on, and only then frees it.
+
+The ledger binds only gangop. Without a hold, any Pending pod would take a node as soon as a victim
+or an outdated pod had left it. So such a pod is deleted only once its node is held.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from gangop.placement.keys import Vacancy
+from gangop.planning.admission import vacancies
+from gangop.planning.admission.results import Admitted
+from gangop.planning.children.stage import Children
+from gangop.planning.devices.stage import DeviceWaits
+from gangop.planning.holds.slots import SlotHolds
+from gangop.planning.holds.writer import HoldWriter
+from gangop.planning.model.actions import (
+    WRITES_PER_PASS,
+    Delete,
+)
+from gangop.planning.model.admission_groups import AdmissionGroup
+from gangop.planning.model.records import Pod
+from gangop.planning.model.results import Clock, StageResult
+from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.workload import Gang, GangKey, Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Held(StageResult):
+    unsettled: Set[AdmissionGroup]
+    """The groups whose holds are still being written. Their gates must stay."""
+    evicting: Set[GangKey]
+    """The gangs whose nodes are held, so that their victims may go once this is stored."""
+    new_vacancies: Mapping[Vacancy, Pod]
+
+
+def hold(
+    snapshot: Snapshot,
+    workloads: Sequence[Workload],
+    devices: DeviceWaits,
+    children: Children,
+    groups: Sequence[AdmissionGroup],
+    admitted: Admitted,
+    now: datetime,
+) -> Held:
+    clock = Clock(now)
+    writer, decide = HoldWriter(snapshot, clock), SlotHolds(snapshot, devices, admitted)
+    unsettled, unheld, new_vacancies = set[AdmissionGroup](), set[str](), dict[Vacancy, Pod]()
+    for group, (batch, slot) in ((g, each) for g in groups for each in g.slots):
+        gang = batch.gang
+        if not gang.is_fitted or admitted.by_group[group].direct is not None:
+            continue
+        placeholder = writer.take_placeholder(gang, slot)
+        wanted = decide.of(batch, slot, placeholder)
+        placed = writer.keep_placeholder(gang, slot, placeholder, wanted.place)
+        if not (writer.keep_nomination(gang.owner, slot.pod, wanted.nomination) and placed):
+            unsettled.add(group)
+        if wanted.vacancy:
+            new_vacancies[vacancies.of(gang, slot)] = wanted.vacancy
+            unheld.update(() if placed else [wanted.vacancy.uid])
+    for workload in workloads:
+        writer.drop_the_rest(workload)
+    waiting = {batch.gang for group in unsettled for batch in group.batches}
+    evicting, evictions = set[GangKey](), list[Delete]()
+    for gang in dict.fromkeys(batch.gang for group in groups for batch in group.batches):
+        promises = admitted.promises[gang.key]
+        if not promises.victims or promises.has_new_victims:
+            continue
+        found = filter(None, map(snapshot.pods_by_uid.get, sorted(promises.victims)))
+        staying = [pod for pod in found if not pod.deleting]
+        if gang.stored_placement.evicting:
+            evictions += _evictions(snapshot, gang, staying)
+        if gang.stored_placement.evicting or (staying and gang not in waiting):
+            evicting.add(gang.key)
+    due = ((gang.owner, pod) for gang, pod in children.given_up if pod.uid not in unheld)
+    deletions = (Delete(owner, "Pod", pod, pod.uid in snapshot.preempted) for owner, pod in due)
+    return Held(
+        unsettled=unsettled,
+        evicting=evicting,
+        new_vacancies=new_vacancies,
+        writes=[*writer.writes[:WRITES_PER_PASS], *islice(deletions, WRITES_PER_PASS), *evictions],
+        keys=writer.keys,
+        requeue_at=clock.requeue_at,
+    )
+
+
+def _evictions(snapshot: Snapshot, gang: Gang, victims: Sequence[Pod]) -> Iterator[Delete]:
+    """A set that gangop manages gives up its own pods, so that it can say why."""
+    for pod in victims:
+        owner = pod.owner_among(snapshot.sets_by_uid)
+        if not (owner and owner.is_managed):
+            yield Delete(gang.owner, "Pod", pod, preempted=True)
