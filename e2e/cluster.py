@@ -23,6 +23,8 @@ RESOURCES = {
         *(each for each in vars(resources).values() if isinstance(each, Resource)),
         *(Resource("gangop.io/v1alpha1", k.name, k.plural, k.namespaced) for k in crds.KINDS),
         Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices"),
+        Resource("apps/v1", "Deployment", "deployments"),
+        Resource("apps/v1", "ReplicaSet", "replicasets"),
         Resource("v1", "LimitRange", "limitranges"),
         Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
         *(
@@ -31,6 +33,7 @@ RESOURCES = {
                 ("v1", "PersistentVolume", "persistentvolumes"),
                 ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
                 ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
+                (_ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
                 (_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
                 (
                     _ADMISSION,
@@ -143,8 +146,8 @@ class Cluster:
         self._watch.cancel()
         for kind, name in reversed(self._cluster_wide):
             self.delete(kind, name)
-        self.request("DELETE", self.path("PodCliqueSet"))
-        self.request("DELETE", self.path("GPUReservation"))
+        for kind in ("PodCliqueSet", "GPUReservation", "Deployment", "ReplicaSet"):
+            self.request("DELETE", self.path(kind))
         for pod in self.list("Pod", "gangop.io/holder"):
             path = self.path("Pod", pod["metadata"]["name"])
             with contextlib.suppress(ApiError):

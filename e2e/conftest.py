@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from e2e.cluster import Cluster, Loop, until
+from e2e.neighbours import Gpus
 from e2e.proxy import Proxy
 from gangop.cli.sandbox import prepare
 from gangop.kube.client import Client
@@ -108,6 +109,11 @@ def cluster(loop, client, kubeconfig, operator_kubeconfig, tmp_path):
     yield view
     print(view.describe())  # pytest shows it if the test failed.
     view.close()
+
+
+@pytest.fixture(params=["plugin", "dra"])
+def gpus(request, cluster):
+    return Gpus(cluster, request.param == "dra")
 
 
 @pytest.fixture
