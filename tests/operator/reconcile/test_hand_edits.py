@@ -178,7 +178,7 @@ def comes_to_rest(rig):
 POLICIES = [{}, {"recovery": {"onMemberLoss": "RestartGang"}}, {"nodes": 5}]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(72, 96))
 def test_the_operator_comes_to_rest_after_random_edits(seed):
     draw, rig = random.Random(seed), running(**POLICIES[seed % 3])
     seen = uids(rig.pods())
