@@ -66,6 +66,7 @@ def test_a_replacement_and_a_restart_keep_their_nodes(cluster, operator, gpus, o
     cluster.delete("Pod", before[0]["metadata"]["name"])
     for placeholder in until(lambda: placeholders(cluster)) if recovery else ():
         assert "hostname" not in placeholder["spec"]
+        assert placeholder["metadata"]["ownerReferences"][0]["kind"] == "ServiceAccount"
         assert "gangop.io/podcliqueset" not in placeholder["metadata"]["labels"]
     until(lambda: len(uids(cluster.bound()) - uids(before)) == (2 if recovery else 1))
     assert homes(cluster.wait_ready("s", 2)) == homes(before)

@@ -438,10 +438,11 @@ def settled(*bodies, refusal=None):
 def timed_out(seconds):
     """The pod that the scheduler refused is gone, and so is what the scheduler wrote on it."""
     rig = refused("1 node(s) didn't match pod anti-affinity rules")
+    rig.advance(301)
+    rig.settle()
     rig.cordon("rack-node-1")
-    for step in 301, seconds:
-        rig.advance(step)
-        rig.settle()
+    rig.advance(seconds)
+    rig.settle()
     return rig
 
 

@@ -1,6 +1,7 @@
-"""Finds the namespace of the operator's Lease, from outside the cluster."""
+"""Finds the install that the operator belongs to, also from outside the cluster."""
 
 from gangop.api import names
+from gangop.api.schema import Json
 from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 
@@ -32,3 +33,15 @@ async def find(client: Client) -> str:
         if error.status != 403:
             raise
         return usual
+
+
+async def account_in(client: Client, namespace: str) -> Json | None:
+    """An owner reference to the ServiceAccount of an install in that namespace, if there is one."""
+    try:
+        found = await client.get(resources.SERVICE_ACCOUNTS, namespace, names.MANAGER)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    head = {"apiVersion": "v1", "kind": "ServiceAccount", "name": names.MANAGER}
+    return head | {"uid": found["metadata"]["uid"]} if found else None

@@ -20,7 +20,7 @@ from gangop.kube.credentials import Credentials
 from gangop.kube.lease import Lease, own_identity
 from gangop.operator.process import endpoints
 from gangop.operator.process.leadership import Leadership
-from gangop.operator.process.lease_namespace import find
+from gangop.operator.process.lease_namespace import account_in, find
 from gangop.operator.process.manager import Manager
 from gangop.operator.process.observers import Observers
 from gangop.operator.process.settings import Settings
@@ -57,7 +57,9 @@ async def run(settings: Settings) -> None:
             client.before_write = lease.wait_until_safe
         observers = Observers(client, home, f"{settings.lease_name}-traces", _now)
         stack.callback(observers.close)
-        config = settings.config(home, lru_cache(maxsize=256)(observers.tracer.samples))
+        config = settings.config(
+            home, await account_in(aside, home), lru_cache(maxsize=256)(observers.tracer.samples)
+        )
         leadership = Leadership(
             lease if settings.leader_election else None,
             lambda: Manager(client, config, _now, settings.max_concurrent_writes),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from gangop.api.podcliqueset import ComputeDomainMode
+from gangop.api.schema import Json
 from gangop.planning.model.share_requests import HolderSettings
 from gangop.planning.model.snapshot import Config
 
@@ -33,7 +34,9 @@ class Settings:
     holder_taint: str = HolderSettings.taint
     holder_timeout: timedelta = HolderSettings.timeout
 
-    def config(self, own_namespace: str, samples: Callable[[str], bool]) -> Config:
+    def config(
+        self, own_namespace: str, own_account: Json | None, samples: Callable[[str], bool]
+    ) -> Config:
         holders = HolderSettings(
             scheduler_name=self.holder_scheduler_name,
             resource=self.holder_resource,
@@ -49,6 +52,7 @@ class Settings:
             reschedule_conditions=frozenset(map(str.strip, self.reschedule_conditions.split(","))),
             namespaces=frozenset(self.watch_namespace),
             own_namespace=own_namespace,
+            own_account=own_account,
             direct_launch=self.direct_launch,
             holders=holders,
             samples=samples,

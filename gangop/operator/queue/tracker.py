@@ -9,6 +9,7 @@ from functools import cache, partial
 from gangop.api import names
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.device_tracker import DeviceTracker
+from gangop.operator.queue.endings import Endings
 from gangop.operator.queue.ledger import Ledger
 from gangop.operator.queue.rule_tracker import RuleTracker
 from gangop.operator.queue.volume_tracker import VolumeTracker
@@ -45,13 +46,12 @@ class CapacityTracker:
         """The UIDs of the victims that any PodGang is evicting."""
         self._waiters: dict[str, Counter[str]] = {}
         """For each victim, the sets that wait for it to go."""
-        self._mortal: set[str] = set()
-        """The pods on nodes that are jobs or are terminating, or whose set has gone."""
         self._watching: set[tuple[str, int]] = set()
         self.on_change: Callable[[bool], None] = lambda freed: None
         self.mark: Callable[[str], None] = lambda uid: None
         self.mark_replica: Callable[[str, int, float], None] = lambda uid, *_: self.mark(uid)
         self._cache, self._clock = cache, clock
+        self._endings = Endings(cache, clock)
         cache.sets.on_change(self._on_set)
         cache.pods.on_change(self._on_pod)
         cache.gangs.on_change(self._on_gang)
@@ -131,7 +131,10 @@ class CapacityTracker:
         preempts = preempts and self._has_a_scheduler(request)
         if not (preempts or (request.refill and self.vacancies_of(request.key))):
             return []
-        now, pods = self._clock(), filter(None, map(self.pod, {*self._mortal, *self.evicted}))
+        now, pods = (
+            self._clock(),
+            filter(None, map(self.pod, {*self._endings.mortal, *self.evicted})),
+        )
         going = (
             p for p in pods if preemption.is_leaving(p, now) or (p.uid in self.evicted and p.live)
         )
@@ -149,24 +152,8 @@ class CapacityTracker:
         named = {pod.scheduler for pod in filter(None, map(self.pod, request.key))}
         return all(self._cache.pods.count("bound_by", n) for n in named - {names.DEFAULT_SCHEDULER})
 
-    def ending(self, request: AdmissionRequest) -> dict[str, datetime]:
-        now, found = self._clock(), {}
-        for pod in filter(None, map(self.pod, self._mortal)):
-            if pod.deleting:
-                end = preemption.stuck_at(pod)
-            elif self._cache.is_abandoned(pod):
-                end = now + preemption.SHORT_JOB
-            else:
-                end = preemption.awaited_until(request, pod, self._job_since(pod))
-            if end and end > now:
-                found[pod.uid] = end
-        return found
-
-    def _job_since(self, pod: Pod) -> datetime | None:
-        """Since when it has run, if it is to end. A set that serves replaces a pod that ends."""
-        if (owner := self._cache.owner_of(pod)) is None:
-            return pod.job_since
-        return (pod.job_since or pod.created) if owner.parsed and owner.spec.completion else None
+    def ending(self, request: AdmissionRequest) -> Mapping[str, datetime]:
+        return self._endings.awaited_by(request)
 
     def report(self, request: AdmissionRequest, error: Exception) -> None:
         logger.error("Cannot place the pods of %s", request.pod_sets[0].role, exc_info=error)
@@ -203,13 +190,6 @@ class CapacityTracker:
         if pod and preemption.takes_capacity(pod):
             node = self.ledger.node_for(key, pod, self._cache.owner_of(pod) is not None)
         freed = self.cluster.put(key, node, self._occupant(pod) if pod and node else None)
-        if isinstance(key, str):
-            mortal = (
-                pod
-                and node
-                and (self._job_since(pod) or pod.deleting or self._cache.is_abandoned(pod))
-            )
-            (self._mortal.add if mortal else self._mortal.discard)(key)
         if self.cluster.version != version:
             self._changed(freed)
 

@@ -1,4 +1,4 @@
-"""Takes gangop's one finalizer off holder pods."""
+"""Takes gangop's one finalizer off holder pods, and on an uninstall its nominations too."""
 
 from gangop.api import names
 from gangop.kube.client import STRATEGIC_PATCH, ApiError, Client
@@ -13,15 +13,20 @@ async def drop(client: Client, namespace: str, name: str, uid: str) -> Json:
 
 
 async def drop_all(client: Client, namespace: str = "") -> int:
-    """Frees every holder when no operator is left to do it. Returns how many there were."""
+    """Lets go of all pods when no operator is left to do it. Returns how many were holders."""
     count = 0
     async for page in client.pages(PODS, namespace):  # Not by label, as people edit those.
         for pod in page["items"]:
-            if names.HOLDER_FINALIZER in pod["metadata"].get("finalizers", ()):
-                try:
+            try:
+                if names.HOLDER_FINALIZER in pod["metadata"].get("finalizers", ()):
                     await drop(client, *key_of(pod), pod["metadata"]["uid"])
                     count += 1
-                except ApiError as error:
-                    if error.status != 404:
-                        raise
+                # A pod that stays gated for good must not keep its node from others.
+                gated = {"name": names.GATE} in pod["spec"].get("schedulingGates", ())
+                if gated and pod["status"].get("nominatedNodeName"):
+                    cleared = {"status": {"nominatedNodeName": None}}
+                    await client.patch(PODS.path(*key_of(pod), "status"), cleared, STRATEGIC_PATCH)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
     return count

@@ -39,7 +39,7 @@ def find(
 
 def needs_only_nodes(group: AdmissionGroup) -> bool:
     """Whether all that must start together exists, so that it needs only nodes."""
-    if group.crowded or any(b.hold or not b.prerequisites.are_met for b in group.batches):
+    if group.crowded or any(b.deferral or not b.prerequisites.are_met for b in group.batches):
         return False
     if any(batch.refill and _is_cut_short(batch.gang) for batch in group.batches):
         return False

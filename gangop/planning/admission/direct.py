@@ -40,7 +40,7 @@ def is_eligible(snapshot: Snapshot, topologies: Topologies, group: AdmissionGrou
     # A quota could refuse some pods after others have started.
     if not (first and snapshot.config.direct_launch) or snapshot.has_quota:
         return False
-    if group.quorum or batch.surplus or batch.hold or batch.prerequisites.obstacle:
+    if group.quorum or batch.surplus or batch.deferral or batch.prerequisites.obstacle:
         return False
     spec = gang.owner.spec
     # Claims are generated only for pods that exist, and so could fail after others have bound.

@@ -78,7 +78,7 @@ class ShareAdmission:
             else:
                 admission.unshared.update(slot for _, slot in together)
             # A group that cannot start soon must not hold a share that an earlier one could need.
-            held = group.refusal or any(batch.hold for batch in group.batches)
+            held = group.refusal or any(batch.deferral for batch in group.batches)
             stalled = admission.blocker and not vacancies.keeps_capacity(group, admission)
             if held or stalled or not any(map(gates.is_due, group.batches)):
                 self.give_up(together)

@@ -41,7 +41,7 @@ def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:
         gang = batch.gang
         # Until its spec is stored, it is not known whether a lost pod's gang will restart.
         undecided = not gang.is_steady or gang.key in amended
-        if batch.hold or not (undecided or replaces_pods(batch)):
+        if batch.deferral or not (undecided or replaces_pods(batch)):
             continue
         for slot in batch.slots:
             if slot.pod is None or slot.pod.uid not in gang.stored_promises:

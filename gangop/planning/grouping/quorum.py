@@ -31,11 +31,13 @@ def fill(
     """Holds the batches that a quorum cannot use, and joins the others into admission groups."""
     result = Quorums(batches)
     for batch in batches:
-        batch.hold = batch.unclaimable or compute_domains.missing(snapshot, batch.claim_templates)
-    # A hold for one domain takes pods from any other that the batch claims, so this repeats
+        batch.deferral = batch.unclaimable or compute_domains.missing(
+            snapshot, batch.claim_templates
+        )
+    # A deferral for one domain takes pods from any other that the batch claims, so this repeats
     # until the number of held batches no longer changes.
     held = -1
-    while held != (held := sum(batch.hold is not None for batch in result.batches)):
+    while held != (held := sum(batch.deferral is not None for batch in result.batches)):
         for template in templates:
             if template not in result.unsatisfiable:
                 _fill_domain(snapshot, result, template, leaving)
@@ -45,7 +47,7 @@ def fill(
 
 
 def _is_held(batch: PodBatch | None) -> bool:
-    return batch is not None and (batch.hold is not None or _is_held(batch.parent))
+    return batch is not None and (batch.deferral is not None or _is_held(batch.parent))
 
 
 def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Set[str]) -> None:
@@ -64,7 +66,7 @@ def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Se
         usable = taken + sum(batch.claims(template) for batch in free)
         result.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable, stranded)
         for batch in free:
-            batch.hold = wait
+            batch.deferral = wait
         return
     full = Wait(
         Reason.COMPUTE_DOMAIN_FULL,
@@ -74,17 +76,17 @@ def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Se
     )
     for position, (_, minimum, surpluses) in enumerate(items):
         if minimum and position not in chosen:
-            minimum.hold = full
+            minimum.deferral = full
         left = chosen.get(position, 0)
         for batch in surpluses:
             inside, outside = batch.slots[:left], batch.slots[left:]
             left -= len(inside)
             if not inside:
-                batch.hold = full
+                batch.deferral = full
             elif outside:
                 batch.slots = inside
                 rest = PodBatch(batch.gang, batch.prerequisites, outside, surplus=True)
-                rest.parent, rest.hold = batch.parent, full
+                rest.parent, rest.deferral = batch.parent, full
                 result.batches.append(rest)
 
 

@@ -33,8 +33,8 @@ def group(snapshot: Snapshot, workloads: Sequence[Workload], children: Children)
             blocking.add(name)
     found = quorum.fill(snapshot, batches.pending(workloads, children), sorted(blocking), leaving)
     for each in found.groups:
-        hold = each.batches[0].hold
-        unfillable = hold is not None and hold.reason == Reason.COMPUTE_DOMAIN_UNSATISFIABLE
+        deferral = each.batches[0].deferral
+        unfillable = deferral is not None and deferral.reason == Reason.COMPUTE_DOMAIN_UNSATISFIABLE
         each.hopeless = snapshot.has_quota and unfillable
         if snapshot.refusals and not (each.has_all_pods or each.hopeless):
             each.refusal = _refusal(each, snapshot.refusals.get(each.key))

@@ -93,7 +93,7 @@ def body(snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place) -> Jso
             {"containerPort": number, "hostPort": number, "protocol": protocol, "hostIP": address}
             for protocol, number, address in like.occupant.requests.ports
         ]
-    meta = {
+    meta: Json = {
         "name": name_of(gang, slot),
         "namespace": snapshot.config.own_namespace,
         "labels": {
@@ -102,4 +102,6 @@ def body(snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place) -> Jso
         },
         "annotations": {names.PLACEHOLDER_FOR: f"{gang.owner.namespace}/{gang.hostname(*slot)}"},
     }
+    if account := snapshot.config.own_account:
+        meta["ownerReferences"] = [account]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}

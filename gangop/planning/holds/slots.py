@@ -49,7 +49,7 @@ class SlotHolds:
             # The pod takes over from a gated placeholder. A closing one stays until it is bound.
             stays = had and (had.closes or pod.nominated != node)
             return Hold(node if wanted else None, had if stays else None)
-        if not admission.keeps_places or batch.hold or not requests.replaces_pods(batch):
+        if not admission.keeps_places or batch.deferral or not requests.replaces_pods(batch):
             return Hold()
         return self._for_successor(batch, slot, had)
 

@@ -74,7 +74,7 @@ def undo(groups: Sequence[AdmissionGroup], retrying: Set[AdmissionGroup]) -> Ite
 def _tier(group: AdmissionGroup) -> int:
     if not group.all_or_nothing:
         return _SURPLUS
-    later = group.batches[0].gang.base or group.batches[0].hold
+    later = group.batches[0].gang.base or group.batches[0].deferral
     return _SCALED_GANGS if later and not group.quorum else _BASE_GANGS
 
 

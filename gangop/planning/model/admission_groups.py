@@ -66,7 +66,7 @@ class PodBatch:
     """Whether it replaces pods whose peers are already released."""
     unclaimable: Wait | None = None
     """Something that its pods would claim does not exist yet, so they are not created."""
-    hold: Wait | None = None
+    deferral: Wait | None = None
     """Why it stays gated even when all its pods exist."""
     group: "AdmissionGroup" = field(init=False)
 
@@ -112,7 +112,7 @@ class AdmissionGroup:
     @cached_property
     def key(self) -> Hashable:
         """The key under which a refusal is remembered. Any edit that could help changes it."""
-        return tuple((*b.gang.key, b.surplus, b.hold is None, b.shape) for b in self.batches)
+        return tuple((*b.gang.key, b.surplus, b.deferral is None, b.shape) for b in self.batches)
 
     @property
     def slots(self) -> Iterator[tuple[PodBatch, PendingSlot]]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gangop.api import names
 from gangop.api.podcliqueset import ComputeDomainMode
+from gangop.api.schema import Json
 from gangop.placement.admission import AdmissionResult, RequestKey
 from gangop.placement.devices import Device, DeviceId
 from gangop.placement.keys import PodKey, Vacancy
@@ -38,6 +39,8 @@ class Config:
     """The namespaces in which the operator acts. Empty means all."""
     own_namespace: str = names.SYSTEM_NAMESPACE
     """Where placeholders are created, so that they take none of a team's quota."""
+    own_account: Json | None = None
+    """An owner reference to gangop's ServiceAccount, so that an uninstall ends placeholders."""
     direct_launch: bool = True
     incremental_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""

@@ -1,4 +1,4 @@
-"""Who may be preempted, in what order and together with whom, and who is worth waiting for."""
+"""Who may be preempted, in what order, and together with whom."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -11,8 +11,6 @@ from gangop.planning.model.records import OwnedObject, Pod, StoredGang
 
 # This long after its grace period a terminating pod is stuck, and its capacity is not counted on.
 STUCK_AFTER = timedelta(minutes=1)
-# A job that has passed a waiting gang is waited for at least this long after it started.
-SHORT_JOB = timedelta(minutes=30)
 # The kinds of victim, in the order in which they are taken.
 _SURPLUS, _FOREIGN_POD, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
 _Option = tuple[int, Sequence[Pod]]
@@ -86,17 +84,6 @@ def candidates(
 
     allowed = sorted((each for each in found if all(map(is_preemptible, each[1]))), key=cost)
     return list(dict.fromkeys(victim(*each) for each in allowed))
-
-
-def awaited_until(request: AdmissionRequest, pod: Pod, since: datetime | None) -> datetime | None:
-    """Until when nodes are kept for a request that this job has overtaken.
-
-    No job says how long it will run. The longer the request had waited when the job started, the
-    longer the job is given, so that a stream of long jobs cannot starve it either.
-    """
-    if since is None or since <= request.since or pod.occupant.priority > request.priority:
-        return None
-    return since + max(SHORT_JOB, since - request.since)
 
 
 def _replica(pod: Pod) -> Hashable:

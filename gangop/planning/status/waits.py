@@ -52,7 +52,7 @@ class Explainer:
     def _gated(self, batch: PodBatch) -> Wait | None:
         gang, group = batch.gang, batch.group
         admission = self.findings.admitted.by_group[group]
-        if wait := group.refusal or batch.hold or admission.blocker:
+        if wait := group.refusal or batch.deferral or admission.blocker:
             return wait
         for clique, index in batch.slots:
             if in_backoff := clique.in_backoff.get(index):

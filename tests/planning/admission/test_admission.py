@@ -1,3 +1,5 @@
+import pytest
+
 from gangop.placement import search
 from tests.builders import (
     UNPINNABLE,
@@ -77,7 +79,8 @@ def test_every_minimum_goes_before_any_surplus(direct_launch):
 
 
 @both_paths
-def test_small_jobs_pass_a_large_gang_but_cannot_starve_it(direct_launch):
+@pytest.mark.parametrize("small", [job, gang])
+def test_short_lived_gangs_pass_a_large_one_but_cannot_starve_it(direct_launch, small):
     rig = Rig(nodes=4, direct_launch=direct_launch)
     running = ["first"]
     rig.put(gang("first", 2))
@@ -87,7 +90,7 @@ def test_small_jobs_pass_a_large_gang_but_cannot_starve_it(direct_launch):
     rig.schedule()
     for turn in range(5):
         rig.advance(1)
-        rig.put(job(f"small{turn}", 2))
+        rig.put(small(f"small{turn}", 2))
         rig.schedule()
         assert turn or rig.released("small0")
         running.append(f"small{turn}")

@@ -1,0 +1,270 @@
+"""What the scheduler is shown, and in which order, beside pods that are not gangop's."""
+
+import pytest
+
+from tests.builders import (
+    claim_template,
+    clique,
+    clique_set,
+    device_class,
+    gang,
+    gpu_slice,
+    homes,
+    is_gated,
+    is_live,
+    job,
+    nominated,
+    pin,
+    plain_pod,
+    pod_spec,
+    uids,
+    versioned,
+)
+from tests.rig import Rig, both_paths
+
+NODES = "rack-node-0", "rack-node-1"
+
+
+def held_nodes(rig):
+    pods = (*rig.placeholders(), *filter(is_gated, rig.pods()))
+    return {pod["spec"].get("nodeName") or nominated(pod) for pod in pods} - {None}
+
+
+def fill(rig, *nodes, name="p", **fields):
+    for node in nodes:
+        rig.put(plain_pod(f"{name}-{node}", gpus=4, nodeName=node, **fields))
+
+
+def dying(rig):
+    return [pod for pod in rig.all("Pod") if not is_live(pod)]
+
+
+def reason(rig, name):
+    return rig.status("PodCliqueSet", name).get("reason")
+
+
+def serving(version, **pod):
+    return clique_set("s", clique("w", 2, pod=versioned(version, **pod)))
+
+
+def with_dra():
+    rig = Rig(nodes=2)
+    rig.put(device_class())
+    rig.put(claim_template("gpu", 4))
+    for node in NODES:
+        rig.put(gpu_slice(node, ["80Gi"] * 4))
+    return rig, {"gpus": 0, "claims": ["gpu"]}
+
+
+@pytest.mark.parametrize("dra", [False, True])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_no_write_of_a_rollout_leaves_a_node_free_and_unheld(dra, restarts):
+    rig, pod = with_dra() if dra else (Rig(nodes=2), {})
+    rig.put(serving("1", **pod))
+    rig.run()
+    before, writes = homes(rig.pods()), rig.writes
+
+    def check():
+        running = {each["spec"].get("nodeName") for each in rig.pods()}
+        released = set() if dra else {nominated(each) for each in rig.released()}
+        closed = {each["spec"].get("nodeName") for each in rig.placeholders()}
+        assert running | released | (closed if dra else held_nodes(rig)) >= set(NODES)
+
+    rig.after_write = check
+    rig.put(serving("2", **pod))
+    while rig.tick():
+        if restarts:
+            rig.restart()
+    assert homes(rig.pods()) == before and rig.writes > writes
+    assert rig.condition("Updated")["status"] == "True" and not rig.placeholders()
+
+
+def test_a_rollout_goes_on_if_placeholders_are_refused():
+    rig = Rig(nodes=2)
+    rig.put(serving("1"))
+    rig.run()
+    rig.admit_placeholder = lambda pod: "denied by a policy"
+    rig.put(serving("2"))
+    rig.converge()
+    assert rig.condition("Updated")["status"] == "True"
+
+
+def test_a_pod_that_requests_nothing_needs_no_placeholder():
+    rig, seen = Rig(nodes=2), []
+    rig.put(serving("1", gpus=0))
+    rig.run()
+    rig.after_write = lambda: seen.extend(rig.placeholders())
+    rig.put(serving("2", gpus=0))
+    rig.converge()
+    assert rig.condition("Updated")["status"] == "True" and not seen
+
+
+def test_a_successor_that_can_never_fit_holds_nothing():
+    rig = Rig(nodes=2)
+    rig.put(serving("1"))
+    rig.run()
+    rig.put(serving("2", gpus=8))
+    rig.converge()
+    assert rig.status("PodGang", "s-0")["reason"] == "InsufficientCapacity"
+    assert not held_nodes(rig)
+
+
+def test_a_closed_node_is_opened_for_a_pod_of_higher_priority():
+    rig, pod = with_dra()
+    rig.put(serving("1", **pod))
+    rig.run()
+    rig.put(serving("2", **pod))
+    rig.settle()
+    node = rig.placeholders()[0]["spec"]["nodeName"]
+    rig.put(plain_pod("urgent", priority=9) | {"status": {"nominatedNodeName": node}})
+    rig.settle()
+    assert node not in {each["spec"]["nodeName"] for each in rig.placeholders()}
+
+
+@both_paths
+def test_no_victim_goes_before_every_pod_is_nominated(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
+    fill(rig, *NODES)
+
+    def check():
+        assert not dying(rig) or held_nodes(rig) == set(NODES)
+
+    rig.after_write = check
+    rig.put(gang("high", 2, priority=9))
+    rig.settle()
+    assert len(dying(rig)) == 2
+
+
+def test_holds_that_are_always_lost_cost_few_victims():
+    rig, victims = Rig(nodes=1), 0
+    fill(rig, NODES[0])
+    rig.put(gang("high", 1, priority=9))
+    for minute in range(120):
+        rig.wait(60)
+        for pod in dying(rig):
+            victims += 1
+            rig.remove("Pod", pod["metadata"]["name"])
+            fill(rig, NODES[0], name=f"p{minute}")
+            rig.restart()
+    assert (victims, reason(rig, "high")) == (4, "PlacementLost")
+    rig.add_rack("new", 1)
+    rig.run()
+    assert reason(rig, "high") is None and "preemptions" not in rig.status("PodGang", "high-0")
+
+
+def test_a_waiting_preemptor_leaves_its_rack_for_a_free_one():
+    rig = Rig(nodes=2)
+    fill(rig, *NODES)
+    rig.put(gang("high", 2, priority=9, topologyConstraint={"pack": {"required": "nvlink"}}))
+    rig.settle()
+    rig.add_rack("new", 2)
+    rig.settle()
+    assert {pin(pod) for pod in rig.released("high")} == {"new-node-0", "new-node-1"}
+    assert all(nominated(pod) in (None, pin(pod)) for pod in rig.pods("high"))
+
+
+def test_one_large_victim_is_taken_and_not_four_young_ones():
+    rig = Rig(nodes=2)
+    fill(rig, NODES[0])
+    rig.advance(60)
+    for index in range(4):
+        rig.put(plain_pod(f"small{index}", gpus=1, nodeName=NODES[1]))
+    rig.put(gang("high", 1, priority=9))
+    rig.settle()
+    assert [pod["spec"]["nodeName"] for pod in dying(rig)] == [NODES[0]]
+
+
+@pytest.mark.parametrize(("allowed", "guarded"), [(0, 0), (1, 1), (2, 2)])
+def test_a_budget_is_shared_by_all_of_a_gangs_victims(allowed, guarded):
+    rig = Rig(nodes=4)
+    for index in range(4):
+        pod = plain_pod(f"p{index}", gpus=4, nodeName=f"rack-node-{index}", priority=index // 2)
+        rig.put(pod | {"metadata": pod["metadata"] | {"labels": {"priority": str(index // 2)}}})
+    spec, status = {"selector": {"matchLabels": {"priority": "0"}}}, {"disruptionsAllowed": allowed}
+    rig.put({"metadata": {"name": "b"}, "spec": spec, "status": status}, "PodDisruptionBudget")
+    rig.put(gang("high", 2, priority=9))
+    rig.settle()
+    assert sorted(pod["spec"]["priority"] for pod in dying(rig)) == [0] * guarded + [1] * (
+        2 - guarded
+    )
+
+
+def refuse(rig, pod):
+    verdict = {
+        "type": "PodScheduled",
+        "status": "False",
+        "reason": "Unschedulable",
+        "message": "full",
+    }
+    rig.edit("Pod", pod["metadata"]["name"], lambda p: p.update(status={"conditions": [verdict]}))
+
+
+@both_paths
+def test_only_the_pods_that_no_longer_fit_on_a_node_are_made_again(direct_launch):
+    rig = Rig(nodes=2, direct_launch=direct_launch)
+    rig.put(clique_set("s", clique("w", 4, pod=pod_spec(gpus=1))))
+    rig.settle()
+    before = rig.pods()
+    rig.put(plain_pod("other", gpus=1, nodeName=pin(before[0])))
+    for pod in before:
+        refuse(rig, pod)
+    rig.run()
+    assert len(uids(before) - uids(rig.pods("s"))) == 1 and reason(rig, "s") is None
+
+
+def passed_by(overtaker):
+    """A gang of 4 that waited, and that only the overtaker is now in the way of."""
+    rig = Rig(nodes=4)
+    fill(rig, NODES[0])
+    rig.put(gang("large", 4))
+    rig.schedule()
+    rig.advance(10)
+    rig.put(overtaker)
+    rig.schedule()
+    rig.remove("Pod", f"p-{NODES[0]}")
+    rig.schedule()
+    return rig
+
+
+def test_a_job_that_passed_a_gang_is_not_waited_for_without_end():
+    rig = passed_by(job("endless", 1))
+    rig.put(gang("next", 1))
+    rig.schedule()
+    assert len(held_nodes(rig)) == 4 and not rig.released("next")
+    rig.advance(31 * 60)
+    rig.schedule()
+    assert rig.released("next") and not held_nodes(rig)
+    assert "such as endless-0-w-0" in rig.status("PodCliqueSet", "large")["message"]
+
+
+def test_a_service_is_not_waited_for_because_another_set_came_and_went():
+    rig = passed_by(gang("service", 1))
+    for name in "abc":
+        rig.advance(10)
+        rig.put(gang(name, 3))
+        rig.schedule()
+        assert len(rig.released(f"{name}-")) == 3 and not held_nodes(rig)
+        rig.advance(60)
+        rig.delete_set(name)
+
+
+def test_sets_of_one_second_keep_their_order_after_a_restart():
+    rig = Rig(nodes=0)
+    for name in "za":
+        rig.put(gang(name, 1))
+    rig.settle()
+    rig.edit("PodCliqueSet", "z", lambda body: body["metadata"].update(labels={"edited": "yes"}))
+    rig.restart()
+    rig.add_rack("new", 1)
+    rig.settle()
+    assert rig.released("z") and not rig.released("a")
+
+
+def test_a_kind_that_may_not_be_read_holds_back_only_the_sets_that_need_it():
+    rig, pod = with_dra()
+    rig.cache.informers["ComputeDomain"].forbidden = True
+    rig.put(serving("1", **pod))
+    rig.put(gang("plain", 1))
+    rig.run()
+    assert reason(rig, "plain") is None and not rig.released("s-")
+    assert "computedomains.resource.nvidia.com" in rig.status("PodCliqueSet", "s")["message"]
