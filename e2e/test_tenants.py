@@ -1,5 +1,6 @@
 """What one tenant writes must not hurt the others."""
 
+import json
 import re
 from pathlib import Path
 
@@ -82,3 +83,16 @@ def test_a_pod_gang_that_is_edited_out_of_shape_is_made_again_under_its_pods(clu
         until(lambda edited=edited: uids(cluster.list("PodGang")) - edited)
         assert uids(cluster.wait_ready("s", 2)) == pods
     assert uids(cluster.ever(bool)) == pods
+
+
+def test_a_deeply_nested_pod_spec_stops_no_watch_and_no_list(cluster, operator):
+    cluster.add_rack(1)
+    deep = json.dumps(clique_set("deep", clique("a", pod=pod_spec(odd="HERE"))))
+    manifest = operator.log.with_name("deep.json")
+    manifest.write_text(deep.replace('"HERE"', "[" * 2000 + "]" * 2000))
+    made = cluster.kubectl("create", "--raw", cluster.path("PodCliqueSet"), "-f", manifest)
+    assert not made.returncode, made.stderr
+    cluster.create(clique_set("s", clique("a")))
+    cluster.wait_ready("s", 1)
+    cluster.wait_reason("deep", "InvalidSpec", "nested")
+    assert len(cluster.list("PodCliqueSet")) == 2

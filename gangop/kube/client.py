@@ -15,6 +15,7 @@ import orjson
 from yarl import URL
 
 from gangop.backoff import Backoff
+from gangop.kube import decoding
 from gangop.kube.connection import Connection
 from gangop.kube.credentials import Credentials
 from gangop.kube.resources import Json, Resource
@@ -135,7 +136,7 @@ class Client:
                 async for chunk in response.content.iter_any():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
                     for line in filter(None, lines):
-                        event = orjson.loads(line)
+                        event = decoding.loads(line)
                         if event["type"] == "ERROR":
                             raise ApiError.from_status(event["object"])
                         yield event
@@ -216,7 +217,7 @@ class Client:
         try:
             response = await self._open(method, path, query, REQUEST_TIMEOUT, body, content_type)
             async with response:
-                answer: Json = orjson.loads(await response.read())
+                answer: Json = decoding.loads(await response.read())
                 return answer
         except (*NETWORK_ERRORS, orjson.JSONDecodeError) as error:
             raise ApiError.unanswered(error) from error
