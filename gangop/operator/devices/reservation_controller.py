@@ -52,11 +52,11 @@ class ReservationController:
                 await asyncio.sleep(min(2 * (time.process_time() - started), 1))
 
     async def _pass(self, tasks: asyncio.TaskGroup) -> None:
-        planned = self._broker.plan(self._refusals, self._clock())
+        planned = await self._broker.plan(self._refusals, self._clock())
         if missing := planned.missing:
             for key in missing:
                 await self._cache.refresh(*key)
-            planned = self._broker.plan(self._refusals, self._clock())
+            planned = await self._broker.plan(self._refusals, self._clock())
             if planned.missing - missing:
                 self._queue.add(None)
                 return

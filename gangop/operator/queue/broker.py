@@ -1,16 +1,23 @@
 """Passes requests and answers between the sets, the GPU reservations and the admission queue."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from gangop.operator.cache.cache import Cache
+from gangop.operator.queue import slow_lane
 from gangop.operator.queue.tracker import CapacityTracker
+from gangop.operator.threads import in_thread
 from gangop.placement.admission import AdmissionRequest, Grant
-from gangop.placement.queue import Queue
+from gangop.placement.queue import OutOfTime, Queue
 from gangop.planning.gpu_sharing.passes import Penalty, ReservationPlan, ReservationSnapshot
 from gangop.planning.gpu_sharing.plan import plan
 from gangop.planning.model.records import Claim, Pod, Reservation
 from gangop.planning.model.share_requests import SetShares, ShareWait
+
+_Refusals = Mapping[tuple[str, str, str], str]
 
 
 class Broker:
@@ -56,14 +63,22 @@ class Broker:
         if any(interest.requests for interest in self._interests.values()):
             self.wake()
 
-    def plan(self, refusals: Mapping[tuple[str, str, str], str], now: datetime) -> ReservationPlan:
+    async def plan(self, refusals: _Refusals, now: datetime) -> ReservationPlan:
+        """A pass that runs long is made again in a thread, on a copy of the capacity."""
+        snapshot = self._snapshot(refusals)
+        with suppress(OutOfTime), slow_lane.quickly(snapshot.cluster.catalog):
+            return plan(snapshot, now)
+        snapshot = replace(snapshot, cluster=snapshot.cluster.copy(), time_limit=slow_lane.slowly)
+        return await in_thread(partial(plan, snapshot, now))
+
+    def _snapshot(self, refusals: _Refusals) -> ReservationSnapshot:
         cache, tracker = self._cache, self._tracker
         waiting = [r for each in self._interests.values() for r in each.requests.values() if r]
-        snapshot = ReservationSnapshot(
+        return ReservationSnapshot(
             config=cache.config,
             reservations=list(cache.reservations),
             tenants={uid: cache.pods.find("tenant", uid) for uid in cache.pods.values("tenant")},
-            interests=self._interests,
+            interests=dict(self._interests),
             unplanned_sets={uid for uid in cache.sets_by_uid if uid not in self._planned_sets},
             objects=cache.objects(),
             pods_by_uid=cache.pods_by_uid,
@@ -76,11 +91,12 @@ class Broker:
                 for each in waiting
             },
             asked=self.asked,
-            results=self._queue.results,
+            results={
+                r.key: a for r in self.asked.values() if (a := self._queue.results.get(r.key))
+            },
             penalties=self._penalties,
-            refusals=refusals,
+            refusals=dict(refusals),
         )
-        return plan(snapshot, now)
 
     def adopt(self, planned: ReservationPlan) -> bool:
         """Takes over a plan's requests and answers. Returns whether another pass is needed."""

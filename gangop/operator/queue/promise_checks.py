@@ -2,9 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from typing import Any
 
+from gangop.operator.queue import slow_lane
 from gangop.operator.queue.tracker import CapacityTracker
 from gangop.placement.keys import PodKey
+from gangop.placement.queue import OutOfTime
 from gangop.placement.trial import Trial
 from gangop.planning.model.records import Pod
 
@@ -16,7 +19,20 @@ class PromiseChecks:
     obstructed: set[PodKey] = field(default_factory=set)
     """Pods whose nodes can take them only once their victims have gone."""
 
-    def check_gated(self, promises: Iterable[tuple[PodKey, str]], victims: Set[str]) -> None:
+    def check(
+        self, promises: Sequence[Mapping[Any, str]], victims: Set[str], pods: Iterable[Pod]
+    ) -> None:
+        try:
+            with slow_lane.quickly(self.tracker.cluster.catalog):
+                for own in promises:
+                    self._check_gated(own.items(), victims)
+                self._check_released(pods)
+        except OutOfTime:
+            # What is too costly to check stands, and the scheduler will have the last word.
+            waiting = not victims.isdisjoint(self.tracker.cluster.homes)
+            self.obstructed.update(key for own in promises for key in own if waiting)
+
+    def _check_gated(self, promises: Iterable[tuple[PodKey, str]], victims: Set[str]) -> None:
         """The gated pods of a clique stand or fall together."""
         cliques: dict[Hashable, dict[PodKey, str]] = {}
         for key, node in promises:
@@ -31,7 +47,7 @@ class PromiseChecks:
             else:
                 self.broken.update(own)
 
-    def check_released(self, pods: Iterable[Pod]) -> None:
+    def _check_released(self, pods: Iterable[Pod]) -> None:
         """A pinned pod has lost its node only if the scheduler and the fit both say so."""
         by_node: dict[str, list[Pod]] = {}
         for pod in (pod for pod in pods if pod.pinned and pod.live):

@@ -2,9 +2,12 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gangop.operator.threads import in_thread
 from gangop.placement.admission import Denial, Grant
+from gangop.placement.catalog import Catalog
 from gangop.placement.queue import Checkpoint, OutOfTime, SlowDecision
 
 # A decision gets this long on the event loop. It is then made again in a thread, with more time.
@@ -29,6 +32,20 @@ def _deadline(seconds: float) -> Checkpoint:
     return checkpoint
 
 
+@contextmanager
+def quickly(catalog: Catalog) -> Iterator[None]:
+    """For other uses of the fit on the event loop, which then raise OutOfTime like a decision."""
+    unlimited, catalog.checkpoint = catalog.checkpoint, _deadline(QUICK_SECONDS)
+    try:
+        yield
+    finally:
+        catalog.checkpoint = unlimited
+
+
+def slowly() -> Checkpoint:
+    return _deadline(SLOW_SECONDS)
+
+
 class SlowLane:
     def __init__(self) -> None:
         self._resting: dict[str, float] = {}
@@ -51,7 +68,7 @@ class SlowLane:
 
         def within_its_time() -> None:
             try:
-                slow.result = answer(_deadline(SLOW_SECONDS))
+                slow.result = answer(slowly())
             except OutOfTime:
                 slow.result = _TOO_COSTLY
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gangop.api import names
 from gangop.kube.store import Store
@@ -47,11 +46,9 @@ class Snapshots:
         results = self.admission.queue.results_of(owner.uid for owner in owners)
         checks = PromiseChecks(tracker)
         victims = {uid for placement in placements for uid in placement.victims or ()}
-        for promises in chain(
-            (each.promises for each in placements), self._direct(results, window)
-        ):
-            checks.check_gated((promises or {}).items(), victims)
-        checks.check_released(pod for each in sets for pod in each.pods)
+        promises: list[Mapping[Any, str]] = [each.promises or {} for each in placements]
+        promises += self._direct(results, window)
+        checks.check(promises, victims, (pod for each in sets for pod in each.pods))
         vacancies = (
             each for owner in owners for each in tracker.ledger.vacancies(owner.uid).items()
         )

@@ -157,6 +157,7 @@ class Packer:
 
         for fraction in sorted(self._request.fractions, key=lambda each: -self.binner.size(each)):
             shape = self._shapes[fraction.pod.uid]
+            trial.cluster.catalog.checkpoint()
             for draft in sorted((each for each in load if load[each] < 1), key=merit):
                 gpu, spec = draft.spec.gpu, draft.spec
                 assert gpu

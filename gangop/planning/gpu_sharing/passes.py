@@ -1,6 +1,6 @@
 """The input and the output of one pass over all reservations."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.inventory import Inventory
 from gangop.placement.keys import Vacancy
 from gangop.placement.needs import Shape
+from gangop.placement.queue import Checkpoint
 from gangop.planning.model.actions import Write
 from gangop.planning.model.records import Pod, Reservation
 from gangop.planning.model.results import Clock
@@ -30,6 +31,8 @@ class Penalty(NamedTuple):
     nodes: frozenset[str] = frozenset()
     gave_back: bool = False
     """Whether its queued holders go too, as they would only take the same GPUs again."""
+    is_costly: bool = False
+    """Whether it ran out of time, so that it is not even looked at during its backoff."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +45,8 @@ class ReservationSnapshot(CachedObjects):
     unplanned_sets: Set[str]
     """The sets, by UID, that exist and have yet to say which shares they want."""
     cluster: ClusterCapacity
+    """The live one if the pass runs on the event loop, as it is large. The pass only reads it."""
     inventory: Inventory
-    """It is too large to copy, so this pass runs on the event loop, and only reads it."""
     shapes: Mapping[str, list[Shape] | None]
     """By request, the shapes of its pods in the order of their UIDs. None if a pod has gone."""
     vacancies: Mapping[str, Set[Vacancy]]
@@ -54,6 +57,8 @@ class ReservationSnapshot(CachedObjects):
     penalties: Mapping[str, Penalty]
     refusals: Mapping[tuple[str, str, str], str]
     """The API server's message for each failed write, by kind, namespace and name."""
+    time_limit: Callable[[], Checkpoint] | None = None
+    """In a thread, it returns the checkpoint for one request."""
 
 
 @dataclass

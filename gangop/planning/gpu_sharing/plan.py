@@ -1,19 +1,24 @@
 """`plan(snapshot, now)` is one pass over all GPU reservations and all requests for shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from gangop.placement import device_fit
 from gangop.placement.device_needs import DeviceNeed
+from gangop.placement.queue import OutOfTime
 from gangop.planning.gpu_sharing import drafts, teardown
 from gangop.planning.gpu_sharing.acquisition import Acquisition, EarlierRequests, keep_waiting
 from gangop.planning.gpu_sharing.drafts import Draft
 from gangop.planning.gpu_sharing.passes import ReservationPlan, ReservationSnapshot
 from gangop.planning.model.results import Clock
-from gangop.planning.model.share_requests import ShareRequest
+from gangop.planning.model.share_requests import ShareRequest, ShareWait
 from gangop.planning.model.waits import quoted
 
 FORGET_PENALTY_AFTER = timedelta(minutes=10)
+_TOO_COSTLY = (
+    "Its shares take too long to place. Use fewer fractions in one gang, or simpler selectors."
+)
 
 
 def plan(snapshot: ReservationSnapshot, now: datetime) -> ReservationPlan:
@@ -96,4 +101,27 @@ def _serve(snapshot: ReservationSnapshot, known: Sequence[Draft], planned: Reser
         for each, share in filter(None, found):  # Some shares are of no use without the others.
             each.shares.remove(share)
         own = reserved.get(request.key, ())
-        Acquisition(snapshot, request, own, earlier, planned).run(held.get(request.namespace, ()))
+        acquisition = Acquisition(snapshot, request, own, earlier, planned)
+        run = partial(acquisition.run, held.get(request.namespace, ()))
+        if not _within_its_time(snapshot, request.key, run, planned):
+            planned.answers[request.key] = ShareWait(_TOO_COSTLY)
+
+
+def _within_its_time(
+    snapshot: ReservationSnapshot, key: str, run: Callable[[], None], planned: ReservationPlan
+) -> bool:
+    """A request that takes too long even in a thread backs off, so that the others go on."""
+    penalty = planned.penalties.get(key)
+    if penalty and penalty.is_costly and not planned.clock.has_passed(penalty.not_before):
+        return False
+    if snapshot.time_limit is None:
+        run()
+        return True
+    snapshot.cluster.catalog.checkpoint = snapshot.time_limit()
+    try:
+        run()
+    except OutOfTime:
+        planned.penalize(key, _TOO_COSTLY, None)
+        planned.penalties[key] = planned.penalties[key]._replace(is_costly=True)
+        return False
+    return True

@@ -7,7 +7,7 @@ import pytest
 
 from gangop.operator.queue import slow_lane
 from gangop.placement import search
-from tests.builders import gang
+from tests.builders import clique, clique_set, device_class, gang, gpu_slice
 from tests.rig import Rig
 
 
@@ -60,3 +60,23 @@ def test_one_that_is_too_slow_there_too_is_denied_and_its_namespace_rests(search
     rig.put(gang("t", 1))
     (denial,) = answers(rig, "s", "t")
     assert "simpler device selectors" in denial.shortage and not searches
+
+
+def test_shares_that_are_slow_to_place_are_planned_in_a_thread_or_back_off(monkeypatch):
+    rig = Rig(nodes=1)
+    rig.serve("GPUReservation")
+    rig.put(device_class())
+    rig.put(gpu_slice("rack-node-0", ["80Gi"]))
+    rig.put(clique_set("s", clique("w", gpuShare={"fraction": "0.5"})))
+    rig.settle()
+
+    def answer():
+        planned = asyncio.run(rig.operator.admission.broker.plan({}, rig.now))
+        (only,) = planned.answers.values()
+        return only.message
+
+    usual = answer()
+    monkeypatch.setattr(slow_lane, "QUICK_SECONDS", -1)
+    assert answer() == usual
+    monkeypatch.setattr(slow_lane, "SLOW_SECONDS", -1)
+    assert "take too long" in answer()
