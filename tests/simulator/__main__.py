@@ -10,7 +10,7 @@ import time
 import traceback
 from collections import Counter
 
-from tests.simulator import crashes, mutations, schedule
+from tests.simulator import crashes, mutations, schedule, sets
 
 
 def _attempt(seed, verbose=False):
@@ -46,6 +46,7 @@ def main():
     which.add_argument(
         "--crashes", action="store_true", help="crash at each write of each scenario"
     )
+    parser.add_argument("--crowded", action="store_true", help="only the seeds with neighbours")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run")
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
@@ -73,7 +74,10 @@ def _sweep():
 
 def _explore(options):
     count, failed, seconds, paths = 0, 0, 0.0, Counter()
-    for seed, digest, failure, reached, spent in _attempts(options.seeds, options.jobs):
+    seeds = [
+        s for s in options.seeds if not options.crowded or schedule.theme_of(s) in sets.CROWDED
+    ]
+    for seed, digest, failure, reached, spent in _attempts(seeds, options.jobs):
         paths.update(reached)
         count, failed, seconds = count + 1, failed + (digest is None), seconds + spent
         if digest is None:

@@ -54,6 +54,8 @@ class Api:
         self.tables, self.logs, self.version = {}, {}, 1
         self.listeners, self.dry_runs = [], []
         self.admit = lambda plural, body: None
+        self.mutate = lambda plural, body: None
+        """Mutating admission, which sees an update as well as a creation."""
         self.actor = "world"
         self._uids = itertools.count(1)
 
@@ -105,6 +107,7 @@ class Api:
         new = copy(body)
         meta = new["metadata"]
         meta |= {"namespace": namespace} if namespace else {}
+        self.mutate(plural, new)
         self.admit(plural, new)
         if plural == "pods" and new["spec"].get("nodeName") and _gates(new):
             raise ApiError(422, "Invalid", "spec.nodeName cannot be set until all gates are gone")
@@ -140,6 +143,7 @@ class Api:
         if subresource:
             new = old | {"status": new["status"]}
         elif plural not in _WITHOUT_STATUS:
+            self.mutate(plural, new)
             new.pop("status", None)
             new |= {"status": old["status"]} if "status" in old else {}
         if field := next(_forbidden(plural, old, new), None):

@@ -1,51 +1,17 @@
 """Kubernetes' other controllers, in outline. They share no code with gangop's placement."""
 
 import asyncio
-import itertools
 from datetime import datetime
 
 from tests.builders import is_barred, is_live, is_ready
 from tests.simulator import clock
 from tests.simulator.api import is_finished, key, uid
+from tests.simulator.filters import priority
+from tests.simulator.scheduler import Scheduler, claim_names, new_condition, with_condition
 
-GPU, CHANNELS = "nvidia.com/gpu", "compute-domain.nvidia.com"
+CHANNELS = "compute-domain.nvidia.com"
 _CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
-_FINALIZER = "resource.kubernetes.io/delete-protection"
 _UNOWNED = ("nodes", "resourceslices", "deviceclasses", "podcliquesets")
-
-
-def asks(pod, resource):
-    limits = (c.get("resources", {}).get("limits", {}) for c in pod["spec"]["containers"])
-    return sum(int(each[resource]) for each in limits if str(each.get(resource, "")).isdigit())
-
-
-def claim_names(pod):
-    status = pod["status"]
-    entries = *pod["spec"].get("resourceClaims", ()), *status.get("resourceClaimStatuses", ())
-    entries += (status.get("extendedResourceClaimStatus", {}),)
-    return [each["resourceClaimName"] for each in entries if "resourceClaimName" in each]
-
-
-def results(claim):
-    return claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", [])
-
-
-def _accepts(pod, node):
-    facts = node["metadata"]["labels"] | {"metadata.name": node["metadata"]["name"]}
-
-    def holds(each):
-        found = facts.get(each["key"])
-        matches = found in each["values"] if "values" in each else found is not None
-        return matches == (each["operator"] in ("In", "Exists"))
-
-    affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
-    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
-    terms = required.get("nodeSelectorTerms", [{}])
-    return (
-        not node.get("spec", {}).get("unschedulable")
-        and pod["spec"].get("nodeSelector", {}).items() <= facts.items()
-        and any(all(map(holds, itertools.chain(*term.values()))) for term in terms)
-    )
 
 
 class Controllers:
@@ -58,6 +24,9 @@ class Controllers:
         self.silent = set()
         """Nodes whose kubelet starts and stops nothing."""
         self.starts = lambda pod: True
+        self.stop_seconds = 0, 2
+        """The least and the most time that a pod takes to stop."""
+        self.scheduler = Scheduler(api, self.refusing)
         self._due, self._ends = None, {}
         self._gone = set()
         api.listeners.append(self._on_change)
@@ -80,7 +49,9 @@ class Controllers:
             self._drive(domain)
         for claim in self.api.all("resourceclaims"):
             self._tend(claim)
-        for pod in sorted(self.api.all("pods"), key=lambda p: -p["spec"].get("priority", 0)):
+        for earlier in sorted(self.api.all("pods"), key=lambda each: -priority(each)):
+            if not (pod := self.api.get("pods", *key(earlier))) or uid(pod) != uid(earlier):
+                continue  # It was preempted a moment ago.
             if "nodeName" in pod["spec"]:
                 self._run(pod)
             elif is_live(pod) and not self._generate_claims(pod):
@@ -164,74 +135,7 @@ class Controllers:
             }
             pod = self.api.change("pods", pod, {"status": {"extendedResourceClaimStatus": status}})
         claims = [self.api.get("resourceclaims", key(pod)[0], name) for name in claim_names(pod)]
-        usable = all(claim and "deletionTimestamp" not in claim["metadata"] for claim in claims)
-        for node in self.api.all("nodes") if usable else ():
-            name = key(node)[1]
-            suits = name not in self.refusing and _accepts(pod, node) and self._has_room(pod, node)
-            if suits and (found := self._devices(claims, name)) is not None:
-                self._bind(pod, name, claims, found)
-                return
-        if not pod["status"].get("conditions"):
-            refusal = _condition("PodScheduled", False) | {"message": "0 nodes are available"}
-            self.api.change("pods", pod, {"status": {"conditions": [refusal]}})
-
-    def _has_room(self, pod, node):
-        there = [p for p in self.api.all("pods") if p["spec"].get("nodeName") == key(node)[1]]
-        there = [pod, *(each for each in there if not is_finished(each))]
-        offered = node["status"]["allocatable"]
-        return all(
-            sum(asks(each, resource) for each in there) <= int(offered.get(resource, 0))
-            for resource in (GPU, "cpu")
-        )
-
-    def _devices(self, claims, node):
-        """A DeviceClass stands for the driver of that name, and selectors are not read."""
-        taken = {
-            (r["pool"], r["device"]) for c in self.api.all("resourceclaims") for r in results(c)
-        }
-        free = [
-            {"driver": spec["driver"], "pool": spec["pool"]["name"], "device": device["name"]}
-            | {k: v for k, v in device.items() if k.startswith("binding")}
-            for spec in (each["spec"] for each in self.api.all("resourceslices"))
-            if spec.get("nodeName", node) == node
-            for device in spec["devices"]
-            if (spec["pool"]["name"], device["name"]) not in taken
-        ]
-        found = []
-        for claim in claims:
-            if results(claim) and claim["status"]["node"] != node:
-                return None
-            found.append(list(results(claim)))
-            for request in () if results(claim) else claim["spec"]["devices"]["requests"]:
-                exactly = request.get("exactly") or request["firstAvailable"][0]
-                for _ in range(exactly.get("count", 1)):
-                    suited = [each for each in free if each["driver"] == exactly["deviceClassName"]]
-                    if not suited:
-                        return None
-                    free.remove(suited[0])
-                    found[-1].append(suited[0] | {"request": request["name"]})
-        return found
-
-    def _bind(self, pod, node, claims, found):
-        user, waits = {"name": key(pod)[1], "uid": uid(pod)}, False
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        for claim, devices in zip(claims, found, strict=True):
-            status = claim.get("status", {})
-            users = [each for each in status.get("reservedFor", ()) if each != user]
-            where = {"nodeSelectorTerms": [term]}
-            patch = {
-                "node": node,
-                "allocation": {"devices": {"results": devices}, "nodeSelector": where},
-            }
-            patch["reservedFor"] = sorted([*users, user], key=lambda each: each["uid"])
-            self.api.change(
-                "resourceclaims", claim, {"status": patch, "metadata": {"finalizers": [_FINALIZER]}}
-            )
-            met = {c["type"] for each in status.get("devices", ()) for c in each["conditions"]}
-            waits |= any(set(each.get("bindingConditions", ())) - met for each in devices)
-        if not waits:
-            status = {"conditions": [_condition("PodScheduled", True)]}
-            self.api.change("pods", pod, {"spec": {"nodeName": node}, "status": status})
+        self.scheduler.attempt(pod, claims)
 
     def _run(self, pod):
         meta = pod["metadata"]
@@ -245,10 +149,8 @@ class Controllers:
             domains = (d for d in self.api.all("computedomains") if self._claims(pod, d))
             joined = all(len(d["status"]["nodes"]) >= d["spec"]["numNodes"] for d in domains)
             if joined and meta.get("annotations", {}).get("gangop.io/devices-ready") != "false":
-                conditions = [*pod["status"]["conditions"][:1], _condition("Ready", True)]
-                self.api.change(
-                    "pods", pod, {"status": {"phase": "Running", "conditions": conditions}}
-                )
+                status = with_condition(pod, new_condition("Ready", True))
+                self.api.change("pods", pod, {"status": status | {"phase": "Running"}})
 
     def _stop(self, pod):
         loop = asyncio.get_running_loop()
@@ -256,7 +158,9 @@ class Controllers:
             end = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])
             left = max((end - clock.now()).total_seconds(), 0)
             deaf = "trap '' TERM" in " ".join(pod["spec"]["containers"][0].get("command", ()))
-            delay = left if deaf else min(left, 2 * self._weather.draw(key(pod)))
+            least, most = self.stop_seconds
+            delay = least + (most - least) * self._weather.draw(key(pod))
+            delay = left if deaf else min(left, delay)
             self._ends[uid(pod)] = loop.time() + delay
             loop.call_later(delay, self.wake)
         if loop.time() >= self._ends[uid(pod)]:
@@ -266,7 +170,3 @@ class Controllers:
 
 def _owner(body):
     return {"apiVersion": "v1", "kind": body.get("kind", ""), "uid": uid(body), "controller": True}
-
-
-def _condition(kind, holds):
-    return {"type": kind, "status": str(holds), "lastTransitionTime": clock.stamp()}

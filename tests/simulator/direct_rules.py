@@ -5,10 +5,15 @@ import asyncio
 from tests.builders import is_live, pin
 from tests.simulator.api import key, uid
 from tests.simulator.history import PROMISED, attempt_of, is_direct, label, now, owner_of
+from tests.simulator.policies import IMPOSED_AFFINITY
 
 # Longer than any watch lags.
 NEWS_SECONDS = 10
 AT_ONCE_SECONDS = 2
+
+
+def _is_overruled(pod):
+    return pod["spec"].get("affinity") == IMPOSED_AFFINITY
 
 
 class DirectRules:
@@ -33,7 +38,7 @@ class DirectRules:
             yield "though that is turned off"
         if gang != f"{label(pod, 'podcliqueset')}-{replica}" or attempt != 1:
             yield "outside the first attempt of a base gang"
-        if pin(pod) != pod["metadata"]["annotations"][PROMISED]:
+        if pin(pod) != pod["metadata"]["annotations"][PROMISED] and not self._was_surprised(pod):
             yield "with no pin"
         tried = {label(p, "clique") for p in self._api.dry_runs if owner_of(p) == owner}
         needed = ({c["name"] for c in s["cliques"] if c["replicas"]} for s in self._specs(pod))
@@ -53,6 +58,11 @@ class DirectRules:
         stored = self._api.get("podgangs", namespace, gang) or {}
         if stored.get("status", {}).get("placement", {}).get("victims"):
             yield "by preemption"
+
+    def _was_surprised(self, pod):
+        """Whether the webhook that dropped its pin came only after a dry run."""
+        tried = (each for each in self._api.dry_runs if owner_of(each) == owner_of(pod))
+        return _is_overruled(pod) and not all(map(_is_overruled, tried))
 
     def _specs(self, pod):
         return self._history.specs[attempt_of(pod)]

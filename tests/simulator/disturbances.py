@@ -174,6 +174,29 @@ def strike_feature(stage, name):
         end_pod(stage, name)
 
 
+def restart_scheduler(stage, _):
+    stage.world.controllers.scheduler.restart()
+    stage.world.controllers.wake()
+
+
+def add_neighbour(stage, _):
+    stage.crowd.add_any()
+
+
+def scale_neighbour(stage, _):
+    for each in _any(stage, stage.crowd.workloads):
+        each.scale(stage.rng.randint(0, 4))
+
+
+def add_node(stage, _):
+    stage.add_node(f"late{stage.api.version}")
+
+
+AMONG_OTHERS = (
+    *(roll, roll, end_pod, delete_pod, delete_pod, crash, crash, restart_scheduler),
+    *(restart_scheduler, add_neighbour, add_neighbour, add_neighbour, scale_neighbour, add_node),
+    *(remove_node, cordon, silence_node, suspend, recreate_set, scale_child, delete_child),
+)
 ALL = (
     *(delete_set, recreate_set, roll, roll, roll, pause, reword, invalidate, suspend),
     *(scale_set, scale_child, scale_child, delete_child, delete_pod, delete_pod, end_pod),
@@ -186,7 +209,7 @@ def disturb(stage):
     crowded = stage.theme in (sets.contending, sets.sharing)
     name = stage.rng.choice("st" if crowded else "sssssssst")
     if name in stage.manifests:
-        act = stage.rng.choice(ALL)
+        act = stage.rng.choice(AMONG_OTHERS if stage.crowd else ALL)
         stage.say(f"{act.__name__} {name}")
         act(stage, name)
     else:

@@ -5,7 +5,7 @@ import asyncio
 from gangop.sandbox import device_knobs
 from tests.simulator import clock
 from tests.simulator.api import key, uid
-from tests.simulator.cluster import results
+from tests.simulator.scheduler import results
 
 DRIVER, ATTACHED, FAILED = "fabric.example.com", "Attached", "AttachFailed"
 GANG_READY = "gangop.io/gang-ready"

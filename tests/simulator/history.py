@@ -7,6 +7,8 @@ from tests.builders import is_gated, is_live
 from tests.simulator.api import key, parse, uid
 
 PROMISED = "gangop.io/promised"
+# After a failed write or a crash, the operator may back off for this long.
+RECOVERY_SECONDS = 45
 
 
 def now():
@@ -31,6 +33,10 @@ def attempt_of(pod):
 
 def is_release(old, new):
     return bool(new) and not is_gated(new) and (old is None or is_gated(old))
+
+
+def is_binding(old, new):
+    return bool(new) and "nodeName" in new["spec"] and not (old and "nodeName" in old["spec"])
 
 
 def is_loss(old, new):
@@ -62,7 +68,7 @@ def is_direct(pod):
 
 class History:
     def __init__(self, world):
-        self._world = world
+        self._world, self._lag = world, 0
         self.sets = {}
         """The last stored state of each set, by UID."""
         self.specs = defaultdict(list)
@@ -70,6 +76,8 @@ class History:
         self.pods = defaultdict(dict)
         """The pods that each attempt has had, by UID, as they were last stored."""
         self.created, self.released, self.promises = {}, {}, set()
+        self.bound = {}
+        """When each pod, of anyone, was bound."""
         self.assembled, self.rebuilt = set(), set()
         """Attempts that were recorded as bound, and attempts whose PodGang has been deleted."""
         self.events, self.reasons = set(), {}
@@ -98,7 +106,20 @@ class History:
         if plural == "events":
             self.events.add((body["involvedObject"]["uid"], body["reason"]))
 
+    def news_seconds(self):
+        """For how long the operator may not have heard of a change, or not have acted on it."""
+        weather = self._world.weather
+        if weather.troubled_at > now() - RECOVERY_SECONDS or self._world.link.crashed.is_set():
+            return RECOVERY_SECONDS
+        self._lag = max([self._lag, *weather.lag.values()])
+        return 2 + 2 * self._lag
+
+    def is_untroubled(self):
+        return self.news_seconds() < RECOVERY_SECONDS
+
     def _on_change(self, plural, old, new):
+        if plural == "pods" and is_binding(old, new):
+            self.bound[uid(new)] = now()
         if plural == "pods" and is_member(new or old):
             self._on_pod(old, new)
         elif plural == "podgangs" and new is None:

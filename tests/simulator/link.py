@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import math
 import random
 import zlib
 from collections import Counter
@@ -20,6 +21,11 @@ class Weather:
         self.crashes = set()
         """Each is the number of a write, and whether that is stored first."""
         self.writes = self.failures = 0
+        self.troubled_at = -math.inf
+        """When a write last failed, a watch expired or the operator crashed."""
+
+    def note_trouble(self):
+        self.troubled_at = asyncio.get_running_loop().time()
 
     def draw(self, *subject):
         self._draws[subject] += 1
@@ -75,7 +81,9 @@ class Link(Client):
         number = weather.writes = weather.writes + 1
         await self._crash_point(number, False)
         luck = weather.draw(*subject) if weather.loss else 1
-        weather.failures += luck < weather.loss
+        if luck < weather.loss:
+            weather.failures += 1
+            weather.note_trouble()
         if luck < weather.loss / 2:
             raise ApiError(500 if luck < weather.loss / 4 else 429, "", "try again")
         self._api.actor = "gangop"
@@ -101,6 +109,7 @@ class Link(Client):
             end, lag = len(log), weather.lag.get(plural)
             await asyncio.sleep(0.002 + (lag * weather.draw(plural) if lag else 0))
             if weather.gap and weather.draw(plural, "gap") < weather.gap:
+                weather.note_trouble()
                 raise ApiError(410, "Expired", "too old resource version")
             for _, event in log[position:end]:
                 yield event

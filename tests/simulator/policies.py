@@ -1,11 +1,28 @@
-"""Other people's admission rules: one that refuses a pod, and one that lifts a gate of its own."""
+"""Other people's admission rules, which refuse a pod, gate it, or replace its affinity."""
 
 import asyncio
 
 from gangop.kube.client import ApiError
 from tests.simulator.api import key, uid
+from tests.simulator.filters import REQUIRED
 
 FOREIGN_GATE = "example.com/review"
+_LINUX = {"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}
+IMPOSED_AFFINITY = {
+    "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [_LINUX]}]}}
+}
+
+
+def replace_affinity(world, namespace, on_update):
+    """Installs a webhook that gives each new pod the same affinity, and so drops a pin."""
+
+    def mutate(plural, body):
+        if plural == "pods" and key(body)[0] == namespace:
+            old = world.api.get("pods", *key(body)) if "uid" in body["metadata"] else None
+            if old is None or (on_update and old["spec"].get("affinity") == IMPOSED_AFFINITY):
+                body["spec"]["affinity"] = IMPOSED_AFFINITY
+
+    world.api.mutate = mutate
 
 
 class Ban:

@@ -2,8 +2,8 @@
 
 from tests.builders import is_gated, is_live, is_ready, pin, version_of
 from tests.simulator.api import is_finished, key, uid
-from tests.simulator.cluster import GPU, asks
 from tests.simulator.direct_rules import DirectRules
+from tests.simulator.filters import GPU, asks, priority
 from tests.simulator.history import (
     History,
     attempt_of,
@@ -16,6 +16,8 @@ from tests.simulator.history import (
     now,
     owner_of,
 )
+from tests.simulator.hold_rules import HoldRules
+from tests.simulator.preemption_rules import PreemptionRules
 from tests.simulator.share_rules import reservation_of
 
 # How long the operator may still act on something that it saw late, or that it had begun.
@@ -27,6 +29,8 @@ class Rules:
         self._world, self._api = world, world.api
         self.history = History(world)
         self.direct = DirectRules(world, self.history)
+        self.holds = HoldRules(world, self.history)
+        self.preemptions = PreemptionRules(world, self.history)
         self._excused = {}
         self._outdated = {}
         self._half_bound = set()
@@ -69,10 +73,14 @@ class Rules:
         if plural != "pods":
             return
         pod, ours = new or old, self._api.actor == "gangop"
-        if pod["spec"].get("priority") and "nodeName" not in pod["spec"]:
+        if (
+            priority(pod)
+            and "nodeName" not in pod["spec"]
+            and (is_member(pod) or reservation_of(pod))
+        ):
             self._urgent_until = now() + AFTERMATH_SECONDS
         if not is_member(pod):
-            if is_loss(old, new) and not ours:
+            if is_loss(old, new) and not ours and reservation_of(pod):
                 self._excuse_sharers(pod)
             return
         if old is None:
@@ -102,9 +110,17 @@ class Rules:
         if node is None or not asks(pod, GPU):
             return
         if stored := self._api.get("nodes", "", node):
-            there = [p for p in self._api.all("pods") if pin(p) == node and _takes_room(p)]
+            there = [p for p in self._api.all("pods") if self._is_known_on(p, node)]
             used, offered = sum(asks(p, GPU) for p in there), stored["status"]["allocatable"][GPU]
             assert used <= int(offered), f"Invariant 2: {name} is released to the full node {node}"
+
+    def _is_known_on(self, pod, node):
+        """gangop knows where it has pinned a pod, and learns of other bindings a little later."""
+        if pin(pod):
+            return pin(pod) == node and _takes_room(pod)
+        if pod["spec"].get("nodeName") != node or is_finished(pod):
+            return False
+        return self.history.bound[uid(pod)] < now() - self.history.news_seconds()
 
     def _note_loss(self, pod):
         """Under the defaults, a lost pod costs its peers nothing for hours."""

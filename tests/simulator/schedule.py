@@ -40,7 +40,7 @@ async def _schedule(seed, verbose):
     if verbose:
         stage.say = Journal(world).say
         stage.say(f"{theme.__name__}, {config}, {shrunk=}, {vars(world.weather)}")
-    if rng.random() < 0.25:
+    if rng.random() < 0.25 and not stage.crowd:
         world.controllers.starts = lambda pod: False
     with scaling.budgets(world, shrunk):
         async with world.running():
@@ -56,8 +56,8 @@ async def _schedule(seed, verbose):
 
 
 async def _storm(stage):
-    stage.build()
-    for _ in range(stage.rng.randint(2, 5)):
+    await stage.build()
+    for _ in range(stage.rng.randint(0, 3) if stage.crowd else stage.rng.randint(2, 5)):
         await asyncio.sleep(stage.rng.choice([0.02, 0.1, 0.5, 2, 5, 12]))
         disturbances.disturb(stage)
     await asyncio.sleep(stage.rng.choice([0.1, 3, 10]))
@@ -75,6 +75,7 @@ async def _calm(stage):
     await world.until(
         lambda: not any(rest.unexplained(world, history)), 10, "Invariant 7: a wait is silent"
     )
+    await stage.rules.holds.check_at_rest()
 
 
 async def _converge(stage):
@@ -100,6 +101,8 @@ async def _converge(stage):
         await world.until(converged, 900, "It does not converge")
         await asyncio.sleep(rest.SETTLE_SECONDS)
     assert converged(), f"It does not stay converged.\n{world.describe()}"
+    stage.rules.holds.check_at_the_end()
+    stage.rules.preemptions.check_packs()
 
 
 async def _clear(stage):
@@ -108,6 +111,8 @@ async def _clear(stage):
         for each in stage.api.all(plural):
             if "ownerReferences" not in each["metadata"]:
                 stage.api.delete(plural, each)
+    if stage.crowd:
+        stage.crowd.leave()
     await asyncio.sleep(90)
     left = rest.leftovers(stage.world)
     assert not left, f"Deletion leaves {left}"

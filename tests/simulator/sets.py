@@ -107,7 +107,38 @@ def sharing(rng, name):
     return _set(rng, name, fractions)
 
 
-THEMES = (serving, serving, fleet, contending, in_domain, managed, training, attached, sharing)
+def _among_others(rng, name, rank, **fields):
+    """Most are a single clique, as the neighbours are what makes these schedules differ."""
+    pod = versioned(1, gpus=rng.choice([4, 4, 2]))
+    cliques, groups = _shape(rng, pod) if rng.random() < 0.3 else ([clique("a", 2, pod=pod)], [])
+    rank = {"priorityClassName": "p10"} if rank or name == "t" else {}
+    return _set(rng, name, *cliques, groups=groups, **rank, **fields)
+
+
+def preempting(rng, name):
+    """It comes to a cluster that is full of lower pods."""
+    return _among_others(rng, name, rank=True)
+
+
+def besieged(rng, name):
+    """It rolls or restarts while other pods wait for its nodes."""
+    restarts = {"recovery": {"onMemberLoss": "RestartGang"}} if rng.random() < 0.3 else {}
+    return _among_others(rng, name, rank=False, **restarts)
+
+
+def overtaken(rng, name):
+    """Pods that were queued just before it take the nodes that it was given."""
+    return _among_others(rng, name, rank=rng.random() < 0.25)
+
+
+def overruled(rng, name):
+    """It must stay in one rack, while a webhook replaces its pods' affinity."""
+    return _among_others(rng, name, rank=rng.random() < 0.25, **packed(required="nvlink"))
+
+
+ALONE = (serving, serving, fleet, contending, in_domain, managed, training, attached, sharing)
+CROWDED = (preempting, preempting, besieged, overtaken, overruled)
+THEMES = ALONE + CROWDED
 
 
 def size_of(manifest):

@@ -7,7 +7,9 @@ from fractions import Fraction
 from tests.builders import environment, is_gated, is_live
 from tests.simulator import clock
 from tests.simulator.api import is_finished, key, uid
-from tests.simulator.cluster import GPU, asks, claim_names, results
+from tests.simulator.filters import GPU, asks
+from tests.simulator.history import is_member, owner_of
+from tests.simulator.scheduler import claim_names, results
 
 FINALIZER, RESERVATION = "gangop.io/cascade", "gangop.io/reservation"
 
@@ -65,7 +67,7 @@ class ShareRules:
         request = new["spec"]["origin"]["request"]
         owner, _, slot = request.partition("/")
         logged = (event["object"] for _, event in self._api.logs["pods"])
-        mine = [p for p in logged if p["metadata"]["ownerReferences"][0]["uid"] == owner]
+        mine = [pod for pod in logged if is_member(pod) and owner_of(pod) == owner]
         first = next(pod for pod in mine if pod["spec"]["hostname"] == slot)
         age = clock.now() - datetime.fromisoformat(first["metadata"]["creationTimestamp"])
         assert age.total_seconds() >= 2, "4: no delay"

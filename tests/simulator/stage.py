@@ -6,6 +6,7 @@ import itertools
 from tests.builders import compute_domain, is_ready
 from tests.simulator import sets
 from tests.simulator.api import copy, key, uid
+from tests.simulator.crowd import Crowd
 from tests.simulator.fabric import Fabric
 from tests.simulator.history import is_direct
 from tests.simulator.policies import Ban, Reviewer
@@ -25,6 +26,7 @@ class Stage:
         Reviewer(world)
         self.shares = ShareRules(world) if theme is sets.sharing else None
         self.fabric = Fabric(world, rng.random() < 0.6) if theme is sets.attached else None
+        self.crowd = Crowd(self) if theme in sets.CROWDED else None
         self.has_domains = theme in (sets.in_domain, sets.managed)
         self.manifests = {}
         """The last valid form of each set that should exist."""
@@ -32,7 +34,10 @@ class Stage:
         """Sets whose pods may no longer make the number of their domain."""
         self.say = lambda words: None
 
-    def build(self):
+    async def build(self):
+        if self.crowd:
+            await self.crowd.build()
+            return
         for number in range(self.rng.randint(2, 4)):
             self.add_node(f"n{number}")
         if self.rng.random() < 0.15:
@@ -67,6 +72,9 @@ class Stage:
         self.api.listeners.append(listen)
 
     def add_node(self, name, scale=1):
+        if self.crowd:
+            self.crowd.add_node(name, scale)
+            return
         plugin = 0 if self.shares or self.fabric else 4 * scale
         self.world.add_node(name, scale if self.shares else 0, plugin=plugin)
         if self.fabric:
@@ -77,6 +85,8 @@ class Stage:
 
     def create(self, name):
         manifest = self.manifests[name] = self.theme(self.rng, name)
+        if self.crowd:
+            self.crowd.adapt(manifest)
         self.say(f"{name} is {manifest['spec']}")
         if self.theme is sets.in_domain:
             self.replace_domain(name)
@@ -115,6 +125,8 @@ class Stage:
             pods = sum(map(sets.size_of, self.manifests.values()))
             for number in range(pods + max(pods, sum(sum(each.values()) for each in scaled))):
                 self.add_node(f"spare{number}")
+        elif self.crowd:
+            self.crowd.make_room()
         else:
             self.add_node("spare", 20)
         for name in sorted(self.resized & self.manifests.keys()):

@@ -58,6 +58,7 @@ class World:
                 for task in tasks:
                     task.cancel()
             link.close()
+            self.weather.note_trouble()
             await asyncio.sleep(3 * self.weather.draw("restart"))
 
     def observe(self, check):
