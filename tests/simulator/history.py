@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 
-from tests.builders import is_gated, is_live
+from tests.builders import condition, is_gated, is_live, pin
 from tests.simulator.api import key, parse, uid
 
 PROMISED = "gangop.io/promised"
@@ -37,6 +37,10 @@ def is_release(old, new):
 
 def is_binding(old, new):
     return bool(new) and "nodeName" in new["spec"] and not (old and "nodeName" in old["spec"])
+
+
+def is_refused(pod):
+    return bool(pin(pod)) and condition(pod, "PodScheduled").get("status") == "False"
 
 
 def is_loss(old, new):

@@ -13,6 +13,7 @@ from tests.simulator.history import (
     is_binding,
     is_loss,
     is_member,
+    is_refused,
     label,
     minimum_is_among,
     now,
@@ -72,11 +73,13 @@ class HoldRules:
         if new is None or spec.get("halt") or resized or backs_off:
             self._give_up(lambda place: _replica(place.pod) == replica)
             return
+        if _revisions(old) != _revisions(new):  # The pods that it preempted for are not wanted.
+            self._give_up(lambda place: _replica(place.pod) == replica and is_gated(place.pod))
         before, after = (each.get("status", {}).get("placement", {}) for each in (old, new))
         promises = after.get("promises", {})
         for pod in (each for each in self._world.pods() if uid(each) in promises):
             if after.get("evicting") and not before.get("evicting"):
-                self._places[_slot(pod)] = Place(promises[uid(pod)], pod, "a preemption")
+                self._expect(Place(promises[uid(pod)], pod, "a preemption"))
             elif (place := self._places.get(_slot(pod))) and place.node != promises[uid(pod)]:
                 del self._places[_slot(pod)]
 
@@ -90,7 +93,7 @@ class HoldRules:
             self._give_up(lambda place: place.node in (nominated(old), old["spec"].get("nodeName")))
         elif is_member(pod) and is_loss(old, new):
             self._on_loss(old, new, ours)
-        elif is_member(pod) and old and new and _is_refused(new) and not _is_refused(old):
+        elif is_member(pod) and old and new and is_refused(new) and not is_refused(old):
             self._on_refusal(new)
         if self._places and new and "nodeName" not in new["spec"] and not is_placeholder(pod):
             self._give_up(lambda place: priority(place.pod) < priority(pod))
@@ -102,7 +105,7 @@ class HoldRules:
         if "nodeName" not in pod["spec"] or is_victim(pod):
             return
         if ours and self._is_handed_over(pod):
-            self._expect(pod, "a rollout or a restart")
+            self._expect(Place(pod["spec"]["nodeName"], pod, "a rollout or a restart"))
         elif not ours and new and not is_finished(new):
             asyncio.get_running_loop().call_later(self._history.news_seconds(), self._linger, pod)
 
@@ -115,13 +118,21 @@ class HoldRules:
             placed = gang.get("status", {}).get("placement", {}).get("promises", {})
             moved = any(not is_gated(each) or uid(each) in placed for each in successors)
             if attempt_of(pod) in self._history.assembled - self._history.rebuilt and not moved:
-                self._expect(pod, "a deleted pod")
+                self._expect(Place(pod["spec"]["nodeName"], pod, "a deleted pod"))
 
-    def _expect(self, pod, cause):
-        node = pod["spec"]["nodeName"]
+    def _expect(self, place):
+        """A place that gangop chose on old news may not be there at all."""
+        self._places.pop(_slot(place.pod), None)
         waiting = (p for p in self._api.all("pods") if is_live(p) and "nodeName" not in p["spec"])
-        if room.offered(self._api, node) and all(priority(p) <= priority(pod) for p in waiting):
-            self._places[_slot(pod)] = Place(node, pod, cause)
+        outranked = any(priority(each) > priority(place.pod) for each in waiting)
+        if not outranked and self._spare(place.node) >= max(room.gpus(place.pod), 1):
+            self._places[_slot(place.pod)] = place
+
+    def _spare(self, node):
+        """The GPUs that are left beside the pods that stay there, and the places."""
+        staying = [each for each in self._scheduler.pods_on(node) if not self._is_leaving(each)]
+        held = (each.pod for each in self._places.values() if each.node == node)
+        return room.offered(self._api, node) - sum(map(room.gpus, [*staying, *held]))
 
     def _is_handed_over(self, pod):
         """Whether its PodGang says that its successor is to have its node."""
@@ -136,11 +147,8 @@ class HoldRules:
 
     def _check_binding(self, pod):
         node = pod["spec"]["nodeName"]
-        if not (places := [each for each in self._places.values() if each.node == node]):
-            return
-        staying = [each for each in self._scheduler.pods_on(node) if not self._is_leaving(each)]
-        used = sum(map(room.gpus, [*staying, *(each.pod for each in places)]))
-        if used <= room.offered(self._api, node):
+        places = [each for each in self._places.values() if each.node == node]
+        if not places or self._spare(node) >= 0:
             return
         overlooked = any(map(self._scheduler.overlooks, self._scheduler.nominees(node)))
         for place in places if is_plain(pod) and not overlooked else ():
@@ -186,7 +194,7 @@ class HoldRules:
             return
         pod = history.pods[attempt][uid(refused)]
         pods = [each for each in self._world.pods() if attempt_of(each) == attempt]
-        if pod in pods and _is_refused(pod) and self._has_lost_its_node(pod):
+        if pod in pods and is_refused(pod) and self._has_lost_its_node(pod):
             self._world.faults.append(f"Invariant 9: {key(pod)[1]} stays pinned to a lost node")
         ever = [each for each in history.pods[attempt].values() if "nodeName" in each["spec"]]
         whole = any(minimum_is_among(spec, ever) for spec in history.specs[attempt])
@@ -230,8 +238,8 @@ def _size(gang):
     return [each["replicas"] for each in gang["spec"]["cliques"]]
 
 
-def _is_refused(pod):
-    return bool(pin(pod)) and condition(pod, "PodScheduled").get("status") == "False"
+def _revisions(gang):
+    return [each.get("revision") for each in gang["spec"]["cliques"]]
 
 
 def _is_preempting(pod):

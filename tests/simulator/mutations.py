@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from gangop.kube.client import ApiError
+from gangop.planning.holds.slots import Hold
 from gangop.planning.model.actions import Delete, WriteStatus
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +38,11 @@ MUTATIONS = []
 
 
 def mutation(invariant, what, target):
-    return lambda broken: MUTATIONS.append(Mutation(invariant, what, f"gangop.{target}", broken))
+    def add(broken):
+        MUTATIONS.append(Mutation(invariant, what, f"gangop.{target}", broken))
+        return MUTATIONS[-1]
+
+    return add
 
 
 @mutation(
@@ -141,8 +146,73 @@ async def _(real, reconciler):
         await real(reconciler)
 
 
+@mutation(9, "A gang that waits for its victims holds no node", "planning.holds.slots.SlotHolds.of")
+def _without_nominations(real, holds, batch, slot, placeholder):
+    return Hold() if slot.pod else real(holds, batch, slot, placeholder)
+
+
+@mutation(
+    9,
+    "No placeholder keeps the place of a pod that is replaced",
+    "planning.holds.slots.SlotHolds._for_successor",
+)
+def _(real, *args):
+    return real(*args)._replace(place=None)
+
+
+@mutation(9, "A node is not closed for DRA devices", "planning.holds.placeholders.needs_closing")
+def _(real, *args):
+    return False
+
+
+@mutation(
+    9,
+    "A pod whose node was taken is not placed again",
+    "planning.recovery.setbacks.Setbacks._place_again",
+)
+def _(real, *args):
+    return None
+
+
+@mutation(9, "A placeholder is never deleted", "planning.holds.writer.HoldWriter._delete")
+def _(real, *args):
+    return None
+
+
+@mutation(10, "No pause follows a preemption in vain", "planning.admission.requests.preempts_from")
+def _without_pauses(real, *args):
+    return None
+
+
+@mutation(10, "A gang preempts with neither holds nor pauses", "operator.reconcile.reconciler.plan")
+def _(real, *args):
+    with _without_nominations.applied(), _without_pauses.applied():
+        return real(*args)
+
+
+@mutation(10, "Victims are chosen whatever their budgets", "placement.preemption._breaking")
+def _(real, victims):
+    return set()
+
+
+@mutation(10, "Every possible victim is taken", "placement.preemption.choose_victims")
+def _(real, without, items, victims):
+    found = real(without, items, victims)
+    return found and (found[0], frozenset().union(*(each.pods for each in victims)))
+
+
+@mutation(
+    10,
+    "A required domain rests on node affinity alone",
+    "planning.launch.stage._releases",
+)
+def _(real, *args):
+    return [replace(each, node_selector=None) for each in real(*args)]
+
+
 def first_complaint(each):
     options = ["--seeds", SEEDS, "--first", "--mutation", str(MUTATIONS.index(each))]
+    options += ["--crowded"] if each.invariant >= 9 else []
     command = [sys.executable, "-m", "tests.simulator", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     return (done.stdout or done.stderr).splitlines()[0 if done.stdout else -1]

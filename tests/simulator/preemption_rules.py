@@ -10,7 +10,7 @@ from tests.simulator.history import is_binding, is_loss, is_member, label, now, 
 from tests.simulator.scheduler import is_victim, over_budget
 from tests.simulator.workloads import is_plain
 
-# Without starting, a gang may preempt this often in this time, and the scheduler as often for a pod.
+# How often a gang may preempt in this time without starting, or the scheduler for one of its slots.
 MOST_ROUNDS, ROUND_SECONDS = 2, 540
 
 

@@ -1,16 +1,20 @@
 """The invariants that a single change can break. Each complaint starts with the number of one."""
 
 from tests.builders import is_gated, is_live, is_ready, pin, version_of
+from tests.simulator import room
 from tests.simulator.api import is_finished, key, uid
 from tests.simulator.direct_rules import DirectRules
 from tests.simulator.filters import GPU, asks, priority
 from tests.simulator.history import (
+    PROMISED,
     History,
     attempt_of,
     group_replica,
+    is_binding,
     is_direct,
     is_loss,
     is_member,
+    is_refused,
     is_release,
     label,
     now,
@@ -39,6 +43,10 @@ class Rules:
         """Reservations whose holder was taken. A lagging cache may yet give out a share of one."""
         self._adrift = set()
         """Pods whose node has gone, which only seem to be ready."""
+        self._late = {}
+        """The pods that their node had refused, and then took after all."""
+        self._misplaced = set()
+        """Pods that were given up on the old news of that, or were bound outside their rack."""
         self._urgent_until = -1.0
         world.observe(self._check)
         world.taps.append(self._check_call)
@@ -70,6 +78,8 @@ class Rules:
             attempt = owner_of(old), key(old)[1], old["spec"]["attempt"]
             if any("nodeName" not in pod["spec"] for pod in self.history.pods[attempt].values()):
                 self._half_bound.add(attempt)
+        if plural == "podgangs" and old and new:
+            self._note_setback(old["spec"], new["spec"])
         if plural != "pods":
             return
         pod, ours = new or old, self._api.actor == "gangop"
@@ -85,6 +95,8 @@ class Rules:
             return
         if old is None:
             self._check_creation(new)
+        if is_binding(old, new):
+            self._note_binding(old, new)
         if is_release(old, new):
             self._check_release(new)
         if is_loss(old, new) and not ours:
@@ -122,6 +134,26 @@ class Rules:
             return False
         return self.history.bound[uid(pod)] < now() - self.history.news_seconds()
 
+    def _note_binding(self, old, new):
+        if is_refused(old):
+            self._late[uid(new)] = attempt_of(new)
+        if is_direct(new) and room.is_packed(self.history.sets[owner_of(new)]):
+            nodes = new["spec"]["nodeName"], new["metadata"]["annotations"][PROMISED]
+            if len({room.rack_of(self._api, each) for each in nodes}) > 1:
+                self._misplaced.add(uid(new))
+
+    def _note_setback(self, before, after):
+        setback = after.get("setback", {})
+        if setback.get("reason") != "PlacementLost" or before == after:
+            return
+        unheard = now() - self.history.news_seconds()
+        for pod, attempt in self._late.items():
+            if self.history.bound[pod] > unheard:
+                if pod in setback.get("pods", ()):
+                    self._misplaced.add(pod)
+                elif after["attempt"] > before["attempt"]:
+                    self._half_bound.add(attempt)
+
     def _note_loss(self, pod):
         """Under the defaults, a lost pod costs its peers nothing for hours."""
         if attempt_of(pod) not in self.history.assembled:
@@ -137,7 +169,10 @@ class Rules:
         until = self._excused.get(owner, -1), self._outdated.get((owner, version_of(pod)), -1)
         if born < max(until) or reservation_of(pod) in self._lost_gpus - {""}:
             return True
-        if attempt_of(pod) in self._half_bound - self.history.assembled:
+        if (
+            uid(pod) in self._misplaced
+            or attempt_of(pod) in self._half_bound - self.history.assembled
+        ):
             return True
         if is_direct(pod) and not self.history.was_released(attempt_of(pod)):
             return True  # Its launch was cut short.
