@@ -174,7 +174,7 @@ def _(real, *args):
     return None
 
 
-@mutation(9, "A placeholder is never deleted", "planning.holds.writer.HoldWriter._delete")
+@mutation(9, "A hold that no slot asks for stays", "planning.holds.writer.HoldWriter.drop_the_rest")
 def _(real, *args):
     return None
 
@@ -202,12 +202,14 @@ def _(real, without, items, victims):
 
 
 @mutation(
-    10,
-    "A required domain rests on node affinity alone",
-    "planning.launch.stage._releases",
+    10, "A required domain rests on node affinity alone", "operator.reconcile.reconciler.plan"
 )
 def _(real, *args):
-    return [replace(each, node_selector=None) for each in real(*args)]
+    with (
+        mock.patch("gangop.planning.scheduling.node_affinity.domain_selector", lambda *_: None),
+        mock.patch("gangop.planning.recovery.setbacks.Setbacks._astray", lambda *_: ()),
+    ):
+        return real(*args)
 
 
 def first_complaint(each):
