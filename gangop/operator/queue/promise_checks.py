@@ -53,7 +53,8 @@ class PromiseChecks:
         for pod in (pod for pod in pods if pod.pinned and pod.live):
             if pod.pinned not in self.tracker.cluster.nodes:
                 self.broken.add(pod.uid)
-            elif pod.node_constraints:  # Only a pod that the scheduler has refused keeps these.
+            # Only a pod that the scheduler has refused keeps its constraints.
+            elif pod.node_constraints and not _is_preempting(pod):
                 by_node.setdefault(pod.pinned, []).append(pod)
         for node, refused in by_node.items():
             self._watch(refused[0].uid)
@@ -75,3 +76,8 @@ class PromiseChecks:
     def _watch(self, key: PodKey) -> None:
         if (pod := self.tracker.pod(key)) and pod.owner and pod.slot:
             self.tracker.watch(pod.owner, pod.slot.replica)
+
+
+def _is_preempting(pod: Pod) -> bool:
+    """A refusal clears a pod's nomination, unless the scheduler has taken victims for it there."""
+    return pod.preempts and pod.nominated == pod.pinned
