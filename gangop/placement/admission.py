@@ -76,4 +76,6 @@ class Denial(NamedTuple):
     """If nothing is kept, some of the pods that are in its way."""
 
 
+# The answer to a request that `has_promises`. It says nothing of a later one for the same pods.
+NO_MOVE = Denial("has no free nodes to move to")
 AdmissionResult = Grant | Denial

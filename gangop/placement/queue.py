@@ -11,7 +11,14 @@ from datetime import datetime
 from functools import cache, partial
 from typing import Any, Protocol
 
-from gangop.placement.admission import AdmissionRequest, AdmissionResult, Denial, Grant, RequestKey
+from gangop.placement.admission import (
+    NO_MOVE,
+    AdmissionRequest,
+    AdmissionResult,
+    Denial,
+    Grant,
+    RequestKey,
+)
 from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.decision import Decision, Question
 from gangop.placement.keys import OccupantKey, PodKey
@@ -240,7 +247,7 @@ class _Round:
                 return previous if self._paused and not request.refill else grant
             self._denials[signature] = None
         if request.has_promises:
-            return Denial("has no free nodes to move to")
+            return NO_MOVE
         if decision.fits_unaligned():
             return Denial("fits only without its preferred alignment", fits_unaligned=True)
         denial = previous if previous and not reword else self._denials[signature]

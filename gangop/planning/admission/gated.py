@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence, Set
 
 from gangop.api.crds import GANG
 from gangop.api.status import Details, Reason
-from gangop.placement.admission import Denial, Grant, RequestKey
+from gangop.placement.admission import NO_MOVE, Denial, Grant, RequestKey
 from gangop.placement.keys import PodKey
 from gangop.planning.admission import requests
 from gangop.planning.admission.requests import Candidate
@@ -64,6 +64,7 @@ class GatedAdmission:
         if wanting:
             request = requests.build(self._topologies, wanting, self._clock, after)
             answer = self._snapshot.results.get(request.key)
+            answer = None if answer == NO_MOVE else answer
             if not sound and isinstance(answer, Grant) and _is_stored(answer, gangs):
                 return  # This is the grant that broke. The queue drops it once nobody asks for it.
             self._asked[group] = request.key
