@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 WORKERS = 32
 BACKOFF = Backoff(0.25, 30)
+STALLED_AFTER_PASSES = 7  # With that backoff, they take about half a minute.
 DRAIN_SECONDS = 5.0
 FIRST_PASSES_SECONDS = 10.0  # After a start, admission waits this long for each set's requests.
 
@@ -291,7 +292,8 @@ class Reconciler:
         return decided
 
     async def _compute(self, sets: list[CliqueSet], now: datetime, window: Window | None) -> Plan:
-        snapshot = self._snapshots.take(sets, now, self._failures, window)
+        stalled = {s.uid for s in sets if self._failed_passes.get(s.uid, 0) >= STALLED_AFTER_PASSES}
+        snapshot = self._snapshots.take(sets, now, self._failures, window, stalled)
         return await self._offloader.run(snapshot, partial(plan, snapshot, now))
 
     def _publish(self, uids: Sequence[str], decided: Plan | None) -> None:

@@ -1,6 +1,6 @@
 """Builds the planner's input. It holds only values, so a pass can run in a thread."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
@@ -33,10 +33,14 @@ class Snapshots:
         now: datetime,
         failures: Mapping[str, Wait] | None = None,
         window: Window | None = None,
+        stalled: Set[str] = frozenset(),
     ) -> Snapshot:
         """The input of one pass. `failures` has the last pass's failed write by set UID."""
         cache, tracker, namespace = self.cache, self.admission.tracker, owners[0].namespace
-        sets = [self._of_set(owner, (failures or {}).get(owner.uid), window) for owner in owners]
+        sets = [
+            self._of_set(owner, (failures or {}).get(owner.uid), owner.uid in stalled, window)
+            for owner in owners
+        ]
         domains, quotas = cache.domains_of(owners), cache.quotas.find("namespace", namespace)
         claimants = {name: cache.pods.find("claims", (namespace, name)) for name in domains}
         named = (cache.claim_templates.get(namespace, name) for name in cache.claimed(owners))
@@ -94,7 +98,9 @@ class Snapshots:
             share_waits=self.admission.broker.answers,
         )
 
-    def _of_set(self, owner: CliqueSet, failure: Wait | None, window: Window | None) -> SetSnapshot:
+    def _of_set(
+        self, owner: CliqueSet, failure: Wait | None, is_stalled: bool, window: Window | None
+    ) -> SetSnapshot:
         cache = self.cache
 
         def named(store: Store[T]) -> dict[str, T]:
@@ -110,6 +116,7 @@ class Snapshots:
             window=window,
             group_objects={name: named(store) for name, store in cache.group_objects.items()},
             write_failure=failure,
+            is_stalled=is_stalled,
             revisions={each.name: each for each in cache.children(cache.revisions, owner)},
             domains=named(cache.domains),
             claim_templates=named(cache.claim_templates),

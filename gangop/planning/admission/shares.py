@@ -79,7 +79,9 @@ class ShareAdmission:
                 admission.unshared.update(slot for _, slot in together)
             # A group that cannot start soon must not hold a share that an earlier one could need.
             held = group.refusal or any(batch.deferral for batch in group.batches)
-            stalled = admission.blocker and not vacancies.keeps_capacity(group, admission)
+            stalled = admission.blocker and not vacancies.keeps_capacity(
+                self._snapshot, group, admission
+            )
             if held or stalled or not any(map(gates.is_due, group.batches)):
                 self.give_up(together)
             elif not (ready or admission.blocker):

@@ -53,7 +53,7 @@ def admit(
             admission.blocker = on_demand.take_turn(snapshot, group, admission, result.turns)
         if admission.denial:  # A group that cannot be placed must not keep GPUs from others.
             shares.give_up(with_shares)
-        if vacancies.keeps_capacity(group, admission):
+        if vacancies.keeps_capacity(snapshot, group, admission):
             admission.keeps_places = not admission.denial
             result.released_vacancies.difference_update(vacancies.kept(group, result.amended))
     return replace(result, requeue_at=clock.requeue_at)

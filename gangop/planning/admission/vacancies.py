@@ -8,6 +8,7 @@ from gangop.planning.admission.requests import has_homes, replaces_pods
 from gangop.planning.admission.results import Admission
 from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot
 from gangop.planning.model.records import Slot
+from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang, GangKey
 from gangop.planning.scheduling import gates
 
@@ -22,9 +23,13 @@ _FAILURES = (
 )
 
 
-def keeps_capacity(group: AdmissionGroup, admission: Admission) -> bool:
+def keeps_capacity(snapshot: Snapshot, group: AdmissionGroup, admission: Admission) -> bool:
     bases = (batch.gang.base for batch in group.batches if gates.waits_for_base(batch.gang))
     if group.refusal or any(base and base.was_denied for base in bases):
+        return False
+    # An API server or a webhook that gives no answer for its pods can be down for hours.
+    is_creating = not (admission.blocker or group.has_all_pods)
+    if is_creating and snapshot.is_stalled(group.batches[0].gang.owner):
         return False
     if not any(map(has_homes, group.batches)):
         return not admission.blocker

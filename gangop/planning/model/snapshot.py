@@ -84,6 +84,8 @@ class SetSnapshot:
     pods: Sequence[Pod]
     group_objects: Mapping[str, Mapping[str, OwnedObject]]
     """Other schedulers' PodGroups, by the name of their CRD and then by their own."""
+    is_stalled: bool = False
+    """Whether its writes have failed in so many passes that they may go on doing so."""
     write_failure: Wait | None = None
     window: Window | None = None
     revisions: Mapping[str, records.Revision] = field(default_factory=dict)
@@ -189,6 +191,9 @@ class Snapshot(CachedObjects):
         """Finds an object in the sets' namespace or at cluster scope, whoever owns it."""
         objects = self.objects[kind]
         return objects.get((self.sets[0].record.namespace, name)) or objects.get(("", name))
+
+    def is_stalled(self, owner: CliqueSet) -> bool:
+        return any(each.is_stalled for each in self.sets if each.record.uid == owner.uid)
 
     def has_failed_write(self, owner: CliqueSet) -> bool:
         return any(each.write_failure for each in self.sets if each.record.uid == owner.uid)

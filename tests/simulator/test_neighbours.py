@@ -1,0 +1,59 @@
+"""What the schedules with neighbours found, each cut down to the one moment that matters."""
+
+import asyncio
+
+from tests.builders import gang, is_placeholder, plain_pod, pod_spec
+from tests.simulator.api import uid
+from tests.simulator.policies import Ban
+from tests.simulator.test_races import cluster
+from tests.simulator.workloads import Deployment
+from tests.simulator.world import simulated
+
+
+def placeholders(world):
+    return list(filter(is_placeholder, world.api.all("pods")))
+
+
+@simulated
+async def test_a_place_is_let_go_when_the_api_server_keeps_failing_to_create_its_pod():
+    async with cluster(1) as world:
+        world.apply(gang("s", 1))
+        await world.until(world.is_converged)
+        Ban(world).impose("s-0-w-0", 3600, 503)
+        world.api.delete("pods", world.pods()[0])
+        await asyncio.sleep(10)
+        assert placeholders(world)
+        await world.until(lambda: not placeholders(world), 60)
+        world.apply(gang("t", 1))
+        await world.until(lambda: world.ready("t"), 10)
+
+
+@simulated
+async def test_a_pod_for_which_the_scheduler_preempts_keeps_its_node():
+    async with cluster(1) as world:
+        world.controllers.stop_seconds = 9, 9
+        world.controllers.refusing.add("n0")
+        world.apply(gang("s", 1, priorityClassName="p10"))
+        await asyncio.sleep(1)
+        (first,) = world.pods()
+        world.apply(plain_pod("squatter", gpus=4, nodeName="n0"))
+        world.controllers.refusing.clear()
+        await world.until(world.ready, 30)
+        assert list(map(uid, world.pods())) == [uid(first)]
+
+
+@simulated
+async def test_a_preemptor_that_loses_a_node_is_told_what_it_lacks():
+    async with cluster(2) as world:
+        world.controllers.stop_seconds = 20, 20
+        Deployment(world, "web", 2, pod_spec(4))
+        await asyncio.sleep(5)
+        world.apply(gang("s", 2, priorityClassName="p10"))
+        await asyncio.sleep(5)
+        world.api.change(
+            "nodes", world.api.get("nodes", "", "n1"), {"spec": {"unschedulable": True}}
+        )
+        await asyncio.sleep(5)
+        stored = (event["object"].get("status", {}) for _, event in world.api.logs["podgangs"])
+        lost = [each["message"] for each in stored if each.get("reason") == "PlacementLost"]
+        assert lost and all("The gang needs 2 nodes" in each for each in lost)
