@@ -26,11 +26,9 @@ RESOURCES = {
         Resource("apps/v1", "Deployment", "deployments"),
         Resource("apps/v1", "ReplicaSet", "replicasets"),
         Resource("v1", "LimitRange", "limitranges"),
-        Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
         *(
             Resource(*names, namespaced=False)
             for names in [
-                ("v1", "PersistentVolume", "persistentvolumes"),
                 ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
                 ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
                 (_ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
@@ -275,6 +273,12 @@ class Cluster:
             return status.get("reason") == reason and words in status["message"] and status
 
         return until(given, f"{reason} on {name}, with {words!r}")
+
+    def wait_denied(self, name, words="", reason="InsufficientCapacity"):
+        """Until the set says why it waits. None of its pods has lost its gate by then."""
+        self.wait_reason(name, reason, words)
+        released = self.ever(lambda pod: not is_gated(pod))
+        assert not [pod for pod in released if pod["spec"]["hostname"].startswith(f"{name}-")]
 
     def wait_event(self, name, reason):
         def recorded():

@@ -1,7 +1,8 @@
 """Holds the fit against the real scheduler, on seeded random nodes and pods.
 
 Each case asks for more pods than there is room for. All that gangop releases must bind, and one
-more such pod, left to the scheduler alone, must not. Then that many must start as one gang.
+more such pod, left to the scheduler alone, must not. Then that many must start as one gang, and a gang
+of one more must bind nothing.
 """
 
 import random
@@ -145,6 +146,9 @@ def test_the_fit_agrees_with_the_scheduler(cluster, operator, seed):
         count = len(cluster.bound())
         placed += count
         clear(cluster, name)
+        cluster.create(clique_set(f"{name}-more", clique("w", count + 1, pod=spec, labels=labels)))
+        cluster.wait_denied(f"{name}-more")
+        clear(cluster, f"{name}-more")
         if count:
             cluster.create(clique_set(f"{name}-whole", clique("w", count, pod=spec, labels=labels)))
             until(lambda count=count: len(cluster.bound()) == count, "them all as one gang")
