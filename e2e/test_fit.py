@@ -1,8 +1,8 @@
 """Holds the fit against the real scheduler, on seeded random nodes and pods.
 
 Each case asks for more pods than there is room for. All that gangop releases must bind, and one
-more such pod, left to the scheduler alone, must not. Then that many must start as one gang, and a gang
-of one more must bind nothing.
+more such pod, left to the scheduler alone, must not. Then a gang of one more must bind nothing,
+and that many must start as one gang. test_fit_rules.py has volumes and rules about other pods.
 """
 
 import random

@@ -1,6 +1,5 @@
 """Holds the fit against the real scheduler on volumes, and on rules about other pods."""
 
-import itertools
 import random
 
 import pytest
@@ -47,8 +46,9 @@ def add_volume(cluster, name, *rest, **fields):
 def add_bound_claim(cluster, name, labels, mode="ReadWriteMany"):
     own = f"{cluster.namespace}-{name}"
     add_volume(cluster, own, "", labels, mode=mode)
-    cluster.create(claim(name, "", mode=mode, volumeName=own))
-    until(lambda: cluster.status("PersistentVolumeClaim", name).get("phase") == "Bound")
+    # The annotation is what makes it bound, and the controller can take 15 s to write that.
+    meta = {"name": name, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+    cluster.create(claim(name, "", mode=mode, volumeName=own) | {"metadata": meta})
 
 
 def add_pod(cluster, name, app, **spec):
@@ -185,13 +185,12 @@ def count_plain_pods(cluster, prefix, rules):
         return "ephemeral volume controller" not in said.get("message", "") and said.get("status")
 
     names = []
-    for count in itertools.count():
-        names.append(f"{prefix}-{count}")
+    while not names or until(lambda: verdict(names[-1])) == "True":
+        names.append(f"{prefix}-{len(names)}")
         add_pod(cluster, names[-1], "x", gpus=1, **rules)
-        if until(lambda: verdict(names[-1])) == "False":
-            for name in reversed(names):
-                cluster.delete("Pod", name, gracePeriodSeconds=0)
-            return count
+    for name in reversed(names):
+        cluster.delete("Pod", name, gracePeriodSeconds=0)
+    return len(names) - 1
 
 
 @pytest.mark.parametrize("seed", range(2))

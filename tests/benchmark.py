@@ -13,6 +13,7 @@ from gangop.placement.trial import Trial
 from gangop.sandbox import nodes
 from tests.builders import plain_pod, pod_spec
 from tests.rig import Rig
+from tests.rule_builders import spread, term
 
 RUNS = 7
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
@@ -43,8 +44,9 @@ def medians(work, rigs, prepare=lambda rig: None):
     return map(statistics.median, times.values())
 
 
-def shape(gpus):
-    return Shape(pod_requests(pod_spec(gpus=gpus), "team"))
+def shape(gpus, **rules):
+    requests = pod_requests(pod_spec(gpus=gpus, **rules), "team")
+    return Shape(requests, namespace="team", labels=(("app", "x"),))
 
 
 def gangs():
@@ -53,6 +55,9 @@ def gangs():
     return {
         "no constraint": [SearchItem(shape(1), 1000)],
         "in one zone": [SearchItem(shape(1), 800, (zone,)), SearchItem(shape(0), 200, (zone,))],
+        "spread over zones and hosts": [
+            SearchItem(shape(1, **spread(term("x", ZONE), term("x", HOST, maxSkew=3))), 1000)
+        ],
         "25 replicas, each in a rack": [
             item
             for constraints in replicas

@@ -15,6 +15,7 @@ from functools import partial
 
 from gangop.placement import bounds, pools, ways
 from gangop.placement.balancing import Balancer
+from gangop.placement.merging import Merger
 from gangop.placement.query import DomainConstraint, Placement, SearchItem, Shared
 from gangop.placement.ties import Ties
 from gangop.placement.trial import Trial
@@ -24,6 +25,7 @@ MOST_WORK = 50_000_000
 # How much a search may do after its first dead end.
 _BACKTRACKING = 30_000
 _BACKTRACKING_PER_NODE = 10
+_LOOKS_TO_CONFIRM_A_POD = 10
 # In place of a domain, for a preference that is given up. No label can have this value.
 _UNMET = "?"
 
@@ -38,12 +40,14 @@ def place(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
     if any(sum(trial.capacities(shape).values()) < count for shape, count in load.items()):
         return None
     ties = Ties(trial, load)
-    items = list(map(ties.constrained, items))
+    merger = Merger(items)
+    items = list(map(ties.constrained, merger.items))
     plain = list(map(_without_preferences, items))
     found = _Search(trial, items, ties, thorough=False).run()
     if found is None and plain != items:  # Preferences must never cost a placement.
         found = _Search(trial, plain, ties, thorough=False).run()
-    return found or _Search(trial, plain, ties, thorough=True).run()
+    found = found or _Search(trial, plain, ties, thorough=True).run()
+    return found and merger.split(found)
 
 
 def _without_preferences(item: SearchItem) -> SearchItem:
@@ -99,7 +103,7 @@ class _Search:
     def _confirm(self, untouched: Trial) -> Choices:
         filled = self._filled.items()
         placed = [(self._items[position].shape, name) for position, way in filled for name in way]
-        self._work += len(placed)
+        self._work += _LOOKS_TO_CONFIRM_A_POD * len(placed)
         if untouched.holds(placed):
             yield True
 
@@ -163,8 +167,9 @@ class _Search:
     def _domains(self, constraint: DomainConstraint, family: set[object]) -> Iterator[str | None]:
         """The domains that may hold the constraint's pods, best first.
 
-        Those with the pods' own nodes lead. Next is the tightest that also holds the pods that
-        will come later, which keeps large domains whole. Failing that, it is the emptiest.
+        Those with the pods' own nodes lead, and then those that a topology spread has least in.
+        Next is the tightest that also holds the pods that will come later, which keeps large
+        domains whole. Failing that, it is the emptiest.
         """
         self._chosen.pop(constraint.id, None)
         items = self._constrained[constraint.id]
@@ -183,6 +188,7 @@ class _Search:
         scarcest = min(load, key=lambda shape: sum(self._trial.capacities(shape).values()))
         capacities, ranked = self._trial.capacities(scarcest), []
         homes = Counter(name for item in items for name in item.homes)
+        watched = dict.fromkeys(g for shape in load for g in self._ties.watched.get(shape, ()))
         for value, members in groups.items():
             self._checkpoint()
             if constraint.value is not None:
@@ -194,7 +200,9 @@ class _Search:
             free = sum(capacities.get(name, 0) for name in members)
             if free >= load[scarcest]:
                 ample = eventual == load or not bounds.shortfall(self._trial, eventual, members)
-                rank = -sum(homes[name] for name in members), not ample, free if ample else -free
+                levels = [min(map(gauge.at, members)) for gauge in watched if not gauge.probe.real]
+                at_home = sum(homes[name] for name in members)
+                rank = -at_home, levels, not ample, free if ample else -free
                 ranked.append(((*rank, value or ""), value, members))
         ranked.sort(key=lambda entry: entry[0])
         for *_, value, members in ranked:

@@ -18,7 +18,7 @@ class Ties:
         self.watched: dict[Shape, list[Gauge]] = {}
         """The gauges of affinity and spread that count each shape."""
         self.supporters: dict[Shape, set[Shape]] = {}
-        """The shapes that can satisfy each one's affinity, and do not have the same."""
+        """The shapes that can satisfy each one's affinity, but for its equals."""
         for gauge, owners in self._gauges().items():
             counted = self._selected(gauge.probe)
             for shape in counted:
@@ -67,8 +67,10 @@ class Ties:
     def _draw(self, gauge: Gauge, owners: list[Shape], counted: list[Shape]) -> None:
         """Keeps pods with those that they seek. With none to lead them, they must be together."""
         others = set(counted) - set(owners)
-        if others:
-            self.supporters.update(dict.fromkeys(owners, others))
+        leaders = set(counted)
+        for shape in owners:
+            if needed := others if shape in leaders else leaders:
+                self.supporters[shape] = needed
         if others or (counted and not gauge.total):
             self._tie(Shared(gauge.probe, gauge.label), (*owners, *counted), required=not others)
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gangop.check.world import LOAD, World
+from gangop.check.world import LOAD, STORAGE, World, key_of
 from gangop.kube import client
 from gangop.manifests import rules, validation
 from gangop.manifests.documents import walk
@@ -29,6 +29,7 @@ from tests.builders import (
     twelve_plus_six,
 )
 from tests.commands import ROOT, check, fits, gangop, in_memory, said, text_of
+from tests.rule_builders import HOST, ephemeral, near, storage_class, term, volume
 
 CLIQUE = "spec.template.cliques[0]"
 
@@ -235,6 +236,31 @@ def test_a_set_whose_named_claim_is_missing_does_not_fit(monkeypatch, kind):
     assert "There is no" not in said(check(wanted, claim)[1], "error")
     api.create(f"{kind.lower()}s", claim, "default")
     assert "There is no" not in said(check(wanted)[1], "error")
+
+
+def test_local_volumes_count_only_where_all_storage_was_seen(monkeypatch):
+    api, wanted = in_memory(monkeypatch), gang("s", 2, pod=ephemeral("local"))
+    made = [*rack("r", 2), storage_class("local"), volume("v", "local", {HOST: "r-node-0"})]
+    objects = {key_of(b["kind"], b): api.create(f"{b['kind'].lower()}s", b) for b in made}
+    seen = {"Node", *LOAD, *STORAGE}
+
+    async def survey(*_):
+        return World(objects, frozenset(seen), frozenset(seen))
+
+    monkeypatch.setattr("gangop.check.checker.survey", survey)
+    assert "1 short of volumes" in said(check(wanted)[1], "warning")
+    assert fits(check(gang("s", 1, pod=ephemeral("local")))[1]) == ["Now"]
+    mistaken = gang("s", 1, pod=ephemeral("typo"))
+    assert "StorageClass typo, which does not exist" in said(check(mistaken)[1], "error")
+    assert fits(check(mistaken, storage_class("typo"))[1]) == ["Now"]
+    seen.remove("PersistentVolume")
+    assert "its fit leaves those out" in said(check(wanted)[1], "note")
+
+
+def test_affinity_to_pods_that_may_yet_come_is_no_error():
+    code, report = check(*rack("r", 1), gang("s", 1, pod=near(term("y"))))
+    assert code == 0
+    assert "no such pod" in said(report, "warning")
 
 
 def sharing(**entry):

@@ -10,7 +10,7 @@ from gangop.placement import explain, needs, search
 from gangop.placement.capacity import ClusterCapacity, repelled_keys
 from gangop.placement.keys import Vacancy
 from gangop.placement.nodes import CORDON, Node, Occupant
-from gangop.placement.query import SearchItem
+from gangop.placement.query import DomainConstraint, SearchItem
 from gangop.placement.trial import Trial
 from tests.builders import pod_spec
 from tests.rule_builders import HOST, REQUIRED, ZONE, apart, near, spread, term
@@ -99,6 +99,22 @@ def test_cliques_that_share_a_spread_make_up_for_each_other():
     assert landed(zones(40, 40), *cliques) == ["a" * 20, "b" * 20]
 
 
+def test_replicas_that_are_each_packed_are_still_spread():
+    cluster = zones(40, 40, gpus=4)
+    (item,) = items_of(cluster, (4, "x", spread(term("x"))))
+    items = [item._replace(constraints=(DomainConstraint(n, "host", HOST),)) for n in range(30)]
+    found = search.place(Trial(cluster), items)
+    assert Counter(name[0] for name in found.domains.values()) == {"a": 15, "b": 15}
+
+
+def test_items_that_are_alike_keep_their_own_nodes():
+    cluster = zones(4, 4)
+    (item,) = items_of(cluster, (2, "x", spread(term("x"))))
+    items = [item, item._replace(homes=("a3", "b2")), item._replace(size=1, homes=("a1",))]
+    first, *others = search.place(Trial(cluster), items).nodes
+    assert (len(set(first) - {"a1", "a3", "b2"}), others) == (2, [("a3", "b2"), ("a1",)])
+
+
 def test_two_spreads_that_the_scheduler_could_not_finish_are_refused():
     def both(**policy):
         return spread(term("x", **policy), term("x", HOST, **policy))
@@ -127,6 +143,11 @@ def test_affinity_needs_a_pod_that_does_not_wait_in_turn():
 def test_a_leader_goes_where_its_followers_fit():
     cliques = (50, "x", near(term("y"))), (1, "y", {})
     assert landed(zones(50, 50, 51, 50), *cliques) == ["c" * 50, "c"]
+
+
+def test_a_leader_may_have_the_same_affinity_as_its_followers():
+    cliques = (3, "x", near(term("y"))), (1, "y", near(term("y")))
+    assert landed(zones(3, 4), *cliques) == ["bbb", "b"]
 
 
 def test_servers_leave_room_for_their_clients():
@@ -174,7 +195,7 @@ def test_the_work_for_a_spread_grows_with_pods_plus_nodes():
     def checkpoints(scale):
         cluster, calls = zones(*[100 * scale] * 3, gpus=4), itertools.count()
         cluster.catalog.checkpoint = lambda: next(calls)
-        assert landed(cluster, (60 * scale, "x", spread(term("x"), term("x", HOST))))
+        assert landed(cluster, *[(6, "x", spread(term("x"), term("x", HOST)))] * 10 * scale)
         return next(calls)
 
     assert checkpoints(8) < 9 * checkpoints(1)

@@ -28,6 +28,7 @@ from tests.builders import (
     versioned,
 )
 from tests.rig import Rig
+from tests.rule_builders import apart, term
 
 HOSTILE = "\x1b]0;x\x07\x9b2J\u202e<script>alert(1)</script>\nRemedy   forged"
 
@@ -219,6 +220,19 @@ def test_a_named_claim_that_is_missing_can_be_created(kind):
 def test_the_scheduler_is_believed_about_a_claim_that_may_not_be_listed():
     rig = refused('persistentvolumeclaim "mine" not found', **NAMING["PersistentVolumeClaim"])
     assert chain_of(rig).causes[0].startswith("There is no PersistentVolumeClaim mine")
+
+
+def test_no_eviction_is_called_enough_under_a_rule_that_is_not_counted():
+    def remedies(**pod):
+        rig = Rig(nodes=2)
+        squat(rig, "rack-node-0")
+        rig.put(gang("s", 2, pod=pod))
+        rig.settle()
+        return repr(chain_of(rig))
+
+    assert "frees enough" in remedies()
+    assert "frees enough" not in (words := remedies(**apart(term("y"))))
+    assert "leaves out its podAntiAffinity" in words
 
 
 def test_it_says_what_it_may_not_see(short):
