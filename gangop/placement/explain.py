@@ -113,7 +113,8 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
         what, unit = f"capacity for {short.needed} pod{plural}", "nodes: "
         whose += " capacity for"
     tail = f" ({unit}{detail})" if detail else ""
-    return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}. {_REMEDY}"
+    remedy = next(filter(None, map(explain_rules.REMEDIES.get, sorted(causes))), _REMEDY)
+    return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}. {remedy}"
 
 
 def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[str]:
@@ -159,7 +160,10 @@ def _asks(shape: Shape) -> str:
     amounts.sort(key=lambda item: "/" not in item[0])
     parts = [f"{_amount(name, amount)} {name}" for name, amount in amounts]
     if CHANNEL not in requests.ports or len(requests.devices) > 1:
-        parts += (f"{need.number} {need.device_class}" for need in requests.devices)
+        numbers = Counter[str]()
+        for need in requests.devices:
+            numbers[need.device_class] += need.number
+        parts += (f"{number} {name}" for name, number in numbers.items())
     parts += (f"host port {port.number}" for port in requests.ports if port != CHANNEL)
     if not parts and CHANNEL in requests.ports:
         parts.append("a ComputeDomain channel")

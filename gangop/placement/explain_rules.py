@@ -8,6 +8,14 @@ from gangop.placement.needs import PodRequests, Shape
 from gangop.placement.query import SearchItem
 from gangop.placement.trial import Trial
 
+_REPELLED = "ruled out by pod anti-affinity"
+_NO_VOLUMES = "short of volumes for its claims"
+# For the causes that just any new node would not cure.
+REMEDIES = {
+    fit.UNREACHABLE: "Add or free nodes within reach of its claims, or ask for less",
+    _NO_VOLUMES: "Add volumes, free the nodes that have some, or ask for less",
+    _REPELLED: "Add or free nodes away from those pods, relax the rule, or ask for less",
+}
 _Words = Callable[[Trial, Shape, int], str]
 
 
@@ -40,9 +48,9 @@ def on_node(trial: Trial, shape: Shape, name: str) -> str | None:
     state, rules = trial.state(name), trial.neighbours.rules(shape)
     needs, most = shape.requests.storage, fit.capacity(shape, state, trial.cluster.catalog)
     if not most:
-        return "ruled out by pod anti-affinity" if fit.is_repelled(shape, state) else None
+        return _REPELLED if fit.is_repelled(shape, state) else None
     if storage.supplied(needs, state.node, trial.cluster.offers, most) < most:
-        return "short of volumes for its claims"
+        return _NO_VOLUMES
     if storage.attachable(needs, state, most) < most:
         return "unable to attach more volumes"
     for gauge in (*rules.draws, *(skew.gauge for skew in rules.skews)):
@@ -51,7 +59,7 @@ def on_node(trial: Trial, shape: Shape, name: str) -> str | None:
     if any(gauge.total and not gauge.at(name) for gauge in rules.anchors):
         return fit.UNREACHABLE
     if (left := rules.limit(name, most)) < most:
-        return "limited by pod anti-affinity" if left else "ruled out by pod anti-affinity"
+        return "limited by pod anti-affinity" if left else _REPELLED
     return None
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
@@ -72,7 +72,8 @@ class NodeState:
         self._account(self.occupants.pop(key).requests, -1)
 
     def copy(self) -> "NodeState":
-        return replace(self, occupants=dict(self.occupants), used=dict(self.used))
+        own = self.node, self.devices, dict(self.occupants), dict(self.used), self.particular
+        return NodeState(*own, self.evicted, self.repelling, self.attach_limits)
 
     def without(self, keys: Iterable[OccupantKey]) -> "NodeState":
         state, gone = self.copy(), frozenset(keys)

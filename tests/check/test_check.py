@@ -241,7 +241,7 @@ def test_a_set_whose_named_claim_is_missing_does_not_fit(monkeypatch, kind):
 def test_local_volumes_count_only_where_all_storage_was_seen(monkeypatch):
     api, wanted = in_memory(monkeypatch), gang("s", 2, pod=ephemeral("local"))
     made = [*rack("r", 2), storage_class("local"), volume("v", "local", {HOST: "r-node-0"})]
-    objects = {key_of(b["kind"], b): api.create(f"{b['kind'].lower()}s", b) for b in made}
+    objects = {key_of(b["kind"], b): b | api.create("others", b) for b in made}
     seen = {"Node", *LOAD, *STORAGE}
 
     async def survey(*_):
@@ -258,8 +258,8 @@ def test_local_volumes_count_only_where_all_storage_was_seen(monkeypatch):
 
 
 def test_affinity_to_pods_that_may_yet_come_is_no_error():
-    code, report = check(*rack("r", 1), gang("s", 1, pod=near(term("y"))))
-    assert code == 0
+    _, report = check(*rack("r", 1), gang("s", 1, pod=near(term("y"))))
+    assert not said(report, "error")
     assert "no such pod" in said(report, "warning")
 
 

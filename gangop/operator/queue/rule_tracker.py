@@ -10,6 +10,9 @@ from gangop.placement.nodes import adjust
 from gangop.placement.selectors import PodTerm
 from gangop.planning.model.records import Pod
 
+# With more terms than this waiting, it is cheaper to wake the queue than to match an event.
+MOST_TERMS_MATCHED = 1000
+
 
 class RuleTracker:
     def __init__(self, cache: Cache, cluster: ClusterCapacity, watcher: Watcher) -> None:
@@ -36,6 +39,8 @@ class RuleTracker:
         if not new.node:
             return relabelled and new.gated
         moved = not (old and old.node) or old.occupant.leaving != new.occupant.leaving
+        if (moved or relabelled) and len(self._seeking) + len(self._repelling) > MOST_TERMS_MATCHED:
+            return True
         if moved and any(self._selects(term, new) for term in self._seeking):
             return True
         terms = (*self._seeking, *self._repelling) if relabelled else ()
