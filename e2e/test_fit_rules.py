@@ -1,6 +1,7 @@
 """Holds the fit against the real scheduler on volumes, and on rules about other pods."""
 
 import random
+import re
 
 import pytest
 
@@ -182,7 +183,12 @@ def count_plain_pods(cluster, prefix, rules):
         provision(cluster)
         found = (c for c in cluster.status("Pod", name).get("conditions", ()))
         said = next((c for c in found if c["type"] == "PodScheduled"), {})
-        return "ephemeral volume controller" not in said.get("message", "") and said.get("status")
+        # A claim that the scheduler has yet to see is no verdict on the nodes.
+        early = re.search("ephemeral volume controller|not found", said.get("message", ""))
+        if said.get("reason") == "Unschedulable" and not early:
+            print(said["message"])
+            return "False"
+        return said.get("status") == "True" and "True"
 
     names = []
     while not names or until(lambda: verdict(names[-1])) == "True":

@@ -49,13 +49,16 @@ def capacity(shape: Shape, state: NodeState, catalog: Catalog) -> int:
     if shape.node_constraints.missing or exclusion(shape.node_constraints, state.node):
         return 0
     requests, allocatable, most = shape.requests, state.node.allocatable, _UNLIMITED
+    has_devices = bool(requests.devices or state.devices)
     for name, amount in requests.resources:
         offered = allocatable.get(name, 0)
         if offered or not catalog.class_behind(name):
             most = min(most, (offered - state.used.get(name, 0)) // amount)
+        else:
+            has_devices = True
     if most > 0 and (requests.ports or requests.repels or state.particular):
         most = min(most, _beside_neighbours(shape, state))
-    if most > 0 and requests.is_accelerated:
+    if most > 0 and has_devices and requests.is_accelerated:
         most = device_fit.capacity(requests, state, catalog, most)
     return max(most, 0)
 

@@ -201,7 +201,7 @@ class _Search:
             if free >= load[scarcest]:
                 ample = eventual == load or not bounds.shortfall(self._trial, eventual, members)
                 levels = [min(map(gauge.at, members)) for gauge in watched if not gauge.probe.real]
-                at_home = sum(homes[name] for name in members)
+                at_home = sum(homes[name] for name in members) if homes else 0
                 rank = -at_home, levels, not ample, free if ample else -free
                 ranked.append(((*rank, value or ""), value, members))
         ranked.sort(key=lambda entry: entry[0])

@@ -258,7 +258,7 @@ def test_local_volumes_count_only_where_all_storage_was_seen(monkeypatch):
 
 
 def test_affinity_to_pods_that_may_yet_come_is_no_error():
-    _, report = check(*rack("r", 1), gang("s", 1, pod=near(term("y"))))
+    _, report = check(*rack("r", 1), gang("s", 1, pod=near(term("db"))))
     assert not said(report, "error")
     assert "no such pod" in said(report, "warning")
 
