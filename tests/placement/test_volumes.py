@@ -125,7 +125,7 @@ def test_a_claim_that_cannot_be_used_releases_nothing(rig, of, meta, status, wor
 def test_claims_that_may_not_be_read_are_not_called_missing(rig):
     rig.cache.informers["PersistentVolumeClaim"].forbidden = True
     assert start(rig, 1, using("data")) == []
-    assert "Let it list and watch" in rig.status("PodCliqueSet", "s")["message"]
+    assert "may not list and watch" in rig.status("PodCliqueSet", "s")["message"]
 
 
 def test_each_local_volume_serves_one_claim_of_all_gangs(rig):

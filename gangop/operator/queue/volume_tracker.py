@@ -4,20 +4,18 @@ from collections.abc import Iterable, Set
 from functools import lru_cache
 from itertools import product
 
-from gangop.kube import resources
 from gangop.operator.cache import volumes
 from gangop.operator.cache.cache import Cache
 from gangop.operator.queue import volume_claims
 from gangop.operator.queue.volume_claims import Resolved
 from gangop.operator.queue.watcher import Watcher
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.needs import Missing, NodeConstraints, PodRequests
+from gangop.placement.needs import NodeConstraints, PodRequests
 from gangop.placement.nodes import Occupant
 from gangop.placement.volume_needs import Mount, VolumeNeed
 from gangop.planning.model.records import Pod, Stored
 
 _Key = tuple[str, str]
-_NEEDED = (resources.VOLUME_CLAIMS, resources.VOLUMES, resources.STORAGE_CLASSES)
 
 
 @lru_cache(maxsize=4096)
@@ -66,7 +64,7 @@ class VolumeTracker:
             name = self._stale.pop()
             self._cluster.set_supply(name, volume_claims.supply(self._stores, name))
         resolved = [self._resolve(pod, mount) for mount in mounts]
-        troubles = (own.missing, self._unreadable(pod), *(each.missing for each in resolved))
+        troubles = (own.missing, *(each.missing for each in resolved))
         shared = ((each.need.id, label) for each in resolved for label in each.need.near)
         return own._replace(
             missing=next(filter(None, troubles), None),
@@ -77,13 +75,6 @@ class VolumeTracker:
     def _resolve(self, pod: Pod, mount: Mount) -> Resolved:
         is_led = (pod.namespace, mount.claim(pod.name)) in self._released
         return volume_claims.resolve(self._stores, pod, mount, is_led=is_led)
-
-    def _unreadable(self, pod: Pod) -> Missing | None:
-        for resource in _NEEDED:
-            if self._cache.informers[resource.kind].forbidden and (claims := _claims(pod)):
-                trouble = f"gangop cannot judge. Let it list and watch {resource.qualified_name}"
-                return Missing(volume_claims.CLAIM, min(claims)[1], trouble)
-        return None
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
