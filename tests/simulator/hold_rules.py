@@ -89,6 +89,8 @@ class HoldRules:
             if is_member(pod):
                 self._places.pop(_slot(pod), None)
             self._check_binding(pod)
+        elif is_plain(pod) and new and nominated(new) and self._is_overlooked(nominated(new)):
+            self._lose(nominated(new))
         elif is_placeholder(pod) and is_loss(old, new) and not ours:
             self._give_up(lambda place: place.node in (nominated(old), old["spec"].get("nodeName")))
         elif is_member(pod) and is_loss(old, new):
@@ -150,14 +152,22 @@ class HoldRules:
         places = [each for each in self._places.values() if each.node == node]
         if not places or self._spare(node) >= 0:
             return
-        overlooked = any(map(self._scheduler.overlooks, self._scheduler.nominees(node)))
-        for place in places if is_plain(pod) and not overlooked else ():
+        for place in places if is_plain(pod) and not self._is_overlooked(node) else ():
             if priority(pod) <= priority(place.pod) and self._is_covered(place.pod):
                 self._taken.append(
                     f"Invariant 9: at {now():.0f} s {key(pod)[1]} takes the place on {node} "
                     f"that {place.cause} freed for {_slot(place.pod)[1]}"
                 )
-        self._give_up(lambda place: _replica(place.pod) in {_replica(each.pod) for each in places})
+        self._lose(node)
+
+    def _is_overlooked(self, node):
+        """Whether the node has a hold that the scheduler has forgotten, or pays no heed to."""
+        return any(map(self._scheduler.overlooks, self._scheduler.nominees(node)))
+
+    def _lose(self, node):
+        """A replica that has lost one place may be unable to use its others."""
+        losers = {_replica(place.pod) for place in self._places.values() if place.node == node}
+        self._give_up(lambda place: _replica(place.pod) in losers)
 
     def _is_leaving(self, pod):
         placements = (g.get("status", {}).get("placement", {}) for g in self._api.all("podgangs"))

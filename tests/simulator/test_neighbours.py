@@ -2,7 +2,9 @@
 
 import asyncio
 
-from tests.builders import gang, is_placeholder, plain_pod, pod_spec
+import pytest
+
+from tests.builders import clique, clique_set, gang, is_placeholder, plain_pod, pod_spec
 from tests.simulator.api import uid
 from tests.simulator.policies import Ban
 from tests.simulator.test_races import cluster
@@ -57,3 +59,20 @@ async def test_a_preemptor_that_loses_a_node_is_told_what_it_lacks():
         stored = (event["object"].get("status", {}) for _, event in world.api.logs["podgangs"])
         lost = [each["message"] for each in stored if each.get("reason") == "PlacementLost"]
         assert lost and all("The gang needs 2 nodes" in each for each in lost)
+
+
+@pytest.mark.parametrize("sizes", [(2, 1), (1, 2), (3, 1), (1, 3)])
+@pytest.mark.parametrize("node_joins", [False, True])
+@simulated
+async def test_a_gang_of_two_cliques_starts_on_the_nodes_that_it_has_cleared(sizes, node_joins):
+    async with cluster(2) as world:
+        world.controllers.stop_seconds = 3, 9
+        Deployment(world, "web", 2, pod_spec(4))
+        await asyncio.sleep(5)
+        cliques = (clique(name, n, pod=pod_spec(2)) for name, n in zip("ab", sizes, strict=True))
+        world.apply(clique_set("s", *cliques, priorityClassName="p10"))
+        await asyncio.sleep(1)
+        if node_joins:  # It is too small for the pods that wait.
+            world.add_node("a-small-one", 0, plugin=2)
+        await world.until(lambda: len(world.ready()) == sum(sizes), 15)
+        assert world.api.get("pods", "others", "web-4") is None

@@ -15,9 +15,11 @@ from gangop.planning.model.records import Pod
 @dataclass
 class PromiseChecks:
     tracker: CapacityTracker
+    moves: Mapping[PodKey, str]
+    """The free nodes that were granted to pods which had promises. They count there already."""
     broken: set[PodKey] = field(default_factory=set)
     obstructed: set[PodKey] = field(default_factory=set)
-    """Pods whose nodes can take them only once their victims have gone."""
+    """Pods whose nodes can take them only once their victims have gone, or that are to move."""
 
     def check(
         self, promises: Sequence[Mapping[Any, str]], victims: Set[str], pods: Iterable[Pod]
@@ -37,7 +39,9 @@ class PromiseChecks:
         cliques: dict[Hashable, dict[PodKey, str]] = {}
         for key, node in promises:
             if (pod := self.tracker.pod(key)) and pod.gated and pod.live:
-                cliques.setdefault(pod.slot and pod.slot[:3], {})[key] = node
+                cliques.setdefault(pod.slot and pod.slot[:3], {})[key] = self.moves.get(key, node)
+                if self.moves.get(key, node) != node:
+                    self.obstructed.add(key)
         for own in cliques.values():
             if self._holds(own, ()):
                 continue

@@ -48,7 +48,7 @@ class Snapshots:
         placements = [gang.placement for each in sets for gang in each.gangs.values()]
         loose = any(placement.loose and placement.promises for placement in placements)
         results = self.admission.queue.results_of(owner.uid for owner in owners)
-        checks = PromiseChecks(tracker)
+        checks = PromiseChecks(tracker, dict(self._moves(results)))
         victims = {uid for placement in placements for uid in placement.victims or ()}
         promises: list[Mapping[Any, str]] = [each.promises or {} for each in placements]
         promises += self._direct(results, window)
@@ -129,6 +129,11 @@ class Snapshots:
             },
             owned={kind: named(store) for kind, store in cache.owned.items()},
         )
+
+    def _moves(self, results: Mapping[RequestKey, AdmissionResult]) -> Iterator[tuple[PodKey, str]]:
+        for key, result in results.items():
+            if isinstance(result, Grant) and self.admission.queue.requests[key].has_promises:
+                yield from result.nodes.items()
 
     def _direct(
         self, results: Mapping[RequestKey, AdmissionResult], window: Window | None

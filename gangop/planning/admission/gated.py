@@ -101,7 +101,11 @@ class GatedAdmission:
         """While pods wait for their victims, they keep asking for nodes that are free already."""
         uids, owners = {m.pod.uid for m in waiting}, {m.batch.gang.owner.uid for m in waiting}
         afresh = {owner: self._topologies[owner].without(uids) for owner in owners}
-        request = requests.build(afresh, waiting, self._clock)._replace(has_promises=True)
+        request = requests.build(afresh, waiting, self._clock)
+        # A pod whose own node has become free stays, as only there is its place held.
+        own = {m.key: m.batch.gang.stored_promises[m.pod.uid] for m in waiting}
+        staying = (s._replace(homes=tuple((k, own[k]) for k in s.pods)) for s in request.pod_sets)
+        request = request._replace(pod_sets=tuple(staying), has_promises=True)
         self._result.requests.append(request)
         answer = self._snapshot.results.get(request.key)
         return answer if isinstance(answer, Grant) and not answer.victims else None

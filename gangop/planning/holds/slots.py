@@ -45,7 +45,7 @@ class SlotHolds:
             if gang.stored_promises.get(pod.uid) != node:
                 return Hold(pod.nominated, had)
             had = had if had and had.node == node else None
-            wanted = had or pod.nominated == node or self._is_exposed(batch, pod)
+            wanted = had or pod.nominated or self._is_exposed(batch, pod)
             # The pod takes over from a gated placeholder. A closing one stays until it is bound.
             stays = had and (had.closes or pod.nominated != node)
             return Hold(node if wanted else None, had if stays else None)
