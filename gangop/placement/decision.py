@@ -120,8 +120,11 @@ class Decision:
     def _confirmed(
         self, items: Sequence[SearchItem], placement: Placement, victims: frozenset[str]
     ) -> _Found:
-        """Held pods are not on their nodes yet, so no pod's affinity may rest on them."""
-        if self._held:
+        """Checks it as its promises will be checked, or it could be granted and dropped for ever.
+
+        The two can differ where pods compete for devices, or an affinity rests on a held pod.
+        """
+        if self._held or sum(bool(item.shape.requests.devices) for item in items) > 1:
             trial = Trial(self._cluster, self._question.own | victims)
             if not trial.holds(preemption.placed(items, placement)):
                 return None

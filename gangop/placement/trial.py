@@ -88,6 +88,10 @@ class Trial:
         groups, receipt = Counter(placed), []
         if not all(name in self.cluster.nodes for _, name in groups) or not self._serves(placed):
             return False
+        if len({shape for shape, _ in groups if shape.requests.devices}) > 1:
+            # Devices go first fit, so the choosiest pod must be first, as it is in the search.
+            order = sorted(groups, key=lambda each: (self._room(*each), repr(each[0].requests)))
+            groups = Counter({each: groups[each] for each in order})
         try:
             for (shape, name), count in groups.items():
                 if self.neighbours.rules(shape).limit(name, self._room(shape, name)) < count:

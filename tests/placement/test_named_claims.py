@@ -90,4 +90,4 @@ def test_a_pod_asks_for_what_its_claim_says_and_not_a_later_template():
 
 def test_the_claim_of_an_extended_resource_is_among_a_pods_claims():
     status = {"extendedResourceClaimStatus": {"resourceClaimName": "made"}}
-    assert pod_claims.fields(plain_pod("p")["spec"], status, None)["claims"] == ("made",)
+    assert pod_claims.fields(plain_pod("p")["spec"], status)["claims"] == ("made",)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 from gangop.operator.queue import slow_lane
@@ -11,10 +12,13 @@ from gangop.placement.queue import OutOfTime
 from gangop.placement.trial import Trial
 from gangop.planning.model.records import Pod
 
+SOON = timedelta(minutes=1)
+
 
 @dataclass
 class PromiseChecks:
     tracker: CapacityTracker
+    now: datetime
     moves: Mapping[PodKey, str]
     """The free nodes that were granted to pods which had promises. They count there already."""
     broken: set[PodKey] = field(default_factory=set)
@@ -42,10 +46,15 @@ class PromiseChecks:
                 cliques.setdefault(pod.slot and pod.slot[:3], {})[key] = self.moves.get(key, node)
                 if self.moves.get(key, node) != node:
                     self.obstructed.add(key)
+        whole = {key: node for own in cliques.values() for key, node in own.items()}
+        if not whole or self._holds(whole, ()):
+            return
+        # Alone, a clique can seem to have lost a device that one of the others could do without.
+        only_waits = bool(victims) and self._holds(whole, victims)
         for own in cliques.values():
-            if self._holds(own, ()):
+            if len(cliques) > 1 and self._holds(own, ()):
                 continue
-            if victims and self._holds(own, victims):
+            if only_waits or (victims and len(cliques) > 1 and self._holds(own, victims)):
                 self.obstructed.update(own)
                 self._watch(next(iter(own)))
             else:
@@ -58,7 +67,7 @@ class PromiseChecks:
             if pod.pinned not in self.tracker.cluster.nodes:
                 self.broken.add(pod.uid)
             # Only a pod that the scheduler has refused keeps its constraints.
-            elif pod.node_constraints and not _is_preempting(pod):
+            elif pod.node_constraints and not self._is_preempting(pod):
                 by_node.setdefault(pod.pinned, []).append(pod)
         for node, refused in by_node.items():
             self._watch(refused[0].uid)
@@ -81,7 +90,12 @@ class PromiseChecks:
         if (pod := self.tracker.pod(key)) and pod.owner and pod.slot:
             self.tracker.watch(pod.owner, pod.slot.replica)
 
+    def _is_preempting(self, pod: Pod) -> bool:
+        """Whether the scheduler has taken victims for it on its node, and these will soon be gone.
 
-def _is_preempting(pod: Pod) -> bool:
-    """A refusal clears a pod's nomination, unless the scheduler has taken victims for it there."""
-    return pod.preempts and pod.nominated == pod.pinned
+        Any other refusal clears a pod's nomination.
+        """
+        if not (pod.preempts and pod.nominated and pod.nominated == pod.pinned):
+            return False
+        others = map(self.tracker.pod, self.tracker.cluster.nodes[pod.nominated].occupants)
+        return all(each.gone_by <= self.now + SOON for each in others if each and each.gone_by)

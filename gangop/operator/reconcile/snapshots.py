@@ -48,7 +48,7 @@ class Snapshots:
         placements = [gang.placement for each in sets for gang in each.gangs.values()]
         loose = any(placement.loose and placement.promises for placement in placements)
         results = self.admission.queue.results_of(owner.uid for owner in owners)
-        checks = PromiseChecks(tracker, dict(self._moves(results)))
+        checks = PromiseChecks(tracker, now, dict(self._moves(results)))
         victims = {uid for placement in placements for uid in placement.victims or ()}
         promises: list[Mapping[Any, str]] = [each.promises or {} for each in placements]
         promises += self._direct(results, window)

@@ -45,7 +45,11 @@ def at_release(
         preferred.append({"matchFields": [_in(NODE_NAME, node)]})
         others = snapshot.promised_nodes - set(gang.stored_promises.values())
         hosts = ((snapshot.node_labels(name) or {}).get(HOSTNAME) for name in sorted(others))
-        if barred := list(islice(filter(None, hosts), MOST_BARRED)):
+        # The scheduler would leave barred nodes out of the domains that a spread counts.
+        barred = (
+            [] if pod.occupant.requests.spreads else list(islice(filter(None, hosts), MOST_BARRED))
+        )
+        if barred:
             required.append({"key": HOSTNAME, "operator": "NotIn", "values": barred})
     elif home:
         preferred.append({"matchFields": [_in(NODE_NAME, home)]})

@@ -1,5 +1,7 @@
 """What the scheduler is shown, and in which order, beside pods that are not gangop's."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.builders import (
@@ -268,3 +270,19 @@ def test_a_kind_that_may_not_be_read_holds_back_only_the_sets_that_need_it():
     rig.run()
     assert reason(rig, "plain") is None and not rig.released("s-")
     assert "computedomains.resource.nvidia.com" in rig.status("PodCliqueSet", "s")["message"]
+
+
+@pytest.mark.parametrize(("grace", "moves"), [(30, False), (86400, True)])
+def test_a_pod_for_which_the_scheduler_preempts_waits_only_for_a_quick_victim(grace, moves):
+    rig = Rig(nodes=2)
+    rig.put(gang("s", 1, priority=9))
+    rig.settle()
+    (pod,), end = rig.pods(), (rig.now + timedelta(seconds=grace)).isoformat()
+    victim = plain_pod("victim", gpus=4, nodeName=pin(pod))
+    rig.put(victim | {"metadata": {"name": "victim", "deletionTimestamp": end}})
+    refuse(rig, pod)
+    rig.edit(
+        "Pod", pod["metadata"]["name"], lambda p: p["status"].update(nominatedNodeName=pin(pod))
+    )
+    rig.settle()
+    assert (pin(rig.pod("s-0-w-0")) != pin(pod)) == moves
