@@ -20,7 +20,7 @@ def simulate(*arguments):
 def test_the_invariants_hold_under_seeded_faults_and_a_seed_replays_exactly():
     lines = simulate("--seeds", "0:30", "--digests")
     assert simulate("--seed", "29")[-1] == lines[29]
-    for path in "a direct launch", "a pass over part of a set":
+    for path in "a direct launch", "a pass over part of a set", "a preemption by gangop":
         assert any(line.endswith(f" with {path}") for line in lines)
 
 
