@@ -100,16 +100,16 @@ class PreemptionRules:
             free[placement["promises"][uid(pod)]] -= room.gpus(pod)
         fits = all(free[node] >= 0 for node in placement["promises"].values())
         assert fits, f"Invariant 10: {name} preempts, and does not fit even then"
-        if over_budget(self._api, victims):
-            lower = (p for p in pods.values() if is_plain(p) and priority(p) < priority(waiting[0]))
-            harmless = [p for p in lower if not over_budget(self._api, [p] * len(pods))]
-            needless = self._fits(gang, waiting, harmless)
-            assert not needless, f"Invariant 10: {name} breaks a budget, and need not"
         for spared in victims:
             # A set's pods can only be spared together.
             others = [each for each in victims if _unit(each) != _unit(spared)]
             enough = self._fits(gang, waiting, others)
             assert not enough, f"Invariant 10: {name} could spare {key(spared)[1]}"
+        if over_budget(self._api, victims):
+            lower = (p for p in pods.values() if is_plain(p) and priority(p) < priority(waiting[0]))
+            harmless = [p for p in lower if not over_budget(self._api, [p] * len(pods))]
+            needless = self._fits(gang, waiting, harmless)
+            assert not needless, f"Invariant 10: {name} breaks a budget, and need not"
 
     def _free(self, gang, gone):
         """The GPUs that each node would have for the gang, once these and all leaving pods went."""
