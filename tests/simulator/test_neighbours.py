@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from tests.builders import clique, clique_set, gang, is_placeholder, plain_pod, pod_spec
+from tests.builders import clique, clique_set, gang, is_placeholder, packed, plain_pod, pod_spec
 from tests.simulator.api import uid
-from tests.simulator.policies import Ban
+from tests.simulator.policies import Ban, replace_affinity
 from tests.simulator.test_races import cluster
 from tests.simulator.workloads import Deployment
-from tests.simulator.world import simulated
+from tests.simulator.world import NAMESPACE, simulated
 
 
 def placeholders(world):
@@ -76,3 +76,23 @@ async def test_a_gang_of_two_cliques_starts_on_the_nodes_that_it_has_cleared(siz
             world.add_node("a-small-one", 0, plugin=2)
         await world.until(lambda: len(world.ready()) == sum(sizes), 15)
         assert world.api.get("pods", "others", "web-4") is None
+
+
+@simulated
+async def test_a_set_whose_pins_were_dropped_after_its_dry_run_is_not_ready_in_two_racks():
+    async with cluster(0, direct_launch=True) as world:
+        for number, rack in enumerate("abb"):
+            world.add_node(f"n{number}", 0, plugin=4, rack=rack)
+        # The operator first sees the pods when they are ready.
+        world.weather.lag = {"pods": 4}
+
+        async def install_the_webhook(*_):
+            if world.api.dry_runs:
+                replace_affinity(world, NAMESPACE, on_update=True)
+
+        world.taps.append(install_the_webhook)
+        world.apply(gang("s", 2, **packed(required="nvlink")))
+        await world.until(lambda: world.ready())
+        world.link.crashed.set()
+        await asyncio.sleep(30)
+        assert {pod["spec"]["nodeName"] for pod in world.ready()} == {"n1", "n2"}

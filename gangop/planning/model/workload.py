@@ -273,7 +273,16 @@ class Gang:
 
     @cached_property
     def ready(self) -> bool:
-        return not self.spec.halt and all(clique.minimum_ready for clique in self.cliques)
+        up = not self.spec.halt and all(clique.minimum_ready for clique in self.cliques)
+        return up and not self.is_misplaced
+
+    @property
+    def is_misplaced(self) -> bool:
+        """Whether bound pods are just being given up, which leave it only once that is stored."""
+        setback = self.spec.setback
+        if not (setback and setback.reason == Reason.PLACEMENT_LOST) or self.is_steady:
+            return False
+        return any(pod.node and (not setback.pods or pod.uid in setback.pods) for pod in self.pods)
 
     @property
     def is_done(self) -> bool:

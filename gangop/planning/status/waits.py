@@ -42,6 +42,8 @@ class Explainer:
         return self.obstacle if self.obstacle and unreleased and (brief or not prepared) else wait
 
     def _explain(self, gang: Gang, batches: Sequence[PodBatch]) -> Wait | None:
+        if gang.is_misplaced and gang.spec.setback:
+            return Wait(Reason.PLACEMENT_LOST, gang.spec.setback.message)
         if not gang.ready:
             wait = most_telling(self._gated(batch) for batch in batches if not batch.surplus)
             return wait or self._released(gang, [c for c in gang.cliques if not c.minimum_ready])
