@@ -4,7 +4,17 @@ import asyncio
 
 import pytest
 
-from tests.builders import clique, clique_set, gang, is_placeholder, packed, plain_pod, pod_spec
+from tests.builders import (
+    clique,
+    clique_set,
+    gang,
+    is_placeholder,
+    packed,
+    plain_pod,
+    pod_spec,
+    version_of,
+    versioned,
+)
 from tests.simulator.api import uid
 from tests.simulator.policies import Ban, replace_affinity
 from tests.simulator.test_races import cluster
@@ -96,3 +106,21 @@ async def test_a_set_whose_pins_were_dropped_after_its_dry_run_is_not_ready_in_t
         world.link.crashed.set()
         await asyncio.sleep(30)
         assert {pod["spec"]["nodeName"] for pod in world.ready()} == {"n1", "n2"}
+
+
+@simulated
+async def test_surplus_keeps_no_place_from_a_minimum_that_has_lost_its_own():
+    def pair(version):
+        ranks = clique("a", 2, 1, pod=versioned(version))
+        return clique_set("s", ranks, recovery={"onMemberLoss": "RestartGang"})
+
+    async with cluster(2) as world:
+        world.controllers.stop_seconds = 9, 9
+        world.apply(pair(1))
+        await world.until(world.is_converged)
+        home = world.pods("s-0-a-0")[0]["spec"]["nodeName"]
+        world.apply(pair(2))
+        await world.until(lambda: len(placeholders(world)) == 2, 5)
+        world.apply(plain_pod("urgent", gpus=4, priorityClassName="p20", nodeName=home))
+        await world.until(lambda: list(map(version_of, world.ready("s-0-a-0"))) == ["2"], 30)
+        assert not placeholders(world)

@@ -6,7 +6,7 @@ from gangop.api.status import Reason
 from gangop.placement.keys import Vacancy
 from gangop.planning.admission.requests import has_homes, replaces_pods
 from gangop.planning.admission.results import Admission
-from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot
+from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot, PodBatch
 from gangop.planning.model.records import Slot
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang, GangKey
@@ -21,11 +21,19 @@ _FAILURES = (
     Reason.DEVICE_BINDING_FAILED,
     Reason.PREFLIGHT_FAILED,
 )
+# A gang that is denied nodes after a setback gives the setback as its reason.
+_DENIALS = (
+    Reason.INSUFFICIENT_CAPACITY,
+    Reason.PLACEMENT_LOST,
+    Reason.POD_CREATION_FAILED,
+    Reason.PREEMPTED,
+    Reason.SCHEDULING_TIMEOUT,
+    Reason.WAITING_FOR_CLAIMS,
+)
 
 
 def keeps_capacity(snapshot: Snapshot, group: AdmissionGroup, admission: Admission) -> bool:
-    bases = (batch.gang.base for batch in group.batches if gates.waits_for_base(batch.gang))
-    if group.refusal or any(base and base.was_denied for base in bases):
+    if group.refusal or any(map(_waits_in_vain, group.batches)):
         return False
     # An API server or a webhook that gives no answer for its pods can be down for hours.
     is_creating = not (admission.blocker or group.has_all_pods)
@@ -38,6 +46,14 @@ def keeps_capacity(snapshot: Snapshot, group: AdmissionGroup, admission: Admissi
         brief = blocker.reason in _FAILURES and all(each.streak <= LONGEST_STREAK for each in last)
         return brief or blocker.reason == Reason.WAITING_FOR_TERMINATION
     return not admission.denial or all(batch.refill for batch in group.batches)
+
+
+def _waits_in_vain(batch: PodBatch) -> bool:
+    """Whether its base gang or its own minimum goes first, and cannot be placed."""
+    gang = batch.gang
+    first = None if gates.is_due(batch) else gang.base if gates.waits_for_base(gang) else gang
+    status = first.stored.status if first and first.stored else None
+    return status is not None and status.reason in _DENIALS
 
 
 def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:

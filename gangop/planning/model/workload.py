@@ -226,11 +226,6 @@ class Gang:
         ungated = not self.assembled_waves and any(pod.promised for pod in self.pods)
         return ungated and not self.was_rebuilt
 
-    @property
-    def was_denied(self) -> bool:
-        status = self.stored.status if self.stored else None
-        return status is not None and status.reason == Reason.INSUFFICIENT_CAPACITY
-
     def home(self, pod: Pod) -> str | None:
         """The node that the pod is bound to, or else the one that is promised to it."""
         return pod.node or self.stored_promises.get(pod.uid)
