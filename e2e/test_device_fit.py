@@ -13,8 +13,18 @@ from e2e.conftest import as_operator, connected, install
 from gangop.cli.sandbox import prepare
 from gangop.kube import resources
 from gangop.sandbox import lifecycle, nodes
-from tests import dra
-from tests.builders import clique, clique_set, device_class, is_gated, pin, plain_pod, pod_spec
+from tests import commands, dra
+from tests.builders import (
+    claim_template,
+    clique,
+    clique_set,
+    device_class,
+    gpu_slice,
+    is_gated,
+    pin,
+    plain_pod,
+    pod_spec,
+)
 from tests.dra import OWN, claim_spec, device, distinct, matching, resource_slice, wanted
 from tests.placement import selector_cases
 
@@ -292,3 +302,18 @@ def test_a_costly_selector_leaves_the_operator_its_lease_and_other_sets_working(
     until(lambda: lease()["renewTime"] != before["renewTime"], "the Lease to be renewed")
     assert lease()["holderIdentity"] == before["holderIdentity"]
     assert len(cluster.gated("bad")) == 2
+
+
+def test_check_sees_taint_rules(cluster, kubeconfig):
+    (node,) = cluster.add_rack(1, gpus=0)
+    for body in (device_class(), gpu_slice(node, ["80Gi"]), claim_template("gpu")):
+        cluster.create(body)
+    wanted_set = clique_set("s", clique("a", pod=pod_spec(claims=["gpu"])))
+    flags = ["--kubeconfig", kubeconfig, "-n", cluster.namespace]
+    assert commands.check(wanted_set, flags=flags)[0] == 0
+    rules = resources.DEVICE_TAINT_RULES[-1]
+    cluster.request("POST", rules.path(), dra.taint_rule(cluster.namespace, {"pool": node}))
+    try:
+        assert commands.check(wanted_set, flags=flags)[0] != 0
+    finally:
+        cluster.request("DELETE", rules.path(name=cluster.namespace))

@@ -137,7 +137,8 @@ class Simulation:
                 pointer = f"/metadata/annotations/{annotation.replace('/', '~1')}"
                 self._patch(("Pod", pod.namespace, pod.name), {pointer: "true"})
             case actions.Delete(kind=kind, target=target):
-                self.victims.update([write.owner.uid] if write.owner and write.preempted else ())
+                if write.owner and write.preempted and target.owner != write.owner.uid:
+                    self.victims[write.owner.uid] += 1
                 record = self.cache.pods.get(target.namespace, target.name)
                 self._remove((kind, target.namespace, target.name))
                 for name in record.claims if record and kind == "Pod" else ():

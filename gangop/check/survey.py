@@ -35,7 +35,8 @@ async def survey(client: Client, namespaces: Collection[str]) -> World:
         return True
 
     async def look(kind: str, resource: Resource) -> None:
-        if kind != resource.kind:  # Of another scheduler's API, only its presence matters.
+        # Of another scheduler's API, only its presence matters.
+        if kind != resource.kind and resource not in resources.DEVICE_TAINT_RULES:
             try:
                 listed = await client.request("GET", f"/apis/{resource.api_version}")
                 served = any(each["name"] == resource.plural for each in listed["resources"])
