@@ -92,7 +92,7 @@ class PreemptionRules:
             return
         outranked = all(priority(each) < priority(waiting[0]) for each in victims)
         assert outranked, f"Invariant 10: {name} preempts a pod that it does not outrank"
-        if self._changed_at > now() - self._history.news_seconds():
+        if self._changed_at > now() - self._history.news_seconds() or self._has_rival(gang):
             return
         self._world.reached.add("a choice of victims that is judged")
         free = self._free(gang, victims)
@@ -110,6 +110,16 @@ class PreemptionRules:
             harmless = [p for p in lower if not over_budget(self._api, [p] * len(pods))]
             needless = self._fits(gang, waiting, harmless)
             assert not needless, f"Invariant 10: {name} breaks a budget, and need not"
+
+    def _has_rival(self, gang):
+        """Whether another base gang may have been granted nodes that are not stored yet."""
+        for other in self._api.all("podgangs"):
+            status = other.get("status", {})
+            denied = status.get("reason") == "InsufficientCapacity"
+            is_base = uid(other) != uid(gang) and not other["spec"].get("baseGang")
+            if is_base and not (denied or _placement(other).get("nodes")):
+                return True
+        return False
 
     def _free(self, gang, gone):
         """The GPUs that each node would have for the gang, once these and all leaving pods went."""
