@@ -100,6 +100,8 @@ class PreemptionRules:
             free[placement["promises"][uid(pod)]] -= room.gpus(pod)
         fits = all(free[node] >= 0 for node in placement["promises"].values())
         assert fits, f"Invariant 10: {name} preempts, and does not fit even then"
+        # Those that another gang evicts would go anyway.
+        victims = [each for each in victims if uid(each) not in self._others_victims(gang)]
         for spared in victims:
             # A set's pods can only be spared together.
             others = [each for each in victims if _unit(each) != _unit(spared)]
@@ -121,10 +123,15 @@ class PreemptionRules:
                 return True
         return False
 
+    def _others_victims(self, gang):
+        others = (each for each in self._api.all("podgangs") if uid(each) != uid(gang))
+        return {victim for each in others for victim in _placement(each).get("victims", ())}
+
     def _free(self, gang, gone):
         """The GPUs that each node would have for the gang, once these and all leaving pods went."""
         free = Counter({node: room.offered(self._api, node) for node in room.names(self._api)})
         own, gone, promised = _placement(gang)["promises"], set(map(uid, gone)), {}
+        gone |= self._others_victims(gang)
         for other in self._api.all("podgangs"):
             promised |= _placement(other).get("promises", {})
         for pod in self._api.all("pods"):

@@ -240,3 +240,16 @@ async def test_a_scaled_gang_that_lost_its_pods_restarts_its_replica_only_once(d
         assert world.api.get("podgangs", "team", "s-0")["spec"]["restarts"] == 1
         world.add_node("n1")
         await world.until(lambda: len(world.ready()) == 2)
+
+
+@simulated
+async def test_a_deleted_sets_pod_keeps_its_node_though_its_binding_was_never_seen():
+    async with cluster(1, direct_launch=True) as world:
+        world.weather.lag = {"pods": 60}
+        world.apply(gang("s", 1))
+        await world.until(world.ready)
+        world.controllers.stop_seconds = 20, 20
+        world.delete("podcliquesets", "s")
+        world.apply(gang("t", 1))
+        await asyncio.sleep(2)
+        assert not any(map(pin, world.pods("t")))

@@ -184,11 +184,16 @@ class CapacityTracker:
         """The pod with the devices and the volumes that it claims."""
         return self.volumes.occupant(pod, self.devices.occupant(pod))
 
+    def _is_owned(self, key: PodKey, pod: Pod) -> bool:
+        """A pin that counts goes on doing so when its set is deleted, as the pod can still bind."""
+        counts = pod.owner and pod.pinned and self.cluster.homes.get(key) == pod.pinned
+        return bool(counts or self._cache.owner_of(pod))
+
     def _sync(self, key: PodKey) -> None:
         """Counts the pod on the node that the ledger names for it, or on none."""
         pod, node, version = self.pod(key), None, self.cluster.version
         if pod and preemption.takes_capacity(pod):
-            node = self.ledger.node_for(key, pod, self._cache.owner_of(pod) is not None)
+            node = self.ledger.node_for(key, pod, self._is_owned(key, pod))
         freed = self.cluster.put(key, node, self._occupant(pod) if pod and node else None)
         if self.cluster.version != version:
             self._changed(freed)
