@@ -124,3 +124,15 @@ async def test_surplus_keeps_no_place_from_a_minimum_that_has_lost_its_own():
         world.apply(plain_pod("urgent", gpus=4, priorityClassName="p20", nodeName=home))
         await world.until(lambda: list(map(version_of, world.ready("s-0-a-0"))) == ["2"], 30)
         assert not placeholders(world)
+
+
+@simulated
+async def test_a_later_preemptor_on_the_same_node_does_not_cost_the_first_its_place():
+    async with cluster(1) as world:
+        world.controllers.stop_seconds = 9, 9
+        Deployment(world, "web", 2, pod_spec(2))
+        for name in "st":
+            await asyncio.sleep(2)
+            world.apply(clique_set(name, clique("a", pod=pod_spec(2)), priorityClassName="p10"))
+        await world.until(lambda: len(world.ready()) == 2, 15)
+        assert "PlacementLost" not in {reason for _, reason in world.rules.history.events}

@@ -1,6 +1,6 @@
 """Checks that the nodes which were promised to pods can still take them."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -21,6 +21,8 @@ class PromiseChecks:
     now: datetime
     moves: Mapping[PodKey, str]
     """The free nodes that were granted to pods which had promises. They count there already."""
+    doomed: Callable[[], Set[str]]
+    """The victims of all gangs. A gang's pods count on a node before its victims have left."""
     broken: set[PodKey] = field(default_factory=set)
     obstructed: set[PodKey] = field(default_factory=set)
     """Pods whose nodes can take them only once their victims have gone, or that are to move."""
@@ -31,14 +33,14 @@ class PromiseChecks:
         try:
             with slow_lane.quickly(self.tracker.cluster.catalog):
                 for own in promises:
-                    self._check_gated(own.items(), victims)
+                    self._check_gated(own.items())
                 self._check_released(pods)
         except OutOfTime:
             # What is too costly to check stands, and the scheduler will have the last word.
             waiting = not victims.isdisjoint(self.tracker.cluster.homes)
             self.obstructed.update(key for own in promises for key in own if waiting)
 
-    def _check_gated(self, promises: Iterable[tuple[PodKey, str]], victims: Set[str]) -> None:
+    def _check_gated(self, promises: Iterable[tuple[PodKey, str]]) -> None:
         """The gated pods of a clique stand or fall together."""
         cliques: dict[Hashable, dict[PodKey, str]] = {}
         for key, node in promises:
@@ -49,6 +51,7 @@ class PromiseChecks:
         whole = {key: node for own in cliques.values() for key, node in own.items()}
         if not whole or self._holds(whole, ()):
             return
+        victims = self.doomed()
         # Alone, a clique can seem to have lost a device that one of the others could do without.
         only_waits = bool(victims) and self._holds(whole, victims)
         for own in cliques.values():

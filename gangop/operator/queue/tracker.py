@@ -61,6 +61,10 @@ class CapacityTracker:
         self.rules = RuleTracker(cache, self.cluster, watcher)
         self.volumes = VolumeTracker(cache, self.cluster, watcher)
 
+    @property
+    def stored_victims(self) -> Iterable[str]:
+        return self._waiters.keys()
+
     def pod(self, key: OccupantKey) -> Pod | None:
         if isinstance(key, str):
             return self._cache.pods_by_uid.get(key)
