@@ -77,8 +77,11 @@ def test_a_deleted_set_leaves_no_placeholder(cluster, operator, gpus):
     gpus.add_nodes(1, stop_seconds=30)
     recovery = {"onMemberLoss": "RestartGang"}
     cluster.create(clique_set("s", clique("w", pod=gpus.pod()), recovery=recovery))
-    cluster.delete("Pod", cluster.wait_ready("s", 1)[0]["metadata"]["name"])
+    (pod,) = cluster.wait_ready("s", 1)
+    add_squatter(cluster, gpus)
+    cluster.delete("Pod", pod["metadata"]["name"])
     until(lambda: placeholders(cluster))
+    deploy(cluster, "bystander", 1, pod_spec())  # A hold keeps off only what wants the GPUs.
     operator.stop()
     cluster.delete("PodCliqueSet", "s")
     operator.start()
@@ -165,7 +168,10 @@ def test_a_service_that_passes_a_waiting_gang_leaves_no_gpu_idle(cluster, operat
 
 def test_a_stream_of_jobs_cannot_starve_a_gang_and_only_its_gpus_are_held(cluster, operator, gpus):
     def start_job(name):
-        cluster.create(plain_pod(name) | {"spec": gpus.pod(restartPolicy="Never")})
+        meta = {"name": name, "labels": {"job-name": name}}
+        cluster.create(
+            plain_pod(name) | {"metadata": meta, "spec": gpus.pod(restartPolicy="Never")}
+        )
         until(lambda: is_refused(pod := cluster.get("Pod", name)) or is_ready(pod))
         return "nodeName" in cluster.get("Pod", name)["spec"]
 
@@ -192,6 +198,7 @@ def test_a_stream_of_jobs_cannot_starve_a_gang_and_only_its_gpus_are_held(cluste
     cluster.wait_reason("late", "InsufficientCapacity", "kept for a gang that has waited longer")
     cluster.create(clique_set("cpu", clique("w", 2)))
     cluster.wait_ready("cpu", 2)
+    deploy(cluster, "bystander", 2, pod_spec())
     assert not start_job("next")
     cluster.delete("Pod", f"job-{index}")
     cluster.wait_ready("large", 2)

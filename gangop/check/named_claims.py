@@ -29,7 +29,7 @@ async def judge(
                         "the files. Create it, or correct the name."
                     )
                     field = (*CLIQUES, index, "spec", "podSpec", *path)
-                    report.about(owner, "error", field, words, Reason.WAITING_FOR_SCHEDULER.value)
+                    report.about(owner, "error", field, words, Reason.WAITING_FOR_CLAIMS.value)
                     _rule_out(owner, clique["name"])
 
 

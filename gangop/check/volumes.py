@@ -11,7 +11,6 @@ _DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
 
 def is_known(world: World, namespace: str, volume: Json) -> bool:
-    """A claim that does not exist is left out too, as `named_claims` reports it by its field."""
     name, spec = dig(volume, "persistentVolumeClaim", "claimName"), _template(volume)
     if name is None and spec is None:
         return True
@@ -20,7 +19,7 @@ def is_known(world: World, namespace: str, volume: Json) -> bool:
     if spec is None:
         claim = world.objects.get((_CLAIM, namespace, name))
         if claim is None or claim["spec"].get("volumeName"):
-            return claim is not None
+            return claim is not None or (_CLAIM, namespace, name) not in world.coming
     if any(kind != _CLAIM for kind, _, _ in world.coming):
         return False
     if spec is None:

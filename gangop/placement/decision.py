@@ -27,6 +27,8 @@ class Question(NamedTuple):
     """The pods behind each item."""
     own: frozenset[OccupantKey]
     """What is on the nodes for this request's sake, and so is free to it alone."""
+    outranked: frozenset[OccupantKey]
+    """Places that are kept at a lower priority. It takes those before it preempts any pod."""
     # These two go through many pods, so they are called only when free capacity is not enough.
     victims: Callable[[], Sequence[Victim]]
     ending: Callable[[], Mapping[str, datetime]]
@@ -107,6 +109,13 @@ class Decision:
         relaxed = list(map(_unaligned, items))
         if relaxed != items and search.place(self._trial(), relaxed):
             return None  # A mere preference is no reason to preempt.
+        outranked = self._question.outranked
+        if outranked and (placement := search.place(self._trial(outranked), items)):
+            return self._confirmed(items, placement, frozenset(), outranked)
+
+        def without(gone: Iterable[str]) -> Trial:
+            return self._trial(outranked.union(gone))
+
         # A victim's device goes back to its pool only when the driver sees fit.
         pooled = any(cluster.catalog.draws_on_a_pool(item.shape.requests) for item in items)
         if pooled or request.has_promises:
@@ -114,18 +123,22 @@ class Decision:
         victims = self._question.victims()
         if not self._is_modelled:  # The scheduler might refuse the very nodes that were cleared.
             victims = [victim for victim in victims if victim.is_leaving]
-        found = preemption.choose_victims(self._trial, items, victims) if victims else None
-        return found and self._confirmed(items, *found)
+        found = preemption.choose_victims(without, items, victims) if victims else None
+        return found and self._confirmed(items, *found, outranked)
 
     def _confirmed(
-        self, items: Sequence[SearchItem], placement: Placement, victims: frozenset[str]
+        self,
+        items: Sequence[SearchItem],
+        placement: Placement,
+        victims: frozenset[str],
+        outranked: Set[OccupantKey] = frozenset(),
     ) -> _Found:
         """Checks it as its promises will be checked, or it could be granted and dropped for ever.
 
         The two can differ where pods compete for devices, or an affinity rests on a held pod.
         """
         if self._held or sum(bool(item.shape.requests.devices) for item in items) > 1:
-            trial = Trial(self._cluster, self._question.own | victims)
+            trial = Trial(self._cluster, self._question.own.union(victims, outranked))
             if not trial.holds(preemption.placed(items, placement)):
                 return None
         return placement, victims

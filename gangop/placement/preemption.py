@@ -20,7 +20,7 @@ class Victim(NamedTuple):
 
     pods: frozenset[str]
     cost: tuple[int, ...] = ()
-    """Its kind and its priority. Empty for a pod that is leaving anyway."""
+    """Its priority. Empty for a pod that is leaving anyway."""
     budgets: tuple[tuple[str, int], ...] = ()
     """Once for each pod under it, a PodDisruptionBudget and the disruptions that it allows."""
 
@@ -76,14 +76,18 @@ def _in_order(
     trial, position = without(_pods(leaving)), {v: k for k, v in enumerate(victims)}
     item = min(items, key=lambda each: sum(trial.capacities(each.shape).values()) / each.size)
     usable, by_node = everyone_gone.capacities(item.shape), dict[str, list[Victim]]()
+    per_node: dict[Victim, float] = {}
     for victim in (victim for victim in victims if not victim.is_leaving):
-        for node in {trial.cluster.homes.get(uid, "") for uid in victim.pods} & usable.keys():
+        nodes = {trial.cluster.homes.get(uid, "") for uid in victim.pods} & usable.keys()
+        # A gang that goes frees all its nodes, of which the request may be able to use several.
+        per_node[victim] = len(victim.pods) / min(len(nodes) or 1, item.size)
+        for node in nodes:
             by_node.setdefault(node, []).append(victim)
     options = []
-    for node, own in by_node.items():
+    for node, own in sorted(by_node.items()):
         chosen, broken, gain = _on_node(trial, item.shape, node, own)
         if chosen:
-            price = len(_pods(chosen)) / min(gain, item.size)
+            price = sum(map(per_node.__getitem__, chosen)) / min(gain, item.size)
             dearest = max(chosen, key=position.__getitem__)
             options.append(((broken, dearest.cost, price, position[dearest]), chosen))
     by_merit = (victim for _, chosen in sorted(options, key=lambda o: o[0]) for victim in chosen)

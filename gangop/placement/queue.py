@@ -43,6 +43,8 @@ class Directory(Protocol):
 
     def reserved_for(self, request: AdmissionRequest) -> frozenset[OccupantKey]: ...
 
+    def outranked_by(self, request: AdmissionRequest) -> frozenset[OccupantKey]: ...
+
     def promise(self, uid: PodKey, node: str | None) -> None: ...
 
     def unplan(self, request: AdmissionRequest) -> None:
@@ -273,14 +275,15 @@ class _Round:
             constraints = tuple(map(self._settled, pod_set.constraints))
             homes = dict(pod_set.homes)
             for shape, uids in alike.items():
-                own = tuple(homes[uid] for uid in uids if uid in homes)
-                items.append(SearchItem(shape, len(uids), constraints, pod_set.role, own))
+                theirs = tuple(homes[uid] for uid in uids if uid in homes)
+                items.append(SearchItem(shape, len(uids), constraints, pod_set.role, theirs))
             pods += alike.values()
         victims, ending = (
             cache(partial(directory.victims, request)),
             partial(directory.ending, request),
         )
-        return Question(request, items, pods, directory.reserved_for(request), victims, ending)
+        own, outranked = directory.reserved_for(request), directory.outranked_by(request)
+        return Question(request, items, pods, own, outranked, victims, ending)
 
     def _settled(self, constraint: DomainConstraint) -> DomainConstraint:
         """Adds the domains that earlier grants chose, which may not be on a PodGang yet."""

@@ -217,8 +217,9 @@ def _states(scene: Scene) -> tuple[list[NodeState], dict[str, list[Json]]]:
     states = {node.name: NodeState(node) for node in nodes}
     residents: dict[str, list[Json]] = {}
     for pod in scene.bound_pods:
-        if (state := states.get(node_of(pod))) and not objects.has_ended(pod):
-            meta = pod["metadata"]
+        meta = pod["metadata"]
+        takes_capacity = not (objects.has_ended(pod) or names.PLACEHOLDER in meta.get("labels", ()))
+        if takes_capacity and (state := states.get(node_of(pod))):
             occupant = Occupant(_pod_requests(pod), meta["namespace"], meta.get("labels") or {})
             state.add(meta["uid"], occupant)
             residents.setdefault(node_of(pod), []).append(pod)

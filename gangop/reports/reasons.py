@@ -61,7 +61,7 @@ ENTRIES = {
     R.MIN_AVAILABLE_BREACHED: _is("ran, and is below its minimum", _unbound, pods.unready),
     R.ROLLING_UPDATE: _is("is being updated", sets.rolling),
     R.WAITING_FOR_TERMINATION: _is(
-        "waits for its old pods to end", pods.terminating, sets.patience
+        "waits for pods to leave their nodes", pods.terminating, sets.patience
     ),
     R.WAITING_FOR_DEVICES: _is("waits for its devices", pods.devices),
     R.WAITING_FOR_SCHEDULING_GATE: _is("waits at another controller's gate", pods.foreign_gates),

@@ -49,7 +49,7 @@ def _repels(pod, other):
     """Required anti-affinity by host. Any namespaceSelector stands for all namespaces."""
     return any(
         term["topologyKey"] == "kubernetes.io/hostname"
-        and ("namespaceSelector" in term or key(pod)[0] == key(other)[0])
+        and ("namespaceSelector" in term or key(other)[0] in term.get("namespaces", key(pod)[:1]))
         and selects(term["labelSelector"], other)
         for term in pod["spec"].get("affinity", {}).get("podAntiAffinity", {}).get(REQUIRED, ())
     )

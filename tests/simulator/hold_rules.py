@@ -51,6 +51,8 @@ class HoldRules:
         self._places = {}
         self._lost_at = {}
         """When each attempt last had a pod refused by its node."""
+        self._refused_at = {}
+        """When the scheduler first refused each plain pod."""
         self._taken = []
         """These complaints wait, so that a loop which follows from one is seen too."""
         world.observe(self._check)
@@ -85,6 +87,8 @@ class HoldRules:
 
     def _on_pod(self, old, new, pod):
         ours = self._api.actor == "gangop"
+        if is_plain(pod) and condition(pod, "PodScheduled").get("status") == "False":
+            self._refused_at.setdefault(uid(pod), now())
         if is_binding(old, new) and not is_placeholder(pod):
             if is_member(pod):
                 self._places.pop(_slot(pod), None)
@@ -153,12 +157,23 @@ class HoldRules:
         if not places or self._spare(node) >= 0:
             return
         for place in places if is_plain(pod) and not self._is_overlooked(node) else ():
-            if priority(pod) <= priority(place.pod) and self._is_covered(place.pod):
+            outranks = priority(pod) > priority(place.pod)
+            if not outranks and self._is_covered(place.pod) and self._is_held_against(place, pod):
                 self._taken.append(
                     f"Invariant 9: at {now():.0f} s {key(pod)[1]} takes the place on {node} "
                     f"that {place.cause} freed for {_slot(place.pod)[1]}"
                 )
         self._lose(node)
+
+    def _is_held_against(self, place, pod):
+        """DRA devices, and a predecessor's part of a shared node, are held only against pods that
+        gangop has seen waiting."""
+        is_whole = room.gpus(place.pod) == room.offered(self._api, place.node)
+        if "resourceClaims" not in place.pod["spec"] and (
+            is_whole or place.cause == "a preemption"
+        ):
+            return True
+        return now() - self._refused_at.get(uid(pod), now()) > self._history.news_seconds()
 
     def _is_overlooked(self, node):
         """Whether the node has a hold that the scheduler has forgotten, or pays no heed to."""

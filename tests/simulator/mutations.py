@@ -160,7 +160,7 @@ def _(real, *args):
     return real(*args)._replace(place=None)
 
 
-@mutation(9, "A node is not closed for DRA devices", "planning.holds.placeholders.needs_closing")
+@mutation(9, "No fence keeps rivals off DRA devices", "planning.holds.placeholders.needs_fence")
 def _(real, *args):
     return False
 

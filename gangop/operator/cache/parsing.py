@@ -170,10 +170,11 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         fields |= pod_claims.fields(spec, status)
     if (slot or tenancy) and not ready:
         fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
-        if fields["trouble"] and fields.get("pinned"):
-            fields["node_constraints"] = needs.node_constraints(spec)
-    if node and spec.get("restartPolicy", "Always") != "Always":
-        fields["job_since"] = pod_status.bound_at(raw, conditions)
+    if not node and pod_status.is_refused(conditions):
+        fields["node_constraints"] = _shared(needs.node_constraints(spec))
+    if spec.get("restartPolicy", "Always") != "Always":
+        fields["is_job"] = True
+        fields["job_since"] = pod_status.bound_at(raw, conditions) if node else None
     if slot and (restarts or status.get("phase") == "Failed"):
         fields["exit_code"] = pod_status.exit_code(status)
     if tenancy:

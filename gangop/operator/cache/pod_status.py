@@ -10,10 +10,17 @@ LONGEST_TROUBLE = 600
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
 
-def trouble(status: Json, conditions: Json) -> str:
+def is_refused(conditions: Json) -> bool:
+    """Whether the scheduler has tried the pod, and has not bound it."""
     scheduling = conditions.get("PodScheduled", {})
-    if scheduling.get("status") == "False" and scheduling.get("reason") != "SchedulingGated":
-        return str(scheduling.get("message", ""))
+    return bool(
+        scheduling.get("status") == "False" and scheduling.get("reason") != "SchedulingGated"
+    )
+
+
+def trouble(status: Json, conditions: Json) -> str:
+    if is_refused(conditions):
+        return str(conditions["PodScheduled"].get("message", ""))
     if status.get("reason"):
         return f"{status['reason']}: {status.get('message', '')}".rstrip(": ")
     if not (seen := containers(status)):
@@ -57,9 +64,7 @@ def stamps(conditions: Json, bound: bool, ready: bool) -> tuple[str | None, str 
 
 def refused_since(raw: Json, conditions: Json) -> datetime | None:
     """When the scheduler last changed its mind, if it has tried the pod and not bound it."""
-    scheduling = conditions.get("PodScheduled", {})
-    refused = scheduling.get("status") == "False" and scheduling.get("reason") != "SchedulingGated"
-    return bound_at(raw, conditions) if refused else None
+    return bound_at(raw, conditions) if is_refused(conditions) else None
 
 
 def preflight(spec: Json, status: Json) -> str | None:

@@ -46,9 +46,11 @@ class AdmissionLoop:
         """Replaces all that these sets have asked for. There is no plan once they are gone."""
         if decided is None:
             held = {each for owner in owners for each in self.tracker.ledger.vacancies(owner)}
+            self.tracker.rivals.forget(*owners)
             decided = Plan(released_vacancies=held)
         self.tracker.release(decided.released_vacancies)
-        self.tracker.keep(decided.new_vacancies)
+        self.tracker.keep(decided.new_vacancies, decided.shown_vacancies)
+        self.tracker.rivals.holding |= decided.holding
         if self.arrivals.note(owners, decided) and self.queue.undecided:
             self._woken.set()
         if self.turns.publish(owners, decided.turns):

@@ -26,6 +26,9 @@ class Ledger:
         """Nodes that PodGangs promise, by pod UID. These survive a restart."""
         self.planned: dict[PlannedPod, Pod] = {}
         """What each planned pod will be like, going by a dry run."""
+        self.spoken_for: dict[str, Vacancy] = {}
+        """The pods, by UID, that are about to go and whose place a replacement will take."""
+        self._by_priority: dict[int, set[Vacancy]] = {}
         self._vacancies: dict[str, dict[Vacancy, Pod]] = {}
 
     def node_for(self, key: PodKey, pod: Pod, is_owned: bool) -> str | None:
@@ -48,18 +51,38 @@ class Ledger:
                 self.stored = self.stored.delete(uid)
         self.stored = self.stored.update(after)
 
-    def hold(self, vacancy: Vacancy, lost: Pod, occupant: Occupant) -> None:
-        """Keeps a pod's capacity, or a waiting gang would take it before the replacement."""
+    def hold(self, vacancy: Vacancy, lost: Pod, occupant: Occupant | None) -> None:
+        """Keeps a pod's capacity, or a waiting gang would take it before the replacement.
+
+        With no `occupant`, the pod itself still stands for it, so that it counts only once.
+        """
+        self._forget(vacancy)
         self._vacancies.setdefault(vacancy.owner, {})[vacancy] = lost
-        self._cluster.put(vacancy, lost.node, occupant)
+        self._by_priority.setdefault(lost.occupant.priority, set()).add(vacancy)
+        if occupant is None:
+            self.spoken_for[lost.uid] = vacancy
+        self._cluster.put(vacancy, lost.node if occupant else None, occupant)
+
+    def below(self, priority: int) -> frozenset[Vacancy]:
+        lower = (each for level, each in self._by_priority.items() if level < priority)
+        return frozenset[Vacancy]().union(*lower)
 
     def vacancies(self, owner: str) -> Mapping[Vacancy, Pod]:
         return self._vacancies.get(owner, {})
 
     def release(self, vacancy: Vacancy) -> bool:
         """Returns whether that has freed any capacity."""
+        was_spoken_for = self._forget(vacancy)
+        return self._cluster.put(vacancy, None, None) or was_spoken_for
+
+    def _forget(self, vacancy: Vacancy) -> bool:
         held = self._vacancies.get(vacancy.owner, {})
-        held.pop(vacancy, None)
+        if (lost := held.pop(vacancy, None)) is None:
+            return False
         if not held:
-            self._vacancies.pop(vacancy.owner, None)
-        return self._cluster.put(vacancy, None, None)
+            del self._vacancies[vacancy.owner]
+        alike = self._by_priority[lost.occupant.priority]
+        alike.discard(vacancy)
+        if not alike:
+            del self._by_priority[lost.occupant.priority]
+        return self.spoken_for.pop(lost.uid, None) is not None

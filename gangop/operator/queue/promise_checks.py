@@ -86,7 +86,9 @@ class PromiseChecks:
         tracker, keys = self.tracker, list(promises)
         if not tracker.cluster.nodes.keys() >= set(promises.values()):
             return False
-        trial = Trial(tracker.cluster, {*keys, *gone, *tracker.vacancies_of(keys)})
+        pod = tracker.pod(keys[0])
+        outranked = tracker.ledger.below(pod.occupant.priority) if pod and pod.preempts else ()
+        trial = Trial(tracker.cluster, {*keys, *gone, *outranked, *tracker.vacancies_of(keys)})
         return trial.holds(list(zip(tracker.shapes(keys) or (), promises.values(), strict=False)))
 
     def _watch(self, key: PodKey) -> None:

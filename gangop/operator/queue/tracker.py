@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from functools import cache, partial
 
@@ -11,6 +11,7 @@ from gangop.operator.cache.cache import Cache
 from gangop.operator.queue.device_tracker import DeviceTracker
 from gangop.operator.queue.endings import Endings
 from gangop.operator.queue.ledger import Ledger
+from gangop.operator.queue.rival_tracker import RivalTracker
 from gangop.operator.queue.rule_tracker import RuleTracker
 from gangop.operator.queue.volume_tracker import VolumeTracker
 from gangop.operator.queue.watcher import Watcher
@@ -51,6 +52,7 @@ class CapacityTracker:
         self.mark: Callable[[str], None] = lambda uid: None
         self.mark_replica: Callable[[str, int, float], None] = lambda uid, *_: self.mark(uid)
         self._cache, self._clock = cache, clock
+        self.rivals = RivalTracker(cache, lambda uid, replica: self.mark_replica(uid, replica, 0.0))
         self._endings = Endings(cache, clock)
         cache.sets.on_change(self._on_set)
         cache.pods.on_change(self._on_pod)
@@ -91,10 +93,14 @@ class CapacityTracker:
                 del self.ledger.planned[key]
                 self._sync(key)
 
-    def keep(self, vacancies: Mapping[Vacancy, Pod]) -> None:
+    def keep(self, vacancies: Mapping[Vacancy, Pod], shown: Set[Vacancy]) -> None:
+        """The scheduler counts a placeholder on top of the pod that is leaving, and so must we."""
         for vacancy, pod in vacancies.items():
-            if vacancy not in self.cluster.homes:
-                self.ledger.hold(vacancy, pod, self._occupant(pod))
+            counts = vacancy in shown or pod.uid not in self.cluster.homes
+            is_known = vacancy in self.ledger.vacancies(vacancy.owner)
+            if not is_known or counts != (vacancy in self.cluster.homes):
+                self.ledger.hold(vacancy, pod, self._occupant(pod) if counts else None)
+                self._changed(not counts and is_known)
 
     def release(self, vacancies: Iterable[Vacancy]) -> None:
         if sum(map(self.ledger.release, vacancies)):
@@ -103,11 +109,22 @@ class CapacityTracker:
     def vacancies_of(self, keys: Iterable[PodKey]) -> frozenset[Vacancy]:
         pods = filter(None, map(self.pod, keys))
         own = (Vacancy(pod.owner or "", pod.slot) for pod in pods if pod.slot)
-        return frozenset(vacancy for vacancy in own if vacancy in self.cluster.homes)
+        return frozenset(
+            vacancy for vacancy in own if vacancy in self.ledger.vacancies(vacancy.owner)
+        )
 
     def reserved_for(self, request: AdmissionRequest) -> frozenset[OccupantKey]:
         vacancies = self.vacancies_of(request.key if request.refill else ())
         return vacancies | request.key if request.has_promises else frozenset(vacancies)
+
+    def outranked_by(self, request: AdmissionRequest) -> frozenset[Vacancy]:
+        preempts = request.preempts and not request.surplus
+        return self.ledger.below(request.priority) if preempts else frozenset()
+
+    def _may_follow(self, request: AdmissionRequest) -> Callable[[str], bool]:
+        """Tells whether a leaving pod's place can be the request's, or is another replacement's."""
+        allowed = self.vacancies_of(request.key) | self.outranked_by(request) | {None}
+        return lambda uid: self.ledger.spoken_for.get(uid) in allowed
 
     def watch(self, owner: str, replica: int) -> None:
         """Has the replica planned again after the next change of capacity."""
@@ -137,7 +154,13 @@ class CapacityTracker:
             return []
         now, pods = (
             self._clock(),
-            filter(None, map(self.pod, {*self._endings.mortal, *self.evicted})),
+            filter(
+                None,
+                map(
+                    self.pod,
+                    filter(self._may_follow(request), {*self._endings.mortal, *self.evicted}),
+                ),
+            ),
         )
         going = (
             p for p in pods if preemption.is_leaving(p, now) or (p.uid in self.evicted and p.live)
@@ -157,7 +180,8 @@ class CapacityTracker:
         return all(self._cache.pods.count("bound_by", n) for n in named - {names.DEFAULT_SCHEDULER})
 
     def ending(self, request: AdmissionRequest) -> Mapping[str, datetime]:
-        return self._endings.awaited_by(request)
+        may_follow, found = self._may_follow(request), self._endings.awaited_by(request)
+        return {uid: end for uid, end in found.items() if may_follow(uid)}
 
     def report(self, request: AdmissionRequest, error: Exception) -> None:
         logger.error("Cannot place the pods of %s", request.pod_sets[0].role, exc_info=error)

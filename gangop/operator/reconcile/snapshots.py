@@ -81,6 +81,8 @@ class Snapshots:
             obstructed=checks.obstructed,
             preempted=frozenset(tracker.evicted),
             vacancies={v: p for v, p in vacancies if not window or v.slot[0] in window.replicas},
+            rivals=tracker.rivals.pending,
+            device_jobs=tracker.rivals.device_jobs,
             nominees=cache.pods.find("nominee", None),
             claim_templates=templates if cache.informers["ResourceClaimTemplate"].served else None,
             devices={

@@ -2,49 +2,56 @@
 
 A placeholder is gated and nominated for the node, with the requests of the pod that it stands for.
 The scheduler leaves that much free for it, and it never runs. But a nomination holds no DRA
-devices. For those the placeholder *closes* the node: it is bound there, requests nothing, and has
-anti-affinity to all pods but gangop's. A pod of higher priority can pass either kind.
+devices. For those there is a *fence*: a placeholder that is bound to the node, requests nothing,
+and has anti-affinity to the pods that would take them. A pod of higher priority passes both.
 """
 
+from collections.abc import Collection
 from datetime import timedelta
 from typing import NamedTuple
 
 from gangop.api import names
 from gangop.api.schema import Json
 from gangop.placement.needs import HOSTNAME, REQUIRED
+from gangop.placement.selectors import Requirement
 from gangop.planning.model import owned
 from gangop.planning.model.admission_groups import PendingSlot
 from gangop.planning.model.records import Pod
+from gangop.planning.model.rivals import Kin
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang
 from gangop.planning.spec import barriers
 
-# A closing placeholder ends by itself after this long, in case gangop is no longer there.
+# A fence ends by itself after this long, in case gangop is no longer there.
 LIFETIME = timedelta(hours=1)
-_OTHERS = [
-    {"key": names.MANAGED_BY, "operator": "NotIn", "values": [names.MANAGER]},
-    {"key": names.HOLDER, "operator": "DoesNotExist"},
-]
+# The ledger decides among gangop's own pods, whatever other labels they have.
+_NOT_OURS = (
+    Requirement(names.MANAGED_BY, "NotIn", (names.MANAGER,)),
+    Requirement(names.HOLDER, "DoesNotExist"),
+)
 
 
 class Place(NamedTuple):
     node: str
     like: Pod
     """The pod whose requests and priority are held."""
-    closes: bool
 
 
 def name_of(gang: Gang, slot: PendingSlot) -> str:
-    hostname = gang.hostname(*slot)
-    return f"placeholder-{hostname}-{owned.digest(gang.owner.uid)}"
+    """The names of the slot's fences are this, a dot, and more."""
+    return f"placeholder-{gang.hostname(*slot)}-{owned.digest(gang.owner.uid)}"
 
 
-def place_of(placeholder: Pod) -> Place | None:
-    node = placeholder.node or placeholder.nominated
-    return Place(node, placeholder, closes=bool(placeholder.node)) if node else None
+def kept_off(fence: Pod) -> set[Kin]:
+    terms = (
+        (term, namespace)
+        for term in fence.occupant.requests.repels
+        for namespace in term.namespaces or ()
+    )
+    return {Kin(namespace, term.selector[: -len(_NOT_OURS)]) for term, namespace in terms}
 
 
-def needs_closing(snapshot: Snapshot, pod: Pod, node: str) -> bool:
+def needs_fence(snapshot: Snapshot, pod: Pod, node: str) -> bool:
     """Whether the pod gets devices from DRA there, other than a ComputeDomain's or gangop's own."""
     templates = [name for name in pod.claim_templates if name not in snapshot.domains]
     if pod.named_claims or len(templates) > pod.holds_virtual_device:
@@ -53,22 +60,50 @@ def needs_closing(snapshot: Snapshot, pod: Pod, node: str) -> bool:
     return any("/" in name and not offered.get(name) for name, _ in pod.occupant.requests.resources)
 
 
-def takes_anything(place: Place) -> bool:
-    requests = place.like.occupant.requests
-    return bool(place.closes or _amounts(place.like) or requests.ports)
+def takes_anything(pod: Pod) -> bool:
+    return bool(_amounts(pod) or pod.occupant.requests.ports)
 
 
 def _amounts(pod: Pod) -> Json:
     return {name: f"{n}m" for name, n in pod.occupant.requests.resources if name != "pods"}
 
 
-def body(snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place) -> Json:
+def gated(snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place) -> Json:
+    body = _body(snapshot, gang, slot, place.like)
+    body["spec"]["schedulingGates"] = [{"name": names.PLACEHOLDER}]
+    body["spec"]["containers"][0] |= {
+        "resources": {"limits": _amounts(place.like)},
+        "ports": [
+            {"containerPort": number, "hostPort": number, "protocol": protocol, "hostIP": address}
+            for protocol, number, address in place.like.occupant.requests.ports
+        ],
+    }
+    return body
+
+
+def fence(
+    snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place, against: Collection[Kin]
+) -> Json:
+    def term(kin: Kin) -> Json:
+        wanted = [
+            each._asdict() | {"values": [*each.values]} for each in (*kin.selector, *_NOT_OURS)
+        ]
+        where: Json = {"topologyKey": HOSTNAME, "namespaces": [kin.namespace]}
+        return where | {"labelSelector": {"matchExpressions": wanted}}
+
+    body, terms = _body(snapshot, gang, slot, place.like), list(map(term, sorted(against)))
+    body["metadata"]["name"] += f".{owned.digest([place.node, terms])}"
+    body["spec"] |= {"nodeName": place.node, "activeDeadlineSeconds": int(LIFETIME.total_seconds())}
+    body["spec"]["affinity"] = {"podAntiAffinity": {REQUIRED: terms}}
+    return body
+
+
+def _body(snapshot: Snapshot, gang: Gang, slot: PendingSlot, like: Pod) -> Json:
     """It has no hostname, and none of the labels that a Service or a user would select."""
-    seconds, like = int(LIFETIME.total_seconds()), place.like
-    container: Json = {
+    container = {
         "name": "placeholder",
         "image": snapshot.config.barrier_image,
-        "command": ["sleep", str(seconds)],
+        "command": ["sleep", f"{LIFETIME.total_seconds():.0f}"],
         "securityContext": barriers.restricted(),
     }
     spec: Json = {
@@ -81,25 +116,11 @@ def body(snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place) -> Jso
     }
     if like.priority_class:
         spec["priorityClassName"] = like.priority_class
-    if place.closes:
-        everywhere: Json = {"topologyKey": HOSTNAME, "namespaceSelector": {}}
-        term = everywhere | {"labelSelector": {"matchExpressions": _OTHERS}}
-        spec |= {"nodeName": place.node, "activeDeadlineSeconds": seconds}
-        spec["affinity"] = {"podAntiAffinity": {REQUIRED: [term]}}
-    else:
-        spec["schedulingGates"] = [{"name": names.PLACEHOLDER}]
-        container["resources"] = {"limits": _amounts(like)}
-        container["ports"] = [
-            {"containerPort": number, "hostPort": number, "protocol": protocol, "hostIP": address}
-            for protocol, number, address in like.occupant.requests.ports
-        ]
+    replica = str(gang.spec.set_replica)
     meta: Json = {
         "name": name_of(gang, slot),
         "namespace": snapshot.config.own_namespace,
-        "labels": {
-            names.PLACEHOLDER: gang.owner.uid,
-            names.SET_REPLICA: str(gang.spec.set_replica),
-        },
+        "labels": {names.PLACEHOLDER: gang.owner.uid, names.SET_REPLICA: replica},
         "annotations": {names.PLACEHOLDER_FOR: f"{gang.owner.namespace}/{gang.hostname(*slot)}"},
     }
     if account := snapshot.config.own_account:

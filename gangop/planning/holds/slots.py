@@ -1,6 +1,6 @@
 """Decides how the place of one empty or gated slot is held: by a nomination or a placeholder."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,10 +11,12 @@ from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.holds import placeholders
 from gangop.planning.holds.placeholders import Place
+from gangop.planning.model import rivals
 from gangop.planning.model.admission_groups import PendingSlot, PodBatch
 from gangop.planning.model.records import Pod
+from gangop.planning.model.rivals import Kin, Rival
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Clique
+from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.scheduling import gates, preemption
 
 
@@ -22,7 +24,10 @@ class Hold(NamedTuple):
     nomination: str | None = None
     """The node for which the slot's gated pod is to be nominated."""
     place: Place | None = None
-    """What the slot's placeholder is to hold."""
+    """What the slot's gated placeholder is to hold."""
+    fenced: Place | None = None
+    """Where the slot's fences stay, and new ones are to keep these rivals off."""
+    against: Set[Kin] = frozenset()
     vacancy: Pod | None = None
     """The pod whose capacity the ledger is to keep for the slot."""
 
@@ -31,27 +36,82 @@ class SlotHolds:
     def __init__(self, snapshot: Snapshot, devices: DeviceWaits, admitted: Admitted) -> None:
         self._snapshot, self._devices, self._admitted = snapshot, devices, admitted
         self._leaving: dict[Clique, Mapping[int, Pod]] = {}
+        self._rivals: dict[tuple[str, int], list[Rival]] = {}
+        self._victims: dict[Gang, set[Kin]] = {}
 
-    def of(self, batch: PodBatch, slot: PendingSlot, placeholder: Pod | None) -> Hold:
+    def of(self, batch: PodBatch, slot: PendingSlot, existing: Sequence[Pod]) -> Hold:
         admission, gang, pod = self._admitted.by_group[batch.group], batch.gang, slot.pod
-        had = placeholders.place_of(placeholder) if placeholder else None
+        had = next((Place(p.nominated, p) for p in existing if p.nominated and not p.node), None)
         if pod and (node := admission.awaited.get(slot)):
-            if fractions.share_of(slot.clique):  # Its holder is what waits, and for a device.
-                return Hold(place=Place(node, pod, closes=True))
-            if placeholders.needs_closing(self._snapshot, pod, node):
-                return Hold(node, Place(node, pod, closes=True))
-            return Hold(node, had if pod.nominated != node else None)
+            return self._for_waiting(gang, slot, Place(node, pod), had)
         if pod and (node := self._admitted.promises[gang.key].nodes.get(pod.uid)):
             if gang.stored_promises.get(pod.uid) != node:
-                return Hold(pod.nominated, had)
+                return Hold(pod.nominated, had, Place(node, pod))
             had = had if had and had.node == node else None
             wanted = had or pod.nominated or self._is_exposed(batch, pod)
-            # The pod takes over from a gated placeholder. A closing one stays until it is bound.
-            stays = had and (had.closes or pod.nominated != node)
-            return Hold(node if wanted else None, had if stays else None)
+            # The pod takes over from a gated placeholder. Fences stay until it is bound.
+            return Hold(
+                node if wanted else None, had if pod.nominated != node else None, Place(node, pod)
+            )
         if not admission.keeps_places or batch.deferral or not requests.replaces_pods(batch):
             return Hold()
-        return self._for_successor(batch, slot, had)
+        fences = (Place(each.node, each) for each in existing if each.node)
+        return self._for_successor(batch, slot, had, had or next(fences, None))
+
+    def _for_waiting(self, gang: Gang, slot: PendingSlot, place: Place, had: Place | None) -> Hold:
+        """Holds the node of a gated pod, while others leave it or end."""
+        node, pod = place
+        if fractions.share_of(slot.clique):  # Its holder is what waits, and for a device.
+            return Hold(fenced=place, against=self._against(gang, place))
+        last = self._predecessor(slot)
+        if (
+            last
+            and last.node == node
+            and not (had or pod.nominated or self._is_worth_showing(place))
+        ):
+            return Hold(fenced=place)
+        needs_fence = placeholders.needs_fence(self._snapshot, pod, node)
+        against = self._against(gang, place) if needs_fence else frozenset()
+        return Hold(node, had if pod.nominated != node else None, place, against)
+
+    def _is_worth_showing(self, place: Place) -> bool:
+        """Whether to hold the place of a pod that is still there.
+
+        The scheduler counts the hold on top of that pod, which takes as much again from the pods
+        that share its node. So on a shared node, the hold comes only once a rival waits.
+        """
+        offered = node.allocatable if (node := self._snapshot.node(place.node)) else {}
+        requests = place.like.occupant.requests.resources
+        has_every_gpu = any(
+            "/" in name and amount == offered.get(name) for name, amount in requests
+        )
+        return has_every_gpu or bool(self._wanting(place))
+
+    def _is_delayed(self, batch: PodBatch) -> bool:
+        """Whether the batch's pods cannot be created at once."""
+        group = batch.group
+        waits = self._admitted.by_group[group].blocker or not all(
+            g.has_all_pods for g in group.after
+        )
+        return bool(waits) or self._snapshot.has_failed_write(batch.gang.owner)
+
+    def _wanting(self, place: Place) -> list[Rival]:
+        key = place.node, place.like.occupant.priority
+        if key not in self._rivals:
+            node = self._snapshot.node(place.node)
+            self._rivals[key] = [r for r in self._snapshot.rivals if node and r.wants(node, key[1])]
+        return self._rivals[key]
+
+    def _against(self, gang: Gang, place: Place) -> set[Kin]:
+        """Who could take its devices: Pending pods, its victims' successors, and the next jobs.
+
+        A fence stops no one else, as Kubernetes 1.34 does not try a pod again when it has gone.
+        """
+        if gang not in self._victims:
+            pods = map(self._snapshot.pods_by_uid.get, self._admitted.promises[gang.key].victims)
+            self._victims[gang] = {k for p in pods if p and not p.slot and (k := rivals.kin_of(p))}
+        pending = filter(None, (rival.kin for rival in self._wanting(place)))
+        return self._victims[gang].union(pending, self._snapshot.device_jobs)
 
     def _is_exposed(self, batch: PodBatch, pod: Pod) -> bool:
         """Whether a promised pod will not be pinned, or not be bound within a moment."""
@@ -65,22 +125,28 @@ class SlotHolds:
             or pod.uid in self._devices.bindings[gang.key].held
         )
 
-    def _for_successor(self, batch: PodBatch, slot: PendingSlot, had: Place | None) -> Hold:
+    def _for_successor(
+        self, batch: PodBatch, slot: PendingSlot, had: Place | None, left: Place | None
+    ) -> Hold:
         """Holds the place of the slot's last pod, from before that goes."""
         snapshot, gang = self._snapshot, batch.gang
         last = self._predecessor(slot) or snapshot.vacancies.get(vacancies.of(gang, slot))
-        if last is None and had:  # After a restart of gangop, only the placeholder remembers.
-            last = replace(had.like, node=had.node)
+        if last is None and left:  # After a restart of gangop, only a placeholder remembers.
+            last = replace(left.like, node=left.node)
         if last is None or last.node is None or last.uid in snapshot.preempted:
             return Hold()
         if last.node in gang.avoided or not snapshot.is_schedulable(last.node):
             return Hold()
-        closes = bool(had and had.closes) or placeholders.needs_closing(snapshot, last, last.node)
-        place = Place(last.node, last, closes)
-        # A fraction's place is its share, which its holder keeps.
-        if last.tenancy or not placeholders.takes_anything(place):
+        if last.tenancy:  # A fraction's place is its share, which its holder keeps.
             return Hold()
-        return Hold(place=place, vacancy=last)
+        place = Place(last.node, last)
+        is_idle = not self._predecessor(slot) and self._is_delayed(batch)
+        if not (had or is_idle or self._is_worth_showing(place)):
+            return Hold(fenced=place, vacancy=last)
+        needs_fence = placeholders.needs_fence(snapshot, last, last.node)
+        against = self._against(gang, place) if needs_fence else frozenset()
+        shown = place if placeholders.takes_anything(last) else None
+        return Hold(None, shown, place, against, last)
 
     def _predecessor(self, slot: PendingSlot) -> Pod | None:
         """The slot's pod that is being deleted, or that has handed over its node."""

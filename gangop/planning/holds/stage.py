@@ -34,6 +34,8 @@ class Held(StageResult):
     evicting: Set[GangKey]
     """The gangs whose nodes are held, so that their victims may go once this is stored."""
     new_vacancies: Mapping[Vacancy, Pod]
+    shown_vacancies: Set[Vacancy]
+    holding: Set[tuple[str, int]]
 
 
 def hold(
@@ -48,17 +50,21 @@ def hold(
     clock = Clock(now)
     writer, decide = HoldWriter(snapshot, clock), SlotHolds(snapshot, devices, admitted)
     unsettled, unheld, new_vacancies = set[AdmissionGroup](), set[str](), dict[Vacancy, Pod]()
+    shown, holding = set[Vacancy](), set[tuple[str, int]]()
     for group, (batch, slot) in ((g, each) for g in groups for each in g.slots):
         gang = batch.gang
         if not gang.is_fitted or admitted.by_group[group].direct is not None:
             continue
-        placeholder = writer.take_placeholder(gang, slot)
-        wanted = decide.of(batch, slot, placeholder)
-        placed = writer.keep_placeholder(gang, slot, placeholder, wanted.place)
+        existing = writer.take_placeholders(gang, slot)
+        wanted = decide.of(batch, slot, existing)
+        placed = writer.keep_placeholders(gang, slot, existing, wanted)
+        if wanted.vacancy or slot in admitted.by_group[group].awaited:
+            holding.add((gang.owner.uid, gang.spec.set_replica))
         if not (writer.keep_nomination(gang.owner, slot.pod, wanted.nomination) and placed):
             unsettled.add(group)
         if wanted.vacancy:
-            new_vacancies[vacancies.of(gang, slot)] = wanted.vacancy
+            new_vacancies[vacancy := vacancies.of(gang, slot)] = wanted.vacancy
+            shown.update([vacancy] if wanted.place else ())
             unheld.update(() if placed else [wanted.vacancy.uid])
     for workload in workloads:
         writer.drop_the_rest(workload)
@@ -80,6 +86,8 @@ def hold(
         unsettled=unsettled,
         evicting=evicting,
         new_vacancies=new_vacancies,
+        shown_vacancies=shown,
+        holding=holding,
         writes=[*writer.writes[:WRITES_PER_PASS], *islice(deletions, WRITES_PER_PASS), *evictions],
         keys=writer.keys,
         requeue_at=clock.requeue_at,

@@ -3,10 +3,13 @@
 If the API server refuses a hold, the set goes on without it, as it would be worse to stall.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from itertools import chain
 
+from gangop.api.schema import Json
 from gangop.planning.holds import placeholders
 from gangop.planning.holds.placeholders import Place
+from gangop.planning.holds.slots import Hold
 from gangop.planning.model.actions import CreatePlaceholder, Delete, Nominate, Write
 from gangop.planning.model.admission_groups import PendingSlot
 from gangop.planning.model.records import CliqueSet, Pod
@@ -14,18 +17,25 @@ from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang, Workload
 
+MOST_FENCES = 4  # For one slot.
+MOST_RIVALS_PER_FENCE = 200
+
 
 class HoldWriter:
     def __init__(self, snapshot: Snapshot, clock: Clock) -> None:
         self.writes: list[Write] = []
         self.keys: set[Hashable] = set()
         self._snapshot, self._clock = snapshot, clock
-        self._unclaimed = {each.record.uid: dict(each.placeholders) for each in snapshot.sets}
+        self._unclaimed: dict[str, dict[str, list[Pod]]] = {}
+        for each in snapshot.sets:
+            by_slot = self._unclaimed[each.record.uid] = {}
+            for name, pod in each.placeholders.items():
+                by_slot.setdefault(name.rpartition(".")[0] if pod.node else name, []).append(pod)
         self._decided: set[str] = set()
 
-    def take_placeholder(self, gang: Gang, slot: PendingSlot) -> Pod | None:
+    def take_placeholders(self, gang: Gang, slot: PendingSlot) -> Sequence[Pod]:
         own = self._unclaimed[gang.owner.uid]
-        return own.pop(placeholders.name_of(gang, slot), None) if own else None
+        return own.pop(placeholders.name_of(gang, slot), ()) if own else ()
 
     def keep_nomination(self, owner: CliqueSet, pod: Pod | None, node: str | None) -> bool:
         """Returns whether there is nothing more to wait for."""
@@ -36,48 +46,65 @@ class HoldWriter:
             Nominate(owner, (owner.uid, "nominate"), pod, node)
         )
 
-    def keep_placeholder(
-        self, gang: Gang, slot: PendingSlot, existing: Pod | None, place: Place | None
+    def keep_placeholders(
+        self, gang: Gang, slot: PendingSlot, existing: Sequence[Pod], hold: Hold
     ) -> bool:
         """Returns whether there is nothing more to wait for."""
-        owner = gang.owner
-        if place and place.closes and self._is_outranked(place):
-            place = None
-        if existing and not (place and self._serves(existing, place)):
-            self._delete(owner, existing)
-            return existing.deleting
-        if place is None:
+        fenced = self._keep_fences(gang, slot, [each for each in existing if each.node], hold)
+        owner, gated = gang.owner, next((each for each in existing if not each.node), None)
+        if gated and hold.place:
+            return self.keep_nomination(owner, gated, hold.place.node) and fenced
+        if gated:
+            self._delete(owner, gated)
+            return gated.deleting and fenced
+        if hold.place:
+            return (
+                self._create(owner, placeholders.gated(self._snapshot, gang, slot, hold.place))
+                and fenced
+            )
+        return fenced
+
+    def _keep_fences(self, gang: Gang, slot: PendingSlot, fences: list[Pod], hold: Hold) -> bool:
+        """A fence cannot be changed, so new rivals get a further one.
+
+        One that a kubelet has rejected still counts, or it would be made again without end.
+        """
+        place = hold.fenced
+        is_open = place is None or (bool(fences or hold.against) and self._is_outranked(place))
+        missing = set() if is_open else set(hold.against)
+        for fence in fences:
+            ends = fence.created + placeholders.LIFETIME
+            if is_open or not (place and fence.node == place.node) or self._clock.has_passed(ends):
+                self._delete(gang.owner, fence)
+            if place and fence.node == place.node:
+                missing -= placeholders.kept_off(fence)
+        if not (place and missing) or len(fences) >= MOST_FENCES:
             return True
-        if existing:
-            return place.closes or self.keep_nomination(owner, existing, place.node)
-        body = placeholders.body(self._snapshot, gang, slot, place)
-        return self._try(CreatePlaceholder(owner, (owner.uid, "placeholder"), body))
+        against = sorted(missing)[:MOST_RIVALS_PER_FENCE]
+        return self._create(
+            gang.owner, placeholders.fence(self._snapshot, gang, slot, place, against)
+        )
 
     def drop_the_rest(self, workload: Workload) -> None:
-        """Ends the holds that no slot has asked for, but for a closing one whose pod is unbound."""
+        """Ends the holds that no slot has asked for, but for the fences of an unbound pod."""
         owner, left = workload.record, self._unclaimed[workload.record.uid]
         for gang in workload.gangs if left else ():
             for clique in gang.cliques:
                 for index, pod in clique.pods.items():
                     if node := gang.open_promises.get(pod.uid):
                         name = placeholders.name_of(gang, PendingSlot(clique, index))
-                        if name in left and left[name].node == node:
-                            del left[name]
-        for placeholder in left.values():
+                        left[name] = [each for each in left.get(name, ()) if each.node != node]
+        for placeholder in chain(*left.values()):
             self._delete(owner, placeholder)
         for pod in workload.observed.pods:
             if pod.nominated and pod.gated and pod.live and pod.uid not in self._decided:
                 self.keep_nomination(owner, pod, None)
 
-    def _serves(self, existing: Pod, place: Place) -> bool:
-        """One that a kubelet has rejected still counts, or it would be made again without end."""
-        if not place.closes:
-            return existing.node is None
-        ends = existing.created + placeholders.LIFETIME
-        return existing.node == place.node and not self._clock.has_passed(ends)
+    def _create(self, owner: CliqueSet, body: Json) -> bool:
+        return self._try(CreatePlaceholder(owner, (owner.uid, "placeholder"), body))
 
     def _is_outranked(self, place: Place) -> bool:
-        """The scheduler would preempt the placeholder for such a pod, as often as it was made."""
+        """The scheduler would preempt a fence for such a pod, as often as it was made."""
         rivals = (pod for pod in self._snapshot.nominees if pod.nominated == place.node)
         return any(pod.occupant.priority > place.like.occupant.priority for pod in rivals)
 

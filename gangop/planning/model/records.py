@@ -185,8 +185,10 @@ class Pod(Stored):
     nominated: str | None = None
     scheduler: str = names.DEFAULT_SCHEDULER
     priority_class: str | None = None
+    is_job: bool = False
+    """Whether its restartPolicy lets it end by itself."""
     job_since: datetime | None = None
-    """When it was bound, if its restartPolicy lets it end by itself."""
+    """When a job was bound."""
     placeholder_of: str | None = None
     """If it is one of this operator's placeholders, the UID of the set."""
     preempts: bool = True

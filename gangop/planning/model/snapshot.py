@@ -1,6 +1,6 @@
 """The planner's input: everything that one decision depends on, at one moment."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from gangop.planning.model.records import (
     Pod,
 )
 from gangop.planning.model.results import ReplicaCounts
+from gangop.planning.model.rivals import Kin, Rival
 from gangop.planning.model.share_requests import HolderSettings, ShareWait
 from gangop.planning.model.waits import Wait
 
@@ -167,6 +168,9 @@ class Snapshot(CachedObjects):
     """The UIDs of the victims that any PodGang is evicting."""
     vacancies: Mapping[Vacancy, Pod]
     """The places that are kept for replacements, each with the pod that had it."""
+    rivals: Collection[Rival]
+    device_jobs: Collection[Kin]
+    """Other workloads' running jobs with devices."""
     nominees: Sequence[Pod]
     """The pods of any workload for which the scheduler is clearing a node."""
 

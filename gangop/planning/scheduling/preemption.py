@@ -11,7 +11,7 @@ from gangop.planning.model.records import OwnedObject, Pod, StoredGang
 
 # This long after its grace period a terminating pod is stuck, and its capacity is not counted on.
 STUCK_AFTER = timedelta(minutes=1)
-# The kinds of victim, in the order in which they are taken.
+# The kinds of victim, in the order in which they are taken where priority and number are equal.
 _SURPLUS, _FOREIGN_POD, _SCALED_GANG, _REPLICA, _QUORUM = range(5)
 _Option = tuple[int, Sequence[Pod]]
 
@@ -69,9 +69,9 @@ def candidates(
         slot = members[0].slot
         # Among equals, the highest index goes first.
         last = (-slot.replica, -(slot.group_replica or 0), -slot.pod_index) if slot else ()
-        return tier, max(pod.occupant.priority for pod in members), youth, last, members[0].name
+        return max(pod.occupant.priority for pod in members), tier, youth, last, members[0].name
 
-    def victim(tier: int, members: Sequence[Pod]) -> Victim:
+    def victim(members: Sequence[Pod]) -> Victim:
         budgets = tuple(
             (budget.uid, budget.disruptions_allowed)
             for pod in members
@@ -80,10 +80,10 @@ def candidates(
             if matches(budget.selector, pod.occupant.labels)
         )
         priority = max(pod.occupant.priority for pod in members)
-        return Victim(frozenset(pod.uid for pod in members), (tier, priority), budgets)
+        return Victim(frozenset(pod.uid for pod in members), (priority,), budgets)
 
     allowed = sorted((each for each in found if all(map(is_preemptible, each[1]))), key=cost)
-    return list(dict.fromkeys(victim(*each) for each in allowed))
+    return list(dict.fromkeys(victim(members) for _, members in allowed))
 
 
 def _replica(pod: Pod) -> Hashable:

@@ -76,6 +76,10 @@ class Explainer:
         absent = [slot for slot in batch.slots if slot.pod is None]
         if absent and (refused := most_telling(earlier.refusal for earlier in group.after)):
             return refused._replace(message=f"Other pods must exist first. {refused.message}")
+        for earlier in (each for each in group.after if absent and not each.has_all_pods):
+            if blocker := self.findings.admitted.by_group[earlier].blocker:
+                whose = f"The pods of {earlier.batches[0].gang.name} must exist first."
+                return blocker._replace(message=f"{whose} {blocker.message}")
         if absent:
             first = gang.hostname(*absent[0])
             return Wait(Reason.CREATING_PODS, f"Creating {len(absent)} pods, from {first}.")

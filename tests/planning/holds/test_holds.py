@@ -1,5 +1,6 @@
 """What the scheduler is shown, and in which order, beside pods that are not gangop's."""
 
+import itertools
 from datetime import timedelta
 
 import pytest
@@ -32,6 +33,10 @@ def held_nodes(rig):
     return {pod["spec"].get("nodeName") or nominated(pod) for pod in pods} - {None}
 
 
+def fences(rig):
+    return [pod for pod in rig.placeholders() if "nodeName" in pod["spec"]]
+
+
 def fill(rig, *nodes, name="p", **fields):
     for node in nodes:
         rig.put(plain_pod(f"{name}-{node}", gpus=4, nodeName=node, **fields))
@@ -43,6 +48,14 @@ def dying(rig):
 
 def reason(rig, name):
     return rig.status("PodCliqueSet", name).get("reason")
+
+
+def add_rival(rig, **fields):
+    """A pod that stays Pending, as the rig's scheduler binds only pods that have a hostname."""
+    pod = plain_pod("rival", **{"gpus": 4} | fields)
+    refuse(rig, rig.put(pod | {"metadata": {"name": "rival", "labels": {"app": "rival"}}}))
+    pods = rig.pods
+    rig.pods = lambda prefix="": [each for each in pods(prefix) if "hostname" in each["spec"]]
 
 
 def serving(version, **pod):
@@ -65,6 +78,7 @@ def test_no_write_of_a_rollout_leaves_a_node_free_and_unheld(dra, restarts):
     rig.put(serving("1", **pod))
     rig.run()
     before, writes = homes(rig.pods()), rig.writes
+    add_rival(rig, **pod)
 
     def check():
         running = {each["spec"].get("nodeName") for each in rig.pods()}
@@ -111,16 +125,17 @@ def test_a_successor_that_can_never_fit_holds_nothing():
     assert not held_nodes(rig)
 
 
-def test_a_closed_node_is_opened_for_a_pod_of_higher_priority():
+def test_a_fence_is_taken_down_for_a_pod_of_higher_priority():
     rig, pod = with_dra()
     rig.put(serving("1", **pod))
     rig.run()
+    add_rival(rig, **pod)
     rig.put(serving("2", **pod))
     rig.settle()
-    node = rig.placeholders()[0]["spec"]["nodeName"]
+    node = fences(rig)[0]["spec"]["nodeName"]
     rig.put(plain_pod("urgent", priority=9) | {"status": {"nominatedNodeName": node}})
     rig.settle()
-    assert node not in {each["spec"]["nodeName"] for each in rig.placeholders()}
+    assert node not in {each["spec"]["nodeName"] for each in fences(rig)}
 
 
 @both_paths
@@ -198,7 +213,11 @@ def refuse(rig, pod):
         "reason": "Unschedulable",
         "message": "full",
     }
-    rig.edit("Pod", pod["metadata"]["name"], lambda p: p.update(status={"conditions": [verdict]}))
+    rig.edit(
+        "Pod",
+        pod["metadata"]["name"],
+        lambda p: p.setdefault("status", {}).update(conditions=[verdict]),
+    )
 
 
 @both_paths
@@ -286,3 +305,72 @@ def test_a_pod_for_which_the_scheduler_preempts_waits_only_for_a_quick_victim(gr
     )
     rig.settle()
     assert (pin(rig.pod("s-0-w-0")) != pin(pod)) == moves
+
+
+def test_a_fence_stops_only_pods_like_those_that_want_devices():
+    rig, pod = with_dra()
+    rig.put(serving("1", **pod))
+    rig.run()
+    rig.put(serving("2", **pod))
+    rig.settle()
+    assert not fences(rig)
+    add_rival(rig, **pod)
+    rig.settle()
+    (term,) = rig.cache.pods.get(
+        "gangop-system", fences(rig)[0]["metadata"]["name"]
+    ).occupant.requests.repels
+    assert term.selects("team", {"app": "rival"})
+    assert not term.selects("team", {"app": "bystander"}) and not term.selects(
+        "b", {"app": "rival"}
+    )
+
+
+def one_gpu(name, version, **fields):
+    return clique_set(name, clique("w", pod=versioned(version, gpus=1)), **fields)
+
+
+def test_a_slow_rollout_does_not_hold_up_a_quick_one_on_its_node():
+    rig = Rig(nodes=1)
+    rig.put(plain_pod("other", gpus=2, nodeName=NODES[0]))
+    for version in "12":
+        rig.run()
+        for name in ("slow", "quick"):
+            rig.put(one_gpu(name, version))
+    rig.settle()
+    rig.put(one_gpu("newcomer", "1"))
+    (old,) = (pod for pod in dying(rig) if pod["spec"]["hostname"].startswith("quick"))
+    rig.remove("Pod", old["metadata"]["name"])
+    rig.settle()
+    assert rig.released("quick") and not rig.released("newcomer") and not rig.placeholders()
+    rig.reap()
+    assert rig.released("slow") and not rig.released("newcomer")
+
+
+@pytest.mark.parametrize("gone", [False, True])
+def test_a_place_that_is_kept_at_a_lower_priority_is_taken_before_any_victim(gone):
+    rig = Rig(nodes=2)
+    rig.put(gang("low", 1, recovery={"onMemberLoss": "RestartGang"}))
+    rig.run()
+    for index in range(4):
+        rig.put(plain_pod(f"p{index}", gpus=1, nodeName=NODES[1]))
+    rig.set_pod(rig.pod("low-0-w-0"), terminating=True)
+    rig.settle()
+    if gone:
+        rig.reap()
+    rig.put(gang("high", 1, priority=9))
+    rig.settle()
+    rig.reap()
+    assert [pin(pod) for pod in rig.released("high")] == [NODES[0]]
+    assert all(("Pod", f"p{index}") in rig.objects for index in range(4))
+
+
+@pytest.mark.parametrize(("pods", "plain", "victims"), [(1, 4, 1), (4, 2, 4)])
+def test_a_set_goes_before_plain_pods_if_that_takes_fewer(pods, plain, victims):
+    rig = Rig(nodes=2 * pods)
+    rig.put(gang("low", pods))
+    rig.run()
+    for node, index in itertools.product(range(pods, 2 * pods), range(plain)):
+        rig.put(plain_pod(f"p{node}{index}", gpus=4 // plain, nodeName=f"rack-node-{node}"))
+    rig.put(gang("high", pods, priority=9))
+    rig.settle()
+    assert [pod["spec"].get("hostname", "")[:3] for pod in dying(rig)] == ["low"] * victims
