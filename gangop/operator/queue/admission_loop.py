@@ -64,6 +64,8 @@ class AdmissionLoop:
             self._on_change(freed=True)  # Nodes may have been held for the one that left.
         elif self.queue.undecided:
             self._woken.set()
+        if not self.queue.requests:
+            self.tracker.endings.forget_lifetimes()
 
     def _on_change(self, freed: bool) -> None:
         """Freed capacity wakes the queue at once. Any change has denials reworded a bit later."""

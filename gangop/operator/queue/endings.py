@@ -28,6 +28,10 @@ class Endings:
         ends = (*self._like_short_lived(request), *self._of_mortals(request, now))
         return {pod.uid: end for pod, end in ends if end > now}
 
+    def forget_lifetimes(self) -> None:
+        """They matter only to requests that were waiting at the time."""
+        self._short_lived.clear()
+
     def _of_mortals(
         self, request: AdmissionRequest, now: datetime
     ) -> Iterator[tuple[Pod, datetime]]:

@@ -53,7 +53,7 @@ class CapacityTracker:
         self.mark_replica: Callable[[str, int, float], None] = lambda uid, *_: self.mark(uid)
         self._cache, self._clock = cache, clock
         self.rivals = RivalTracker(cache, lambda uid, replica: self.mark_replica(uid, replica, 0.0))
-        self._endings = Endings(cache, clock)
+        self.endings = Endings(cache, clock)
         cache.sets.on_change(self._on_set)
         cache.pods.on_change(self._on_pod)
         cache.gangs.on_change(self._on_gang)
@@ -158,7 +158,7 @@ class CapacityTracker:
                 None,
                 map(
                     self.pod,
-                    filter(self._may_follow(request), {*self._endings.mortal, *self.evicted}),
+                    filter(self._may_follow(request), {*self.endings.mortal, *self.evicted}),
                 ),
             ),
         )
@@ -180,7 +180,7 @@ class CapacityTracker:
         return all(self._cache.pods.count("bound_by", n) for n in named - {names.DEFAULT_SCHEDULER})
 
     def ending(self, request: AdmissionRequest) -> Mapping[str, datetime]:
-        may_follow, found = self._may_follow(request), self._endings.awaited_by(request)
+        may_follow, found = self._may_follow(request), self.endings.awaited_by(request)
         return {uid: end for uid, end in found.items() if may_follow(uid)}
 
     def report(self, request: AdmissionRequest, error: Exception) -> None:
