@@ -185,7 +185,7 @@ def sending(rig, monkeypatch):
         state.received += batch if (taken := state.takes(batch)) else ()
         return taken
 
-    monkeypatch.setattr(span_sender, "offload", inline)
+    monkeypatch.setattr(span_sender, "in_thread", inline)
     api, tracer = Api(), SimpleNamespace(export=export, samples=lambda trace: True)
     state = SimpleNamespace(received=[], takes=lambda batch: True)
     state.record = lambda: api.get("configmaps", "ns", "record")["data"]["record"]

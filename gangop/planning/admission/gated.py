@@ -15,7 +15,7 @@ from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
-from gangop.planning.model.workload import Gang
+from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.scheduling import gates, preemption
 from gangop.planning.scheduling.topology import Topologies
 
@@ -55,6 +55,7 @@ class GatedAdmission:
         # scaled gang also yield while its base waits, as they could be the very nodes it lacks.
         broken = self._snapshot.broken
         sound = None not in victims.values() and all(m.key not in broken for m in candidates)
+        sound = sound and self._are_in_their_domains(candidates)
         promised = (m.key for m in candidates if m.key in m.batch.gang.stored_promises)
         kept = set(promised if sound and not after else ())
         wanting = [each for each in candidates if each.key not in kept]
@@ -96,6 +97,20 @@ class GatedAdmission:
         admission.victims = len(in_the_way)
         placed = not wanting or bool(grant) or not group.all_or_nothing
         admission.cleared = placed and not (in_the_way or (kept and waits))
+
+    def _are_in_their_domains(self, candidates: Sequence[Candidate]) -> bool:
+        """A promise can be older than the binding of the peers whose domain it has to share."""
+        nodes: dict[tuple[Gang, Clique], set[str]] = {}
+        for batch, slot, pod, _ in candidates:
+            if node := batch.gang.stored_promises.get(pod.uid):
+                nodes.setdefault((batch.gang, slot.clique), set()).add(node)
+        return all(
+            (self._snapshot.node_labels(node) or {}).get(each.label) == each.value
+            for (gang, clique), promised in nodes.items()
+            for each in self._topologies[gang.owner.uid].constraints(gang, clique)
+            if each.required and each.value
+            for node in promised
+        )
 
     def _free_nodes(self, waiting: Sequence[Candidate]) -> Grant | None:
         """While pods wait for their victims, they keep asking for nodes that are free already."""

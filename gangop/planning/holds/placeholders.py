@@ -85,9 +85,8 @@ def fence(
     snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place, against: Collection[Kin]
 ) -> Json:
     def term(kin: Kin) -> Json:
-        wanted = [
-            each._asdict() | {"values": [*each.values]} for each in (*kin.selector, *_NOT_OURS)
-        ]
+        both = (each._asdict().items() for each in (*kin.selector, *_NOT_OURS))
+        wanted = [{field: value for field, value in each if value} for each in both]
         where: Json = {"topologyKey": HOSTNAME, "namespaces": [kin.namespace]}
         return where | {"labelSelector": {"matchExpressions": wanted}}
 

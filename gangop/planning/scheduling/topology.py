@@ -194,12 +194,15 @@ class Topology:
 
     @cached_property
     def _landed(self) -> dict[Rule, Counter[str | None]]:
-        """For each rule, how many bound or promised pods are in each domain."""
+        """For each rule, the domains of its pods. A bound pod outweighs all the promised."""
         landed: dict[Rule, Counter[str | None]] = {}
         for gang, clique, rule in self._ruled():
             if label := self._levels.get(rule.level):
-                homes = (gang.home(p) for p in clique.pods.values() if p.uid not in self._moving)
-                landed.setdefault(rule, Counter()).update(self._values(homes, label))
+                pods = [pod for pod in clique.pods.values() if pod.uid not in self._moving]
+                counts = landed.setdefault(rule, Counter())
+                counts.update(self._values(map(gang.home, pods), label))
+                for value in self._values((pod.node for pod in pods), label):
+                    counts[value] += names.MAX_PODS  # A promise can still be changed.
         return landed
 
     @cached_property
