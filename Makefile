@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Each has a control plane of its own.
-JOBS ?= 2
+# Each has a control plane of its own. End-to-end tests mostly wait, so 2 cores can carry 3.
+JOBS ?= 3
 SEEDS ?= 0:1000
 
 .PHONY: demo test e2e-kind lint format crds

@@ -115,7 +115,7 @@ class History:
         weather = self._world.weather
         if weather.troubled_at > now() - RECOVERY_SECONDS or self._world.link.crashed.is_set():
             return RECOVERY_SECONDS
-        self._lag = max([self._lag, *weather.lag.values()])
+        self._lag = max([self._lag, weather.longest_lag, *weather.lag.values()])
         return 2 + 2 * self._lag
 
     def is_untroubled(self):

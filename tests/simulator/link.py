@@ -18,6 +18,8 @@ class Weather:
         self.seed, self._draws = seed, Counter()
         self.lag, self.loss, self.gap = {}, 0.0, 0.0
         """The longest delay of each watch, and the odds of a failed write and of a relist."""
+        self.longest_lag = 0
+        """News that was delayed can still be on its way once the weather is calm."""
         self.crashes = set()
         """Each is the number of a write, and whether that is stored first."""
         self.writes = self.failures = 0
@@ -35,6 +37,7 @@ class Weather:
     def brew(self, kinds, writes=150):
         rng = random.Random(self.seed)
         self.lag = {kind: rng.choice([0, 0, 0.05, 0.5, 4]) for kind in kinds}
+        self.longest_lag = max(self.lag.values())
         self.loss, self.gap = rng.choice([0, 0.03, 0.15]), rng.choice([0, 0.05])
         count = rng.randrange(4)
         self.crashes = {(rng.randrange(writes), rng.random() < 0.5) for _ in range(count)}

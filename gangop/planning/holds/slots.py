@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from gangop.api.status import Reason
@@ -38,6 +39,7 @@ class SlotHolds:
         self._leaving: dict[Clique, Mapping[int, Pod]] = {}
         self._rivals: dict[tuple[str, int], list[Rival]] = {}
         self._victims: dict[Gang, set[Kin]] = {}
+        self._replaces_pods = cache(requests.replaces_pods)  # It goes through every slot.
 
     def of(self, batch: PodBatch, slot: PendingSlot, existing: Sequence[Pod]) -> Hold:
         admission, gang, pod = self._admitted.by_group[batch.group], batch.gang, slot.pod
@@ -53,7 +55,7 @@ class SlotHolds:
             return Hold(
                 node if wanted else None, had if pod.nominated != node else None, Place(node, pod)
             )
-        if not admission.keeps_places or batch.deferral or not requests.replaces_pods(batch):
+        if not admission.keeps_places or batch.deferral or not self._replaces_pods(batch):
             return Hold()
         fences = (Place(each.node, each) for each in existing if each.node)
         return self._for_successor(batch, slot, had, had or next(fences, None))

@@ -3,13 +3,17 @@ import pytest
 from gangop.placement import search
 from tests.builders import (
     UNPINNABLE,
+    claim_template,
     clique,
     clique_set,
     compute_domain,
+    device_class,
     gang,
+    gpu_slice,
     group,
     hostnames,
     job,
+    nominated,
     pin,
     plain_pod,
     pod_spec,
@@ -339,7 +343,10 @@ def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others(direct_launc
     rig = Rig(nodes=2, direct_launch=direct_launch)
     rig.put(gang("pinned", 1))
     rig.settle()
-    rig.put(gang("loose", 1, pod=UNPINNABLE))
+    rig.put(device_class())
+    rig.put(gpu_slice("rack-node-1", ["80Gi"]))
+    rig.put(claim_template("c", 1, "url('https://example.com').getScheme() == 'https'"))
+    rig.put(clique_set("loose", clique("w", pod=pod_spec(claims=["c"]))))
     rig.settle()
     affinity = rig.pod("loose-0-w-0")["spec"]["affinity"]["nodeAffinity"]
     (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
@@ -347,6 +354,17 @@ def test_a_loose_gang_is_kept_off_nodes_that_are_promised_to_others(direct_launc
     assert term["matchExpressions"] == [
         {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": taken}
     ]
+
+
+def test_a_spread_that_cannot_be_pinned_is_nominated_and_keeps_all_its_domains():
+    rig = Rig(nodes=2)
+    rig.put(gang("pinned", 1))
+    rig.settle()
+    rig.put(gang("loose", 1, pod=UNPINNABLE))
+    rig.settle()
+    (pod,) = rig.released("loose")
+    assert nominated(pod) == "rack-node-1"
+    assert not any("required" in key for key in pod["spec"]["affinity"]["nodeAffinity"])
 
 
 @both_paths
