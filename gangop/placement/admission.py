@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from gangop.placement.keys import PodKey
+from gangop.placement.keys import PodKey, Vacancy
 from gangop.placement.needs import Missing
 from gangop.placement.query import DomainConstraint
 
@@ -74,6 +74,8 @@ class Denial(NamedTuple):
     """When a pod in their way will have run for too long to be waited for."""
     blockers: frozenset[str] = frozenset()
     """If nothing is kept, some of the pods that are in its way."""
+    taken_vacancies: frozenset[Vacancy] = frozenset()
+    """The places that were kept for it, on nodes that can no longer take any of its pods."""
 
 
 # The answer to a request that `has_promises`. It says nothing of a later one for the same pods.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gangop.placement import explain, fit, preemption, search
 from gangop.placement.admission import AdmissionRequest, Denial, Grant
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.keys import OccupantKey, PodKey
+from gangop.placement.keys import OccupantKey, PodKey, Vacancy
 from gangop.placement.needs import Shape
 from gangop.placement.preemption import Victim
 from gangop.placement.query import Placement, SearchItem
@@ -80,6 +80,16 @@ class Decision:
         nodes = {node for _, node in holds}
         ends = (end for uid, end in ending.items() if self._cluster.homes.get(uid) in nodes)
         return denial._replace(holds=holds, held_until=min(ends, default=None))
+
+    def taken_vacancies(self) -> frozenset[Vacancy]:
+        """A higher priority may take part of a kept place, and the rest must not stand idle."""
+        question, cluster = self._question, self._cluster
+        own = {k: cluster.homes.get(k, "") for k in question.own if isinstance(k, Vacancy)}
+        if not own:
+            return frozenset()
+        trial = Trial(cluster, question.own.union(question.ending()))
+        usable = {node for item in question.items for node in trial.capacities(item.shape)}
+        return frozenset(k for k, node in own.items() if node and node not in usable)
 
     @property
     def _is_modelled(self) -> bool:

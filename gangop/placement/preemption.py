@@ -76,18 +76,19 @@ def _in_order(
     trial, position = without(_pods(leaving)), {v: k for k, v in enumerate(victims)}
     item = min(items, key=lambda each: sum(trial.capacities(each.shape).values()) / each.size)
     usable, by_node = everyone_gone.capacities(item.shape), dict[str, list[Victim]]()
+    lacking = max(item.size - sum(trial.capacities(item.shape).values()), 1)
     per_node: dict[Victim, float] = {}
     for victim in (victim for victim in victims if not victim.is_leaving):
         nodes = {trial.cluster.homes.get(uid, "") for uid in victim.pods} & usable.keys()
         # A gang that goes frees all its nodes, of which the request may be able to use several.
-        per_node[victim] = len(victim.pods) / min(len(nodes) or 1, item.size)
+        per_node[victim] = len(victim.pods) / min(len(nodes) or 1, lacking)
         for node in nodes:
             by_node.setdefault(node, []).append(victim)
     options = []
     for node, own in sorted(by_node.items()):
         chosen, broken, gain = _on_node(trial, item.shape, node, own)
         if chosen:
-            price = sum(map(per_node.__getitem__, chosen)) / min(gain, item.size)
+            price = sum(map(per_node.__getitem__, chosen)) / min(gain, lacking)
             dearest = max(chosen, key=position.__getitem__)
             options.append(((broken, dearest.cost, price, position[dearest]), chosen))
     by_merit = (victim for _, chosen in sorted(options, key=lambda o: o[0]) for victim in chosen)

@@ -255,6 +255,7 @@ class _Round:
         denial = previous if previous and not reword else self._denials[signature]
         if denial is None:
             denial = self._denials[signature] = decision.denial()
+        denial = denial._replace(taken_vacancies=decision.taken_vacancies())
         if request.surplus or signature in self._considered:
             return denial._replace(holds=(), held_until=None)
         denial = decision.with_holds(denial, dict(previous.holds if previous else ()))

@@ -59,7 +59,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         released_vacancies=admitted.released_vacancies,
         new_vacancies=held.new_vacancies,
         shown_vacancies=held.shown_vacancies,
-        holding=held.holding,
+        with_places=held.with_places,
         awaits_claims=any(each.awaits_claims for each in grouping.groups),
         # For planning a large set a few replicas at a time.
         counts_by_replica=reported.counts_by_replica,

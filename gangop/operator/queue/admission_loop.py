@@ -50,7 +50,7 @@ class AdmissionLoop:
             decided = Plan(released_vacancies=held)
         self.tracker.release(decided.released_vacancies)
         self.tracker.keep(decided.new_vacancies, decided.shown_vacancies)
-        self.tracker.rivals.holding |= decided.holding
+        self.tracker.rivals.with_places |= decided.with_places
         if self.arrivals.note(owners, decided) and self.queue.undecided:
             self._woken.set()
         if self.turns.publish(owners, decided.turns):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from gangop.operator.queue import slow_lane
@@ -21,8 +22,8 @@ class PromiseChecks:
     now: datetime
     moves: Mapping[PodKey, str]
     """The free nodes that were granted to pods which had promises. They count there already."""
-    doomed: Callable[[], Set[str]]
-    """The victims of all gangs. A gang's pods count on a node before its victims have left."""
+    all_victims: Callable[[], Set[str]]
+    """Of any gang, as a gang's pods count on a node before its victims have left."""
     broken: set[PodKey] = field(default_factory=set)
     obstructed: set[PodKey] = field(default_factory=set)
     """Pods whose nodes can take them only once their victims have gone, or that are to move."""
@@ -40,6 +41,10 @@ class PromiseChecks:
             waiting = not victims.isdisjoint(self.tracker.cluster.homes)
             self.obstructed.update(key for own in promises for key in own if waiting)
 
+    @cached_property
+    def _victims(self) -> Set[str]:
+        return self.all_victims()
+
     def _check_gated(self, promises: Iterable[tuple[PodKey, str]]) -> None:
         """The gated pods of a clique stand or fall together."""
         cliques: dict[Hashable, dict[PodKey, str]] = {}
@@ -51,13 +56,13 @@ class PromiseChecks:
         whole = {key: node for own in cliques.values() for key, node in own.items()}
         if not whole or self._holds(whole, ()):
             return
-        victims = self.doomed()
+        victims = self._victims
         # Alone, a clique can seem to have lost a device that one of the others could do without.
-        only_waits = bool(victims) and self._holds(whole, victims)
+        only_waits = bool(victims) and self._holds_once_victims_go(whole)
         for own in cliques.values():
             if len(cliques) > 1 and self._holds(own, ()):
                 continue
-            if only_waits or (victims and len(cliques) > 1 and self._holds(own, victims)):
+            if only_waits or (victims and len(cliques) > 1 and self._holds_once_victims_go(own)):
                 self.obstructed.update(own)
                 self._watch(next(iter(own)))
             else:
@@ -81,6 +86,13 @@ class PromiseChecks:
             if self._holds(dict.fromkeys(keys[:count], node), keys):
                 return keys[count:]
         return keys
+
+    def _holds_once_victims_go(self, promises: Mapping[PodKey, str]) -> bool:
+        """Looking at its own nodes is quick, and enough unless pods repel across nodes."""
+        nodes = filter(None, map(self.tracker.cluster.nodes.get, set(promises.values())))
+        on_them = (key for node in nodes for key in node.occupants if isinstance(key, str))
+        nearby = [uid for uid in on_them if uid in self._victims]
+        return self._holds(promises, nearby) or self._holds(promises, self._victims)
 
     def _holds(self, promises: Mapping[PodKey, str], gone: Iterable[str]) -> bool:
         tracker, keys = self.tracker, list(promises)

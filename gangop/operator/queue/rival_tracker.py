@@ -8,7 +8,7 @@ from immutables import Map
 from gangop.operator.cache.cache import Cache
 from gangop.planning.model import rivals
 from gangop.planning.model.records import Pod
-from gangop.planning.model.rivals import Kin, Rival
+from gangop.planning.model.rivals import PodSelector, Rival
 
 T = TypeVar("T")
 
@@ -16,15 +16,15 @@ T = TypeVar("T")
 class RivalTracker:
     def __init__(self, cache: Cache, mark: Callable[[str, int], None]) -> None:
         self.pending: Map[Rival, int] = Map()
-        self.device_jobs: Map[Kin, int] = Map()
+        self.device_jobs: Map[PodSelector, int] = Map()
         """Other workloads' running jobs with devices, of which more can come at any moment."""
-        self.holding: set[tuple[str, int]] = set()
+        self.with_places: set[tuple[str, int]] = set()
         """The set replicas that count on some place, since the last new rival came."""
         self._mark = mark
         cache.pods.on_change(self._on_pod)
 
     def forget(self, *owners: str) -> None:
-        self.holding = {each for each in self.holding if each[0] not in owners}
+        self.with_places = {each for each in self.with_places if each[0] not in owners}
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         before, rival = (rivals.rival_of(pod) if pod else None for pod in (old, new))
@@ -32,12 +32,12 @@ class RivalTracker:
         is_news = (rival and rival not in self.pending) or (job and job not in self.device_jobs)
         self.pending = _recounted(self.pending, before, rival)
         self.device_jobs = _recounted(self.device_jobs, _device_job(old), job)
-        while is_news and self.holding:
-            self._mark(*self.holding.pop())
+        while is_news and self.with_places:
+            self._mark(*self.with_places.pop())
 
 
-def _device_job(pod: Pod | None) -> Kin | None:
-    return rivals.kin_of(pod) if pod and pod.job_since and pod.live and not pod.slot else None
+def _device_job(pod: Pod | None) -> PodSelector | None:
+    return rivals.selector_of(pod) if pod and pod.job_since and pod.live and not pod.slot else None
 
 
 def _recounted(counts: Map[T, int], old: T | None, new: T | None) -> Map[T, int]:

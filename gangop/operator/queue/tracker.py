@@ -152,16 +152,9 @@ class CapacityTracker:
         preempts = preempts and self._has_a_scheduler(request)
         if not (preempts or (request.refill and self.vacancies_of(request.key))):
             return []
-        now, pods = (
-            self._clock(),
-            filter(
-                None,
-                map(
-                    self.pod,
-                    filter(self._may_follow(request), {*self.endings.mortal, *self.evicted}),
-                ),
-            ),
-        )
+        now, may_follow = self._clock(), self._may_follow(request)
+        uids = (uid for uid in {*self.endings.mortal, *self.evicted} if may_follow(uid))
+        pods = filter(None, map(self.pod, uids))
         going = (
             p for p in pods if preemption.is_leaving(p, now) or (p.uid in self.evicted and p.live)
         )

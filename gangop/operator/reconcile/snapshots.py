@@ -48,7 +48,7 @@ class Snapshots:
         placements = [gang.placement for each in sets for gang in each.gangs.values()]
         loose = any(placement.loose and placement.promises for placement in placements)
         results = self.admission.queue.results_of(owner.uid for owner in owners)
-        checks = PromiseChecks(tracker, now, dict(self._moves(results)), self._doomed)
+        checks = PromiseChecks(tracker, now, dict(self._moves(results)), self._all_victims)
         victims = {uid for placement in placements for uid in placement.victims or ()}
         promises: list[Mapping[Any, str]] = [each.promises or {} for each in placements]
         promises += self._direct(results, window)
@@ -132,7 +132,7 @@ class Snapshots:
             owned={kind: named(store) for kind, store in cache.owned.items()},
         )
 
-    def _doomed(self) -> set[str]:
+    def _all_victims(self) -> set[str]:
         grants = (each for each in self.admission.queue.results.values() if isinstance(each, Grant))
         return set(self.admission.tracker.stored_victims).union(*(each.victims for each in grants))
 

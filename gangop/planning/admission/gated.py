@@ -75,6 +75,7 @@ class GatedAdmission:
         admission.stored = not wanting
         if isinstance(answer, Denial):
             admission.denial = self._denied(group, answer)
+            admission.taken_vacancies = answer.taken_vacancies
             held = dict(answer.holds)
             admission.awaited.update((m.slot, held[m.key]) for m in wanting if m.key in held)
             self.give_up_alignment(gangs if answer.fits_unaligned else ())

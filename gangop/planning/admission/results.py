@@ -29,6 +29,8 @@ class Admission:
     """The nodes that are kept for its pods while other pods leave them or end."""
     keeps_places: bool = False
     """Whether it can soon use the nodes of the pods that it replaces."""
+    taken_vacancies: frozenset[Vacancy] = frozenset()
+    """Those of their places that other pods have taken."""
     cleared: bool = False
     """Whether it has its nodes, and they are free."""
     stored: bool = False

@@ -56,4 +56,5 @@ def admit(
         if vacancies.keeps_capacity(snapshot, group, admission):
             admission.keeps_places = not admission.denial
             result.released_vacancies.difference_update(vacancies.kept(group, result.amended))
+            result.released_vacancies.update(admission.taken_vacancies)
     return replace(result, requeue_at=clock.requeue_at)

@@ -28,7 +28,6 @@ _DENIALS = (
     Reason.POD_CREATION_FAILED,
     Reason.PREEMPTED,
     Reason.SCHEDULING_TIMEOUT,
-    Reason.WAITING_FOR_CLAIMS,
 )
 
 
@@ -53,6 +52,9 @@ def _waits_in_vain(batch: PodBatch) -> bool:
     gang = batch.gang
     first = None if gates.is_due(batch) else gang.base if gates.waits_for_base(gang) else gang
     status = first.stored.status if first and first.stored else None
+    if status and status.reason == Reason.WAITING_FOR_CLAIMS:
+        # A named claim is missing. One that Kubernetes generates comes in a moment.
+        return bool(status.details and status.details.name)
     return status is not None and status.reason in _DENIALS
 
 

@@ -17,7 +17,7 @@ from gangop.placement.selectors import Requirement
 from gangop.planning.model import owned
 from gangop.planning.model.admission_groups import PendingSlot
 from gangop.planning.model.records import Pod
-from gangop.planning.model.rivals import Kin
+from gangop.planning.model.rivals import PodSelector
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang
 from gangop.planning.spec import barriers
@@ -42,13 +42,13 @@ def name_of(gang: Gang, slot: PendingSlot) -> str:
     return f"placeholder-{gang.hostname(*slot)}-{owned.digest(gang.owner.uid)}"
 
 
-def kept_off(fence: Pod) -> set[Kin]:
+def kept_off(fence: Pod) -> set[PodSelector]:
     terms = (
         (term, namespace)
         for term in fence.occupant.requests.repels
         for namespace in term.namespaces or ()
     )
-    return {Kin(namespace, term.selector[: -len(_NOT_OURS)]) for term, namespace in terms}
+    return {PodSelector(namespace, term.selector[: -len(_NOT_OURS)]) for term, namespace in terms}
 
 
 def needs_fence(snapshot: Snapshot, pod: Pod, node: str) -> bool:
@@ -82,12 +82,16 @@ def gated(snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place) -> Js
 
 
 def fence(
-    snapshot: Snapshot, gang: Gang, slot: PendingSlot, place: Place, against: Collection[Kin]
+    snapshot: Snapshot,
+    gang: Gang,
+    slot: PendingSlot,
+    place: Place,
+    against: Collection[PodSelector],
 ) -> Json:
-    def term(kin: Kin) -> Json:
-        both = (each._asdict().items() for each in (*kin.selector, *_NOT_OURS))
+    def term(pods: PodSelector) -> Json:
+        both = (each._asdict().items() for each in (*pods.labels, *_NOT_OURS))
         wanted = [{field: value for field, value in each if value} for each in both]
-        where: Json = {"topologyKey": HOSTNAME, "namespaces": [kin.namespace]}
+        where: Json = {"topologyKey": HOSTNAME, "namespaces": [pods.namespace]}
         return where | {"labelSelector": {"matchExpressions": wanted}}
 
     body, terms = _body(snapshot, gang, slot, place.like), list(map(term, sorted(against)))

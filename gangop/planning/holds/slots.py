@@ -15,7 +15,7 @@ from gangop.planning.holds.placeholders import Place
 from gangop.planning.model import rivals
 from gangop.planning.model.admission_groups import PendingSlot, PodBatch
 from gangop.planning.model.records import Pod
-from gangop.planning.model.rivals import Kin, Rival
+from gangop.planning.model.rivals import PodSelector, Rival
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.scheduling import gates, preemption
@@ -26,9 +26,9 @@ class Hold(NamedTuple):
     """The node for which the slot's gated pod is to be nominated."""
     place: Place | None = None
     """What the slot's gated placeholder is to hold."""
-    fenced: Place | None = None
-    """Where the slot's fences stay, and new ones are to keep these rivals off."""
-    against: Set[Kin] = frozenset()
+    fences_at: Place | None = None
+    """Where any fences of the slot are to stay. New ones are made only for the rivals `against`."""
+    against: Set[PodSelector] = frozenset()
     vacancy: Pod | None = None
     """The pod whose capacity the ledger is to keep for the slot."""
 
@@ -38,43 +38,46 @@ class SlotHolds:
         self._snapshot, self._devices, self._admitted = snapshot, devices, admitted
         self._leaving: dict[Clique, Mapping[int, Pod]] = {}
         self._rivals: dict[tuple[str, int], list[Rival]] = {}
-        self._victims: dict[Gang, set[Kin]] = {}
+        self._victims: dict[Gang, set[PodSelector]] = {}
         self._replaces_pods = cache(requests.replaces_pods)  # It goes through every slot.
+        self._preempting = {
+            key
+            for key, promises in admitted.promises.items()
+            for victim in filter(None, map(snapshot.pods_by_uid.get, promises.victims))
+            if not victim.deleting
+        }
 
     def of(self, batch: PodBatch, slot: PendingSlot, existing: Sequence[Pod]) -> Hold:
         admission, gang, pod = self._admitted.by_group[batch.group], batch.gang, slot.pod
-        had = next((Place(p.nominated, p) for p in existing if p.nominated and not p.node), None)
+        held = next((Place(p.nominated, p) for p in existing if p.nominated and not p.node), None)
         if pod and (node := admission.awaited.get(slot)):
-            return self._for_waiting(gang, slot, Place(node, pod), had)
+            return self._for_waiting(gang, slot, Place(node, pod), held)
         if pod and (node := self._admitted.promises[gang.key].nodes.get(pod.uid)):
             if gang.stored_promises.get(pod.uid) != node:
-                return Hold(pod.nominated, had, Place(node, pod))
-            had = had if had and had.node == node else None
-            wanted = had or pod.nominated or self._is_exposed(batch, pod)
+                return Hold(pod.nominated, held, Place(node, pod))
+            held = held if held and held.node == node else None
+            wanted = held or pod.nominated or self._is_exposed(batch, pod)
             # The pod takes over from a gated placeholder. Fences stay until it is bound.
             return Hold(
-                node if wanted else None, had if pod.nominated != node else None, Place(node, pod)
+                node if wanted else None, held if pod.nominated != node else None, Place(node, pod)
             )
         if not admission.keeps_places or batch.deferral or not self._replaces_pods(batch):
             return Hold()
         fences = (Place(each.node, each) for each in existing if each.node)
-        return self._for_successor(batch, slot, had, had or next(fences, None))
+        return self._for_successor(batch, slot, held, held or next(fences, None))
 
-    def _for_waiting(self, gang: Gang, slot: PendingSlot, place: Place, had: Place | None) -> Hold:
+    def _for_waiting(self, gang: Gang, slot: PendingSlot, place: Place, held: Place | None) -> Hold:
         """Holds the node of a gated pod, while others leave it or end."""
         node, pod = place
         if fractions.share_of(slot.clique):  # Its holder is what waits, and for a device.
-            return Hold(fenced=place, against=self._against(gang, place))
+            return Hold(fences_at=place, against=self._against(gang, place))
         last = self._predecessor(slot)
-        if (
-            last
-            and last.node == node
-            and not (had or pod.nominated or self._is_worth_showing(place))
-        ):
-            return Hold(fenced=place)
+        only_succeeds = last and last.node == node and gang.key not in self._preempting
+        if only_succeeds and not (held or pod.nominated or self._is_worth_showing(place)):
+            return Hold(fences_at=place)
         needs_fence = placeholders.needs_fence(self._snapshot, pod, node)
         against = self._against(gang, place) if needs_fence else frozenset()
-        return Hold(node, had if pod.nominated != node else None, place, against)
+        return Hold(node, held if pod.nominated != node else None, place, against)
 
     def _is_worth_showing(self, place: Place) -> bool:
         """Whether to hold the place of a pod that is still there.
@@ -84,10 +87,10 @@ class SlotHolds:
         """
         offered = node.allocatable if (node := self._snapshot.node(place.node)) else {}
         requests = place.like.occupant.requests.resources
-        has_every_gpu = any(
+        takes_all_devices = any(
             "/" in name and amount == offered.get(name) for name, amount in requests
         )
-        return has_every_gpu or bool(self._wanting(place))
+        return takes_all_devices or bool(self._wanting(place))
 
     def _is_delayed(self, batch: PodBatch) -> bool:
         """Whether the batch's pods cannot be created at once."""
@@ -104,15 +107,15 @@ class SlotHolds:
             self._rivals[key] = [r for r in self._snapshot.rivals if node and r.wants(node, key[1])]
         return self._rivals[key]
 
-    def _against(self, gang: Gang, place: Place) -> set[Kin]:
+    def _against(self, gang: Gang, place: Place) -> set[PodSelector]:
         """Who could take its devices: Pending pods, its victims' successors, and the next jobs.
 
         A fence stops no one else, as Kubernetes 1.34 does not try a pod again when it has gone.
         """
         if gang not in self._victims:
             pods = map(self._snapshot.pods_by_uid.get, self._admitted.promises[gang.key].victims)
-            self._victims[gang] = {k for p in pods if p and not p.slot and (k := rivals.kin_of(p))}
-        pending = filter(None, (rival.kin for rival in self._wanting(place)))
+            self._victims[gang] = {each for p in pods if p and (each := rivals.selector_of(p))}
+        pending = filter(None, (rival.selector for rival in self._wanting(place)))
         return self._victims[gang].union(pending, self._snapshot.device_jobs)
 
     def _is_exposed(self, batch: PodBatch, pod: Pod) -> bool:
@@ -128,13 +131,13 @@ class SlotHolds:
         )
 
     def _for_successor(
-        self, batch: PodBatch, slot: PendingSlot, had: Place | None, left: Place | None
+        self, batch: PodBatch, slot: PendingSlot, held: Place | None, remembered: Place | None
     ) -> Hold:
         """Holds the place of the slot's last pod, from before that goes."""
         snapshot, gang = self._snapshot, batch.gang
         last = self._predecessor(slot) or snapshot.vacancies.get(vacancies.of(gang, slot))
-        if last is None and left:  # After a restart of gangop, only a placeholder remembers.
-            last = replace(left.like, node=left.node)
+        if last is None and remembered:  # After a restart of gangop, only a placeholder remembers.
+            last = replace(remembered.like, node=remembered.node)
         if last is None or last.node is None or last.uid in snapshot.preempted:
             return Hold()
         if last.node in gang.avoided or not snapshot.is_schedulable(last.node):
@@ -142,9 +145,9 @@ class SlotHolds:
         if last.tenancy:  # A fraction's place is its share, which its holder keeps.
             return Hold()
         place = Place(last.node, last)
-        is_idle = not self._predecessor(slot) and self._is_delayed(batch)
-        if not (had or is_idle or self._is_worth_showing(place)):
-            return Hold(fenced=place, vacancy=last)
+        stands_empty = not self._predecessor(slot) and self._is_delayed(batch)
+        if not (held or stands_empty or self._is_worth_showing(place)):
+            return Hold(fences_at=place, vacancy=last)
         needs_fence = placeholders.needs_fence(snapshot, last, last.node)
         against = self._against(gang, place) if needs_fence else frozenset()
         shown = place if placeholders.takes_anything(last) else None

@@ -35,7 +35,7 @@ class Held(StageResult):
     """The gangs whose nodes are held, so that their victims may go once this is stored."""
     new_vacancies: Mapping[Vacancy, Pod]
     shown_vacancies: Set[Vacancy]
-    holding: Set[tuple[str, int]]
+    with_places: Set[tuple[str, int]]
 
 
 def hold(
@@ -50,7 +50,7 @@ def hold(
     clock = Clock(now)
     writer, decide = HoldWriter(snapshot, clock), SlotHolds(snapshot, devices, admitted)
     unsettled, unheld, new_vacancies = set[AdmissionGroup](), set[str](), dict[Vacancy, Pod]()
-    shown, holding = set[Vacancy](), set[tuple[str, int]]()
+    shown, with_places = set[Vacancy](), set[tuple[str, int]]()
     for group, (batch, slot) in ((g, each) for g in groups for each in g.slots):
         gang = batch.gang
         if not gang.is_fitted or admitted.by_group[group].direct is not None:
@@ -59,7 +59,7 @@ def hold(
         wanted = decide.of(batch, slot, existing)
         placed = writer.keep_placeholders(gang, slot, existing, wanted)
         if wanted.vacancy or slot in admitted.by_group[group].awaited:
-            holding.add((gang.owner.uid, gang.spec.set_replica))
+            with_places.add((gang.owner.uid, gang.spec.set_replica))
         if not (writer.keep_nomination(gang.owner, slot.pod, wanted.nomination) and placed):
             unsettled.add(group)
         if wanted.vacancy:
@@ -87,7 +87,7 @@ def hold(
         evicting=evicting,
         new_vacancies=new_vacancies,
         shown_vacancies=shown,
-        holding=holding,
+        with_places=with_places,
         writes=[*writer.writes[:WRITES_PER_PASS], *islice(deletions, WRITES_PER_PASS), *evictions],
         keys=writer.keys,
         requeue_at=clock.requeue_at,

@@ -10,7 +10,13 @@ from gangop.api.schema import Json
 from gangop.planning.holds import placeholders
 from gangop.planning.holds.placeholders import Place
 from gangop.planning.holds.slots import Hold
-from gangop.planning.model.actions import CreatePlaceholder, Delete, Nominate, Write
+from gangop.planning.model.actions import (
+    WRITES_PER_PASS,
+    CreatePlaceholder,
+    Delete,
+    Nominate,
+    Write,
+)
 from gangop.planning.model.admission_groups import PendingSlot
 from gangop.planning.model.records import CliqueSet, Pod
 from gangop.planning.model.results import Clock
@@ -67,22 +73,26 @@ class HoldWriter:
     def _keep_fences(self, gang: Gang, slot: PendingSlot, fences: list[Pod], hold: Hold) -> bool:
         """A fence cannot be changed, so new rivals get a further one.
 
-        One that a kubelet has rejected still counts, or it would be made again without end.
+        One that a kubelet has rejected, or that a webhook has changed, still counts. Otherwise it
+        would be made again without end.
         """
-        place = hold.fenced
-        is_open = place is None or (bool(fences or hold.against) and self._is_outranked(place))
-        missing = set() if is_open else set(hold.against)
+        place = hold.fences_at
+        unwanted = place is None or (bool(fences or hold.against) and self._is_outranked(place))
+        missing = set() if unwanted else set(hold.against)
         for fence in fences:
             ends = fence.created + placeholders.LIFETIME
-            if is_open or not (place and fence.node == place.node) or self._clock.has_passed(ends):
+            if unwanted or not (place and fence.node == place.node) or self._clock.has_passed(ends):
                 self._delete(gang.owner, fence)
             if place and fence.node == place.node:
                 missing -= placeholders.kept_off(fence)
         if not (place and missing) or len(fences) >= MOST_FENCES:
             return True
+        if len(self.writes) >= WRITES_PER_PASS:
+            return False
         against = sorted(missing)[:MOST_RIVALS_PER_FENCE]
-        return self._create(
-            gang.owner, placeholders.fence(self._snapshot, gang, slot, place, against)
+        body = placeholders.fence(self._snapshot, gang, slot, place, against)
+        return body["metadata"]["name"] in {f.name for f in fences} or self._create(
+            gang.owner, body
         )
 
     def drop_the_rest(self, workload: Workload) -> None:

@@ -85,7 +85,7 @@ class Plan(StageResult):
     """The places of pods that are about to go, each with that pod."""
     shown_vacancies: Set[Vacancy] = frozenset()
     """Those that a placeholder holds."""
-    holding: Set[tuple[str, int]] = frozenset()
+    with_places: Set[tuple[str, int]] = frozenset()
     """The set replicas whose holds depend on which rivals there are."""
     awaits_claims: bool = False
     """Whether some pods will ask for nodes as soon as Kubernetes has generated their claims."""

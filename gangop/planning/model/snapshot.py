@@ -22,7 +22,7 @@ from gangop.planning.model.records import (
     Pod,
 )
 from gangop.planning.model.results import ReplicaCounts
-from gangop.planning.model.rivals import Kin, Rival
+from gangop.planning.model.rivals import PodSelector, Rival
 from gangop.planning.model.share_requests import HolderSettings, ShareWait
 from gangop.planning.model.waits import Wait
 
@@ -169,7 +169,7 @@ class Snapshot(CachedObjects):
     vacancies: Mapping[Vacancy, Pod]
     """The places that are kept for replacements, each with the pod that had it."""
     rivals: Collection[Rival]
-    device_jobs: Collection[Kin]
+    device_jobs: Collection[PodSelector]
     """Other workloads' running jobs with devices."""
     nominees: Sequence[Pod]
     """The pods of any workload for which the scheduler is clearing a node."""

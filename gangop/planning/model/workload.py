@@ -273,7 +273,7 @@ class Gang:
 
     @property
     def is_misplaced(self) -> bool:
-        """Whether bound pods are just being given up, which leave it only once that is stored."""
+        """Whether this pass gives up bound pods. They stay in `pods` until the spec is stored."""
         setback = self.spec.setback
         if not (setback and setback.reason == Reason.PLACEMENT_LOST) or self.is_steady:
             return False

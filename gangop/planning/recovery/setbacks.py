@@ -104,7 +104,7 @@ class Setbacks:
             if left < min(len(placed), clique.needed):
                 message = "A gang of higher priority took its nodes."
                 return self._restart(gang, Reason.PREEMPTED, message)
-        message = f"A gang of higher priority took the nodes of {len(taken)} surplus pods."
+        message = f"A gang of higher priority took the nodes of {len(taken)} of its pods."
         return self._record(gang, Reason.PREEMPTED, message, taken)
 
     def _leave_finished_group(self, gang: Gang) -> Gang | None:

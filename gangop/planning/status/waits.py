@@ -98,6 +98,9 @@ class Explainer:
                 else Reason.WAITING_FOR_TERMINATION
             )
             return Wait(reason, f"Its nodes are kept for it, and {leaving}.")
+        if admission.awaited:
+            message = "Its nodes are kept for it, and other pods have yet to leave them."
+            return Wait(Reason.WAITING_FOR_TERMINATION, message)
         if not admission.cleared and gates.is_due(batch):
             return Wait(Reason.WAITING_FOR_ADMISSION, "gangop is looking for capacity.")
         return None

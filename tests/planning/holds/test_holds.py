@@ -50,10 +50,10 @@ def reason(rig, name):
     return rig.status("PodCliqueSet", name).get("reason")
 
 
-def add_rival(rig, **fields):
+def add_rival(rig, name="rival", labels=(), **fields):
     """A pod that stays Pending, as the rig's scheduler binds only pods that have a hostname."""
-    pod = plain_pod("rival", **{"gpus": 4} | fields)
-    refuse(rig, rig.put(pod | {"metadata": {"name": "rival", "labels": {"app": "rival"}}}))
+    pod, labels = plain_pod(name, **{"gpus": 4} | fields), {"app": "rival", **dict(labels)}
+    refuse(rig, rig.put(pod | {"metadata": {"name": name, "labels": labels}}))
     pods = rig.pods
     rig.pods = lambda prefix="": [each for each in pods(prefix) if "hostname" in each["spec"]]
 
@@ -374,3 +374,110 @@ def test_a_set_goes_before_plain_pods_if_that_takes_fewer(pods, plain, victims):
     rig.put(gang("high", pods, priority=9))
     rig.settle()
     assert [pod["spec"].get("hostname", "")[:3] for pod in dying(rig)] == ["low"] * victims
+
+
+def test_a_gang_that_lacks_one_node_takes_two_plain_pods_and_not_a_gang_of_eight():
+    rig = Rig(nodes=8)
+    rig.put(gang("low", 8))
+    rig.run()
+    rig.add_rack("new", 8)
+    for name in "ab":
+        rig.put(plain_pod(name, gpus=2, nodeName="new-node-0"))
+    rig.put(gang("high", 8, priority=9))
+    rig.settle()
+    assert {pod["metadata"]["name"] for pod in dying(rig)} == {"a", "b"}
+
+
+def test_a_rollout_goes_on_if_a_webhook_takes_the_affinity_from_its_fences():
+    rig, pod = with_dra()
+    rig.put(serving("1", **pod))
+    rig.run()
+    add_rival(rig, **pod)
+
+    def drop_affinity(placeholder):
+        placeholder["spec"].pop("affinity", None)
+
+    rig.admit_placeholder = drop_affinity
+    rig.put(serving("2", **pod))
+    rig.converge()
+    assert rig.condition("Updated")["status"] == "True" and not rig.placeholders()
+
+
+def test_the_places_of_surplus_stay_held_while_the_minimum_gets_its_claims():
+    (rig, pod), recovery = with_dra(), {"onMemberLoss": "RestartGang"}
+    for version in "12":
+        rig.run()
+        rig.put(
+            clique_set("s", clique("w", 2, 1, pod=versioned(version, **pod)), recovery=recovery)
+        )
+    add_rival(rig, **pod)
+    rig.settle()
+    put = rig.put
+
+    def with_no_claims_yet(body, kind=None):
+        stored = put(body, kind)
+        return put(stored | {"status": {}}, "Pod") if stored["spec"].get("hostname") else stored
+
+    rig.put = with_no_claims_yet
+    rig.reap()
+    assert rig.status("PodGang", "s-0")["reason"] == "WaitingForClaims"
+    assert {fence["spec"]["nodeName"] for fence in fences(rig)} == set(NODES)
+
+
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_the_rest_of_a_place_that_a_higher_priority_took_is_free_to_others(is_plain):
+    rig = Rig(nodes=2)
+    rig.put(serving("1"))
+    rig.run()
+    rig.put(serving("2"))
+    rig.settle()
+    if is_plain:
+        rig.put(plain_pod("high", gpus=1, priority=9, nodeName=dying(rig)[0]["spec"]["nodeName"]))
+    else:
+        rig.put(clique_set("high", clique("w", pod=pod_spec(1, priority=9))))
+    rig.settle()
+    rig.reap()
+    rig.put(one_gpu("bystander", "1"))
+    rig.run()
+    rig.wait(60)
+    assert rig.released("bystander")
+    assert "surplus" not in rig.status("PodGang", "s-0")["message"]
+
+
+def test_a_gang_that_waits_for_the_victim_of_another_says_so():
+    rig = Rig(nodes=1)
+    for name in "ab":
+        rig.put(plain_pod(name, gpus=2, nodeName=NODES[0]))
+    rig.put(clique_set("first", clique("w", pod=pod_spec(2, priority=9))))
+    rig.settle()
+    (victim,) = dying(rig)
+    rig.put(clique_set("second", clique("w", pod=pod_spec(2, priority=9))))
+    rig.settle()
+    rig.remove("Pod", victim["metadata"]["name"])
+    rig.wait(60)
+    assert reason(rig, "first") == "WaitingForTermination"
+
+
+def test_one_fence_keeps_off_all_the_pods_of_a_statefulset():
+    rig, pod = with_dra()
+    rig.put(serving("1", **pod))
+    rig.run()
+    rig.put(serving("2", **pod))
+    for index in map(str, range(6)):
+        own = {"statefulset.kubernetes.io/pod-name": index, "apps.kubernetes.io/pod-index": index}
+        add_rival(rig, f"rival-{index}", own, **pod)
+        rig.settle()
+    assert len(fences(rig)) == 1
+
+
+def test_replacements_that_preempt_hold_even_the_shared_node_that_one_of_them_is_leaving():
+    rig = Rig(nodes=2)
+    rig.put(clique_set("s", clique("w", 2, pod=pod_spec(3, priority=9))))
+    rig.run()
+    rig.add_rack("new", 1)
+    fill(rig, "new-node-0")
+    rig.edit("Node", NODES[0], lambda node: node.setdefault("spec", {}).update(unschedulable=True))
+    for pod in rig.pods("s"):
+        rig.set_pod(pod, terminating=True)
+    rig.settle()
+    assert len(dying(rig)) == 3 and held_nodes(rig) == {NODES[1], "new-node-0"}
