@@ -3,16 +3,22 @@ BIN := .venv/bin
 # Each has a control plane of its own. End-to-end tests mostly wait, so 2 cores can carry 3.
 JOBS ?= 3
 SEEDS ?= 0:1000
+# The end-to-end tests of `make test`, which has to stay under 15 minutes on 2 cores.
+CORE_E2E := $(patsubst %,e2e/test_%.py,admission contract holds lifecycle preemption recovery rollouts scenarios schema)
 
-.PHONY: demo test e2e-kind lint format crds
+.PHONY: demo test test-long e2e-kind lint format crds
 .PHONY: bench bench-largest bench-placement bench-composable soak test-upgrade simulate teeth
 
 demo: .venv/.sandbox  ## Bring the NVL72 example up in a sandbox and print its traces
 	$(BIN)/gangop demo examples/nvl72.yaml
 
-test: .venv/.dev  ## Unit, property and end-to-end tests
+test: .venv/.dev  ## Unit and property tests, and the core of the end-to-end tests
 	$(BIN)/python -m compileall -q gangop  # Hundreds of processes import it.
-	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal tests $(CORE_E2E)
+
+test-long: .venv/.dev  ## The other end-to-end tests
+	$(BIN)/python -m compileall -q gangop
+	$(BIN)/pytest --numprocesses=$(JOBS) --dist=worksteal e2e $(addprefix --ignore=,$(CORE_E2E))
 
 e2e-kind: .venv/.dev  ## The end-to-end tests on kind, with the image. It needs Docker.
 	$(BIN)/python -m e2e.kind

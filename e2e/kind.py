@@ -36,7 +36,7 @@ def make_room_for_simulated_nodes(kubeconfig):
 
 def main():
     if not shutil.which("docker"):
-        sys.exit("make e2e-kind needs Docker. `make test` runs the same suite without it.")
+        sys.exit("make e2e-kind needs Docker. `make test test-long` needs none.")
     kind = binaries.tools("kubernetes-kind=0.31") / "kind"
     gangop, pytest = (sys.executable, "-m", "gangop"), (sys.executable, "-m", "pytest")
     with tempfile.TemporaryDirectory() as scratch:
