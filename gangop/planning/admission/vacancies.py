@@ -32,7 +32,8 @@ _DENIALS = (
 
 
 def keeps_capacity(snapshot: Snapshot, group: AdmissionGroup, admission: Admission) -> bool:
-    if group.refusal or any(map(_waits_in_vain, group.batches)):
+    earlier = () if group.has_all_pods else group.after
+    if any(each.refusal for each in (group, *earlier)) or any(map(_waits_in_vain, group.batches)):
         return False
     # An API server or a webhook that gives no answer for its pods can be down for hours.
     is_creating = not (admission.blocker or group.has_all_pods)

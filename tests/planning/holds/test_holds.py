@@ -12,6 +12,7 @@ from tests.builders import (
     device_class,
     gang,
     gpu_slice,
+    group,
     homes,
     is_gated,
     is_live,
@@ -481,3 +482,17 @@ def test_replacements_that_preempt_hold_even_the_shared_node_that_one_of_them_is
         rig.set_pod(pod, terminating=True)
     rig.settle()
     assert len(dying(rig)) == 3 and held_nodes(rig) == {NODES[1], "new-node-0"}
+
+
+def test_a_scaled_gang_keeps_no_place_while_the_pods_of_its_base_gang_are_refused():
+    rig = Rig(nodes=3)
+    for version in "12":
+        rig.run()
+        cliques = (clique(name, pod=versioned(version)) for name in "aw")
+        rig.put(clique_set("s", *cliques, groups=[group("g", ["w"], 2)]))
+    rig.settle()
+    assert len(held_nodes(rig)) == 2
+    rig.limit_pods(1)
+    rig.reap()
+    rig.wait(60)
+    assert not held_nodes(rig)
