@@ -485,13 +485,13 @@ def test_replacements_that_preempt_hold_even_the_shared_node_that_one_of_them_is
 
 
 def test_a_scaled_gang_keeps_no_place_while_the_pods_of_its_base_gang_are_refused():
-    rig = Rig(nodes=3)
+    rig, spec = Rig(nodes=4), {"updateStrategy": {"maxUnavailable": 2}}
     for version in "12":
         rig.run()
         cliques = (clique(name, pod=versioned(version)) for name in "aw")
-        rig.put(clique_set("s", *cliques, groups=[group("g", ["w"], 2)]))
+        rig.put(clique_set("s", *cliques, groups=[group("g", ["w"], 3)], spec=spec))
     rig.settle()
-    assert len(held_nodes(rig)) == 2
+    assert len(held_nodes(rig)) == 3
     rig.limit_pods(1)
     rig.reap()
     rig.wait(60)
