@@ -35,12 +35,15 @@ BEHAVIOR = "sandbox.gangop.io/behavior"
 
 @pytest.fixture(scope="session")
 def earlier(tmp_path_factory):
-    """The exported tree. It runs on this tree's dependencies."""
+    """The exported tree, with a virtual environment that has its own dependencies."""
     if not (commit := os.environ.get("GANGOP_E2E_FROM")):
         pytest.fail("Name the earlier commit: make test-upgrade FROM=<commit>", pytrace=False)
     directory = tmp_path_factory.mktemp("earlier")
-    archive = subprocess.check_output(["git", "archive", commit, "gangop", "crds"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     subprocess.run(["tar", "-x"], input=archive, cwd=directory, check=True)
+    subprocess.run([sys.executable, "-m", "venv", directory / ".venv"], check=True)
+    pip = [directory / ".venv/bin/pip", "install", "--quiet", "--constraint=constraints.txt"]
+    subprocess.run([*pip, "--editable=."], cwd=directory, check=True)
     return directory
 
 
@@ -123,8 +126,7 @@ def test_an_upgrade_restarts_no_pod(earlier, kubeconfig, cluster, idle_operator,
     cluster.add_rack(4)
     cluster.add_rack(1, "dra", gpus=0, gpu_roots="0")
     old = Operator(kubeconfig, tmp_path / "earlier.log")
-    # In that folder, its package comes before the one that is installed.
-    command = ["env", "-C", earlier, sys.executable, "-m", "gangop"]
+    command = [earlier / ".venv/bin/gangop"]
     if (earlier / "gangop" / "install").exists():  # Its Lease is then where the new one looks.
         install(kubeconfig, command)
     old.start(command=command)

@@ -93,5 +93,6 @@ def _pod_set(topologies: Topologies, candidates: Sequence[Candidate]) -> PodSet:
     constraints = topology.constraints(batch.gang, clique)
     if batch.refill and candidates[0].pod.occupant.requests.is_accelerated:
         constraints += topology.near_peers(batch.gang, clique, constraints)
-    homes = tuple((each.key, home) for each in candidates if (home := each.slot.home))
+    # A pod stays on the node that is held for it. A swap would leave one unheld for a moment.
+    homes = tuple((m.key, home) for m in candidates if (home := m.pod.nominated or m.slot.home))
     return PodSet(topology.role(clique), tuple(m.key for m in candidates), constraints, homes)

@@ -496,3 +496,26 @@ def test_a_scaled_gang_keeps_no_place_while_the_pods_of_its_base_gang_are_refuse
     rig.reap()
     rig.wait(60)
     assert not held_nodes(rig)
+
+
+@pytest.mark.parametrize("busy", NODES)
+def test_no_node_is_unheld_for_a_moment_when_the_wait_of_a_gang_ends(busy):
+    rig = Rig(nodes=2)
+    fill(rig, *NODES)
+    rig.put(gang("large", 2))
+    rig.settle()
+    rig.advance(10)
+    for node in NODES:
+        rig.set_pod(rig.objects["Pod", f"p-{node}"], terminating=True)
+        if node != busy:
+            rig.remove("Pod", f"p-{node}")
+    rig.settle()
+
+    def check():
+        assert {nominated(pod) for pod in rig.pods("large")} == set(NODES)
+
+    check()
+    rig.after_write = check
+    rig.remove("Pod", f"p-{busy}")
+    rig.settle()
+    assert len(rig.released("large")) == 2
