@@ -94,6 +94,13 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
+              acceptedReplicas:
+                description: The last scale that was accepted. It stays in effect while spec.replicas
+                  is refused.
+                format: int32
+                maximum: 100000
+                minimum: 0
+                type: integer
               replicas:
                 description: Live pods of a clique, or replicas of a group that have a live pod.
                 default: 0

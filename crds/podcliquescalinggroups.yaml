@@ -91,6 +91,13 @@ spec:
               observedGeneration:
                 description: The generation that this status describes.
                 type: integer
+              acceptedReplicas:
+                description: The last scale that was accepted. It stays in effect while spec.replicas
+                  is refused.
+                format: int32
+                maximum: 100000
+                minimum: 0
+                type: integer
               replicas:
                 description: Live pods of a clique, or replicas of a group that have a live pod.
                 default: 0
@@ -107,6 +114,11 @@ spec:
                 description: Group replicas whose minimum is ready.
                 default: 0
                 type: integer
+              replicaIndices:
+                description: The indices of the group's replicas. Absent unless a scale-in has left gaps.
+                items:
+                  type: integer
+                type: array
               selector:
                 description: Selects one pod of each group replica, so that an autoscaler counts in replicas.
                 type: string

@@ -101,6 +101,20 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a whole number from 0, or a percentage from 0% to 100%
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  partition:
+                    description: How many units of each clique and group keep their revision, counted
+                      from the lowest index through all set replicas. Defaults to 0.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  minReadySeconds:
+                    description: For how long a new pod must have been ready before the rollout counts
+                      it. Defaults to 0.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
                   paused:
                     description: Holds the rollout where it is. Edits to the pods' template wait until
                       it is unset.
@@ -145,8 +159,9 @@ spec:
                 type: string
               computeDomainMode:
                 description: Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes
-                  nodes. Defaults to the operator's --compute-domain-mode.
+                  nodes. Auto reads that from the driver. Defaults to the operator's --compute-domain-mode.
                 enum:
+                - Auto
                 - Blocking
                 - NonBlocking
                 type: string
@@ -159,6 +174,17 @@ spec:
                   cliques:
                     description: The set succeeds when these have finished. Defaults to every clique whose
                       restartPolicy is Never or OnFailure. Immutable.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  containers:
+                    description: A pod that has any of these has finished once they have exited with 0,
+                      and its other containers are then stopped. By default all of a pod's containers
+                      must exit.
                     items:
                       maxLength: 63
                       minLength: 1
@@ -197,7 +223,8 @@ spec:
                 properties:
                   onDrain:
                     description: What happens when a gang's minimum is on a cordoned node. With Block,
-                      a drain waits. With MoveGang, gangop restarts the gang on other nodes.
+                      a drain waits. With MoveGang, gangop restarts the model replica on other nodes,
+                      once it holds those.
                     default: Block
                     enum:
                     - Block
@@ -208,8 +235,7 @@ spec:
                 description: What one set replica consists of.
                 properties:
                   cliques:
-                    description: The roles of the workload, each a number of identical pods. Membership
-                      is immutable.
+                    description: The roles of the workload, each a number of identical pods.
                     items:
                       properties:
                         name:
@@ -271,6 +297,26 @@ spec:
                                   maxLength: 63
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
+                              type: object
+                            segments:
+                              description: On a clique, keeps each block of consecutive ranks in one domain
+                                of a level.
+                              properties:
+                                size:
+                                  description: The pods in each segment. It must divide the clique's minAvailable.
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 1
+                                  type: integer
+                                pack:
+                                  description: The level, such as nvlink. The pods wait until each segment
+                                    fits in one of its domains.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                              required:
+                              - size
+                              - pack
                               type: object
                             packDomain:
                               description: The older spelling of pack.required.
@@ -452,6 +498,78 @@ spec:
                           x-kubernetes-validations:
                           - message: set either fraction or memory, and not both
                             rule: has(self.fraction) != has(self.memory)
+                        volumeClaimTemplates:
+                          description: Gives each slot a PersistentVolumeClaim that outlives its pods.
+                            Immutable.
+                          items:
+                            properties:
+                              apiVersion:
+                                description: It may be left out.
+                                enum:
+                                - v1
+                                type: string
+                              kind:
+                                description: It may be left out.
+                                enum:
+                                - PersistentVolumeClaim
+                                type: string
+                              metadata:
+                                description: The volume's name, and the marks of each claim.
+                                properties:
+                                  name:
+                                    description: The name by which containers mount the volume. A slot's
+                                      claim is <name>-<hostname>.
+                                    maxLength: 63
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  labels:
+                                    description: Labels for each claim.
+                                    additionalProperties:
+                                      type: string
+                                    type: object
+                                  annotations:
+                                    description: Annotations for each claim.
+                                    additionalProperties:
+                                      type: string
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              spec:
+                                description: 'The spec of each claim: see `kubectl explain persistentvolumeclaim.spec`.'
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            required:
+                            - metadata
+                            - spec
+                            type: object
+                          maxItems: 16
+                          type: array
+                        persistentVolumeClaimRetentionPolicy:
+                          description: When those claims are deleted. By default they never are.
+                          properties:
+                            whenDeleted:
+                              description: What becomes of the claims when the set is deleted. Defaults
+                                to Retain.
+                              enum:
+                              - Retain
+                              - Delete
+                              type: string
+                            whenScaled:
+                              description: What becomes of a slot's claims when it is scaled in, or its
+                                clique is removed. Defaults to Retain.
+                              enum:
+                              - Retain
+                              - Delete
+                              type: string
+                          type: object
+                        onMemberLoss:
+                          description: Overrides the group's and the set's. With ReplacePod here, the
+                            clique also sits out the restarts that its peers' losses cause.
+                          enum:
+                          - ReplacePod
+                          - RestartGang
+                          type: string
                         spec:
                           description: The clique's size and its pods.
                           properties:
@@ -470,14 +588,12 @@ spec:
                               type: integer
                             minAvailable:
                               description: How many pods the gang needs. If left out, it follows replicas.
-                                Immutable.
                               format: int32
                               maximum: 100000
                               minimum: 1
                               type: integer
                             startsAfter:
                               description: Cliques that must be ready before this one starts, under CliqueStartupTypeExplicit.
-                                Immutable.
                               items:
                                 maxLength: 63
                                 minLength: 1
@@ -525,21 +641,11 @@ spec:
                               or set replicas to 0'
                             rule: '!has(self.minAvailable) || self.replicas == 0 || self.minAvailable
                               <= self.replicas'
-                          - fieldPath: .minAvailable
-                            message: 'minAvailable is immutable: restore it, or delete the PodCliqueSet
-                              and create it again'
-                            rule: (!has(self.minAvailable) && !has(oldSelf.minAvailable)) || self.?minAvailable.orValue(self.replicas)
-                              == oldSelf.?minAvailable.orValue(oldSelf.replicas)
                           - fieldPath: .roleName
                             message: 'roleName is immutable: restore it, or delete the PodCliqueSet and
                               create it again'
                             rule: has(self.roleName) == has(oldSelf.roleName) && (!has(self.roleName)
                               || self.roleName == oldSelf.roleName)
-                          - fieldPath: .startsAfter
-                            message: 'startsAfter is immutable: restore it, or delete the PodCliqueSet
-                              and create it again'
-                            rule: has(self.startsAfter) == has(oldSelf.startsAfter) && (!has(self.startsAfter)
-                              || self.startsAfter == oldSelf.startsAfter)
                       required:
                       - name
                       - spec
@@ -555,6 +661,11 @@ spec:
                           and create it again'
                         rule: has(self.resourceSharing) == has(oldSelf.resourceSharing) && (!has(self.resourceSharing)
                           || self.resourceSharing == oldSelf.resourceSharing)
+                      - fieldPath: .volumeClaimTemplates
+                        message: 'volumeClaimTemplates is immutable: restore it, or delete the PodCliqueSet
+                          and create it again'
+                        rule: has(self.volumeClaimTemplates) == has(oldSelf.volumeClaimTemplates) && (!has(self.volumeClaimTemplates)
+                          || self.volumeClaimTemplates == oldSelf.volumeClaimTemplates)
                       - fieldPath: .gpuShare
                         message: 'gpuShare is beside the whole GPUs of devices: drop one'
                         rule: '!has(self.gpuShare) || !has(self.devices)'
@@ -565,7 +676,7 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   podCliqueScalingGroups:
-                    description: Cliques that scale together. Membership is immutable.
+                    description: Cliques that scale together.
                     items:
                       properties:
                         name:
@@ -578,8 +689,8 @@ spec:
                               inner hyphens'
                             rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                         cliqueNames:
-                          description: The cliques of one group replica, in rank order. Membership is
-                            immutable.
+                          description: The cliques of one group replica, in rank order. A clique cannot
+                            change its group.
                           items:
                             maxLength: 63
                             minLength: 1
@@ -596,8 +707,8 @@ spec:
                           minimum: 0
                           type: integer
                         minAvailable:
-                          description: How many replicas belong to the base gang. Each later one is a
-                            scaled gang. Immutable.
+                          description: How many replicas the set replica needs. That many start in the
+                            base gang.
                           default: 1
                           format: int32
                           maximum: 100000
@@ -677,6 +788,26 @@ spec:
                                   pattern: ^[a-z][a-z0-9-]*$
                                   type: string
                               type: object
+                            segments:
+                              description: On a clique, keeps each block of consecutive ranks in one domain
+                                of a level.
+                              properties:
+                                size:
+                                  description: The pods in each segment. It must divide the clique's minAvailable.
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 1
+                                  type: integer
+                                pack:
+                                  description: The level, such as nvlink. The pods wait until each segment
+                                    fits in one of its domains.
+                                  maxLength: 63
+                                  pattern: ^[a-z][a-z0-9-]*$
+                                  type: string
+                              required:
+                              - size
+                              - pack
+                              type: object
                             packDomain:
                               description: The older spelling of pack.required.
                               maxLength: 63
@@ -734,6 +865,12 @@ spec:
                         computeDomain:
                           description: Gives each group replica a ComputeDomain. Write it as {}.
                           type: object
+                        onMemberLoss:
+                          description: Overrides recovery.onMemberLoss for the group's cliques.
+                          enum:
+                          - ReplacePod
+                          - RestartGang
+                          type: string
                       required:
                       - name
                       - cliqueNames
@@ -743,15 +880,6 @@ spec:
                         message: 'minAvailable is above replicas: lower minAvailable, raise replicas,
                           or set replicas to 0'
                         rule: '!has(self.minAvailable) || self.replicas == 0 || self.minAvailable <= self.replicas'
-                      - fieldPath: .minAvailable
-                        message: 'minAvailable is immutable: restore it, or delete the PodCliqueSet and
-                          create it again'
-                        rule: has(self.minAvailable) == has(oldSelf.minAvailable) && (!has(self.minAvailable)
-                          || self.minAvailable == oldSelf.minAvailable)
-                      - fieldPath: .cliqueNames
-                        message: 'cliqueNames is immutable: restore it, or delete the PodCliqueSet and
-                          create it again'
-                        rule: sets.equivalent(self.cliqueNames, oldSelf.cliqueNames)
                       - fieldPath: .topologyConstraint
                         message: 'topologyConstraint is immutable: restore it, or delete the PodCliqueSet
                           and create it again'
@@ -822,18 +950,88 @@ spec:
                     description: When and how often gangs restart.
                     properties:
                       onMemberLoss:
-                        description: RestartGang restarts the whole gang as soon as a ranked pod is lost,
-                          or a container of one restarts. Defaults to ReplacePod, or to RestartGang in
-                          a set that has spec.completion.
+                        description: RestartGang restarts a model replica as soon as one of its ranked
+                          pods is lost, or a container of one restarts. Defaults to ReplacePod, or to
+                          RestartGang in a set that has spec.completion, where it restarts the whole gang.
                         enum:
                         - ReplacePod
                         - RestartGang
                         type: string
                       maxRestarts:
-                        description: How often a gang may restart before it is Failed. By default there
-                          is no limit.
+                        description: How often a model replica may restart before it is Failed. By default
+                          there is no limit.
                         format: int32
                         maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      rules:
+                        description: What a pod's failure costs. The first rule that matches counts.
+                        items:
+                          properties:
+                            action:
+                              description: Fail ends the set. Restart counts towards maxRestarts, and
+                                Ignore restarts for free.
+                              enum:
+                              - Fail
+                              - Restart
+                              - Ignore
+                              type: string
+                            exitCodes:
+                              description: It matches only a container that has exited with one of these.
+                              items:
+                                maximum: 255
+                                minimum: 1
+                                type: integer
+                              maxItems: 255
+                              minItems: 1
+                              type: array
+                            containers:
+                              description: It matches only these containers.
+                              items:
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            cliques:
+                              description: It matches only the pods of these cliques.
+                              items:
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            podConditions:
+                              description: It matches only a pod on which one of these conditions is true,
+                                such as DisruptionTarget.
+                              items:
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              maxItems: 20
+                              minItems: 1
+                              type: array
+                          required:
+                          - action
+                          type: object
+                        maxItems: 20
+                        type: array
+                      nodeLostAfter:
+                        description: How long a node is NotReady before its pods count as lost. By default
+                          gangop waits for Kubernetes to evict them.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration above zero in h, m, s or ms, such as 90s or 1h30m
+                          rule: self.matches('^(([0-9]+([.][0-9]+)?)(ns|us|ms|s|m|h))+$') && duration(self)
+                            > duration('0s')
+                      spares:
+                        description: How many more nodes each running gang holds, to take the place of
+                          lost ones. Defaults to 0.
+                        format: int32
+                        maximum: 100
                         minimum: 0
                         type: integer
                       keepFailedGang:
@@ -897,6 +1095,26 @@ spec:
                             maxLength: 63
                             pattern: ^[a-z][a-z0-9-]*$
                             type: string
+                        type: object
+                      segments:
+                        description: On a clique, keeps each block of consecutive ranks in one domain
+                          of a level.
+                        properties:
+                          size:
+                            description: The pods in each segment. It must divide the clique's minAvailable.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                          pack:
+                            description: The level, such as nvlink. The pods wait until each segment fits
+                              in one of its domains.
+                            maxLength: 63
+                            pattern: ^[a-z][a-z0-9-]*$
+                            type: string
+                        required:
+                        - size
+                        - pack
                         type: object
                       packDomain:
                         description: The older spelling of pack.required.
@@ -1025,22 +1243,11 @@ spec:
                   rule: '!has(self.podCliqueScalingGroups) || self.podCliqueScalingGroups.all(g, g.cliqueNames.all(n,
                     self.cliques.exists(c, c.name == n)))'
                 - fieldPath: .cliques
-                  message: 'the list of clique names is immutable: restore it, or delete the PodCliqueSet
-                    and create it again'
-                  rule: size(self.cliques) == size(oldSelf.cliques) && self.cliques.all(c, oldSelf.cliques.exists(o,
-                    o.name == c.name))
-                - fieldPath: .cliques
                   message: 'under this cliqueStartupType, the order of cliques is immutable: restore it,
                     or delete the PodCliqueSet and create it again'
-                  rule: self.cliqueStartupType == 'CliqueStartupTypeAnyOrder' || self.cliques.map(c, c.name)
-                    == oldSelf.cliques.map(c, c.name)
-                - fieldPath: .podCliqueScalingGroups
-                  message: 'the list of group names is immutable: restore it, or delete the PodCliqueSet
-                    and create it again'
-                  rule: '(has(self.podCliqueScalingGroups) ? size(self.podCliqueScalingGroups) : 0) ==
-                    (has(oldSelf.podCliqueScalingGroups) ? size(oldSelf.podCliqueScalingGroups) : 0) &&
-                    (!has(self.podCliqueScalingGroups) || self.podCliqueScalingGroups.all(g, oldSelf.podCliqueScalingGroups.exists(o,
-                    o.name == g.name)))'
+                  rule: self.cliqueStartupType == 'CliqueStartupTypeAnyOrder' || self.cliques.map(c, c.name).filter(n,
+                    oldSelf.cliques.exists(o, o.name == n)) == oldSelf.cliques.map(c, c.name).filter(n,
+                    self.cliques.exists(o, o.name == n))
                 - fieldPath: .cliqueStartupType
                   message: 'cliqueStartupType is immutable: restore it, or delete the PodCliqueSet and
                     create it again'
@@ -1160,6 +1367,11 @@ spec:
                 description: Set replicas that exist.
                 default: 0
                 type: integer
+              replicaIndices:
+                description: Their indices. Absent unless a scale-in has left gaps.
+                items:
+                  type: integer
+                type: array
               availableReplicas:
                 description: Set replicas in which every standalone clique and group has minAvailable
                   ready.
@@ -1199,6 +1411,25 @@ spec:
                     blocking:
                       description: Whether gangop treats requiredNodes as a quorum that blocks start-up.
                       type: boolean
+                    mode:
+                      description: Whether NVIDIA's driver is taken to hold this domain's pods until numNodes
+                        have joined.
+                      enum:
+                      - Blocking
+                      - NonBlocking
+                      type: string
+                    modeSource:
+                      description: 'Where the mode comes from: the set''s spec, the operator''s flag,
+                        the driver''s Deployment or daemon pods, or what those last showed. Assumed means
+                        that it is not known.'
+                      enum:
+                      - Spec
+                      - Flag
+                      - Deployment
+                      - DaemonPods
+                      - Remembered
+                      - Assumed
+                      type: string
                     requiredNodes:
                       description: The domain's numNodes.
                       type: integer
@@ -1248,6 +1479,10 @@ spec:
                     type: string
                   paused:
                     description: Whether the rollout is paused.
+                    type: boolean
+                  repaired:
+                    description: Whether the units that were broken when it began have been given the
+                      new revision.
                     type: boolean
                 required:
                 - remaining

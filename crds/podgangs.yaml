@@ -79,7 +79,8 @@ spec:
                 minimum: 0
                 type: integer
               baseGang:
-                description: For a scaled gang, the gang that must be scheduled first.
+                description: For a scaled gang, the gang that is scheduled first when the set replica
+                  starts.
                 type: string
               attempt:
                 description: The number of this attempt, from 1. Pods of earlier attempts are deleted.
@@ -91,11 +92,16 @@ spec:
                 description: When this attempt began.
                 format: date-time
                 type: string
+              replaces:
+                description: Whether this attempt replaces one that was scheduled, and so waits for no
+                  other gang.
+                type: boolean
               setback:
                 description: Why pods were taken back. Removed once their successors are bound.
                 properties:
                   reason:
-                    description: SchedulingTimeout, PlacementLost, Preempted, DeviceBindingFailed or ReplacingFailedPod.
+                    description: SchedulingTimeout, PlacementLost, Preempted, EvictedByKueue, DeviceBindingFailed
+                      or ReplacingFailedPod.
                     type: string
                   message:
                     description: What happened.
@@ -138,11 +144,11 @@ spec:
                 minimum: 0
                 type: integer
               lastFailure:
-                description: Why it last restarted, or gave up.
+                description: Its latest failure.
                 properties:
                   reason:
-                    description: MinAvailableBreached, StartupTimeout, MemberLost, DeviceBindingFailed
-                      or PreflightFailed.
+                    description: MemberLost, FailedByRule, MinAvailableBreached, StartupTimeout, DeviceBindingFailed,
+                      PreflightFailed or EvictedByKueue.
                     type: string
                   message:
                     description: What happened.
@@ -158,7 +164,7 @@ spec:
                     format: date-time
                     type: string
                   streak:
-                    description: How many failures there have been with no calm spell between them.
+                    description: How many restarts there have been with no calm spell between them.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -168,10 +174,65 @@ spec:
                     format: date-time
                     type: string
                   avoid:
-                    description: Nodes on which pods failed to start.
+                    description: Nodes that its next pods take last.
                     items:
                       type: string
                     type: array
+                  pod:
+                    description: The pod that failed first. Absent where no one pod is to blame.
+                    type: string
+                  clique:
+                    description: That pod's clique, as [<group>-<j>-]<clique>.
+                    type: string
+                  rank:
+                    description: Its GANGOP_RANK.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  node:
+                    description: Its node.
+                    type: string
+                  container:
+                    description: The container that failed.
+                    type: string
+                  exitCode:
+                    description: That container's exit code.
+                    type: integer
+                  lastWords:
+                    description: Its termination message, or else the end of its log.
+                    type: string
+                  failedAt:
+                    description: When it exited, by its node's clock.
+                    format: date-time
+                    type: string
+                  action:
+                    description: What it cost. With Replace, only that pod or container started again.
+                      Restart counted towards maxRestarts, and Ignore did not. Fail is by a rule, or for
+                      lack of restarts.
+                    enum:
+                    - Replace
+                    - Restart
+                    - Ignore
+                    - Fail
+                    type: string
+                  disruption:
+                    description: Why the pod was taken away, if it was evicted, preempted or deleted,
+                      or lost its node.
+                    type: string
+                  nodeCleared:
+                    description: Whether it is no evidence against the node, as the program or a peer
+                      is at fault.
+                    type: boolean
+                  excusedUntil:
+                    description: Exits until then meet no rule, as they were those of a rollout's new
+                      pods.
+                    format: date-time
+                    type: string
+                  rules:
+                    description: For FailedByRule, a hash of the rules. A service starts again when they
+                      change.
+                    type: string
                 required:
                 - reason
                 - message
@@ -180,6 +241,106 @@ spec:
                 - streak
                 - notBefore
                 type: object
+              earlierFailures:
+                description: The four before that, newest first.
+                items:
+                  properties:
+                    reason:
+                      description: MemberLost, FailedByRule, MinAvailableBreached, StartupTimeout, DeviceBindingFailed,
+                        PreflightFailed or EvictedByKueue.
+                      type: string
+                    message:
+                      description: What happened.
+                      type: string
+                    attempt:
+                      description: The attempt that it happened in.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    at:
+                      description: When gangop acted on it.
+                      format: date-time
+                      type: string
+                    streak:
+                      description: How many restarts there have been with no calm spell between them.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    notBefore:
+                      description: The end of the backoff.
+                      format: date-time
+                      type: string
+                    avoid:
+                      description: Nodes that its next pods take last.
+                      items:
+                        type: string
+                      type: array
+                    pod:
+                      description: The pod that failed first. Absent where no one pod is to blame.
+                      type: string
+                    clique:
+                      description: That pod's clique, as [<group>-<j>-]<clique>.
+                      type: string
+                    rank:
+                      description: Its GANGOP_RANK.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    node:
+                      description: Its node.
+                      type: string
+                    container:
+                      description: The container that failed.
+                      type: string
+                    exitCode:
+                      description: That container's exit code.
+                      type: integer
+                    lastWords:
+                      description: Its termination message, or else the end of its log.
+                      type: string
+                    failedAt:
+                      description: When it exited, by its node's clock.
+                      format: date-time
+                      type: string
+                    action:
+                      description: What it cost. With Replace, only that pod or container started again.
+                        Restart counted towards maxRestarts, and Ignore did not. Fail is by a rule, or
+                        for lack of restarts.
+                      enum:
+                      - Replace
+                      - Restart
+                      - Ignore
+                      - Fail
+                      type: string
+                    disruption:
+                      description: Why the pod was taken away, if it was evicted, preempted or deleted,
+                        or lost its node.
+                      type: string
+                    nodeCleared:
+                      description: Whether it is no evidence against the node, as the program or a peer
+                        is at fault.
+                      type: boolean
+                    excusedUntil:
+                      description: Exits until then meet no rule, as they were those of a rollout's new
+                        pods.
+                      format: date-time
+                      type: string
+                    rules:
+                      description: For FailedByRule, a hash of the rules. A service starts again when
+                        they change.
+                      type: string
+                  required:
+                  - reason
+                  - message
+                  - attempt
+                  - at
+                  - streak
+                  - notBefore
+                  type: object
+                type: array
               epoch:
                 description: Raised on a base gang to restart its whole set replica. A scaled gang restarts
                   to match.
@@ -197,7 +358,7 @@ spec:
                   type: string
                 type: array
               halt:
-                description: Why it has no pods. Stopped means that its base gang or its set has failed.
+                description: Why it has no pods. Stopped means that its set replica or its set has failed.
                 enum:
                 - Suspended
                 - Succeeded
@@ -317,6 +478,10 @@ spec:
                           node:
                             description: The node that its successor takes if it can.
                             type: string
+                          moved:
+                            description: Whether that node was found for a move, and so is held before
+                              the pod is deleted.
+                            type: boolean
                         required:
                         - cause
                         type: object
@@ -329,6 +494,22 @@ spec:
                         minimum: 0
                         type: integer
                       type: array
+                    surge:
+                      description: What it is a part of, if a rollout has added that beyond the scale.
+                      enum:
+                      - SetReplica
+                      - GroupReplica
+                      type: string
+                    restarts:
+                      description: How many of the gang's restarts took its model replica alone.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    failed:
+                      description: Whether its group replica has used up its restarts, and leaves for
+                        a PodGang of its own.
+                      type: boolean
                   required:
                   - name
                   - replicas
@@ -471,6 +652,7 @@ spec:
                           enum:
                           - pack
                           - spread
+                          - segments
                           type: string
                         level:
                           description: Its level.
@@ -550,6 +732,60 @@ spec:
                 - count
                 - at
                 type: object
+              nodeRequest:
+                description: The gang's latest request to a node autoscaler.
+                properties:
+                  kind:
+                    description: The API of the latest try.
+                    enum:
+                    - ProvisioningRequest
+                    - CapacityBuffer
+                    type: string
+                  tries:
+                    description: How often in a row the gang has asked for nodes.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                  revision:
+                    description: A hash of the pod templates and the minimum. Another one starts the count
+                      again.
+                    type: string
+                  startedAt:
+                    description: When the latest try began.
+                    format: date-time
+                    type: string
+                  extended:
+                    description: Whether it goes on after its booking has expired, as new nodes were still
+                      starting.
+                    type: boolean
+                  endedAt:
+                    description: When it failed or was withdrawn. Absent while the request stands.
+                    format: date-time
+                    type: string
+                  failure:
+                    description: Why it failed.
+                    maxLength: 2048
+                    type: string
+                  unanswered:
+                    description: Whether no autoscaler took it up.
+                    type: boolean
+                  readyAt:
+                    description: When the gang then became ready. A run of 15 minutes starts the count
+                      again.
+                    format: date-time
+                    type: string
+                required:
+                - kind
+                - tries
+                - revision
+                - startedAt
+                type: object
+              spares:
+                description: The nodes that its spares hold.
+                items:
+                  type: string
+                type: array
               health:
                 description: For each clique, by [<group>-<j>-]<clique>, whether it has run, and the clocks
                   on it.
@@ -640,6 +876,25 @@ spec:
                     blocking:
                       description: Whether gangop treats requiredNodes as a quorum that blocks start-up.
                       type: boolean
+                    mode:
+                      description: Whether NVIDIA's driver is taken to hold this domain's pods until numNodes
+                        have joined.
+                      enum:
+                      - Blocking
+                      - NonBlocking
+                      type: string
+                    modeSource:
+                      description: 'Where the mode comes from: the set''s spec, the operator''s flag,
+                        the driver''s Deployment or daemon pods, or what those last showed. Assumed means
+                        that it is not known.'
+                      enum:
+                      - Spec
+                      - Flag
+                      - Deployment
+                      - DaemonPods
+                      - Remembered
+                      - Assumed
+                      type: string
                     requiredNodes:
                       description: The domain's numNodes.
                       type: integer

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from e2e.cluster import Cluster, Loop, until
+from e2e.forks import Fork
 from e2e.neighbours import Gpus
 from e2e.proxy import Proxy
 from gangop.cli.sandbox import prepare
@@ -26,6 +27,8 @@ UPSTREAM = ROOT.parent / "shared" / "upstream"
 needs_upstream = pytest.mark.skipif(
     not UPSTREAM.is_dir(), reason="Other projects' schemas and samples are not beside this clone"
 )
+# Kueue's webhooks would see every test's pods, so its tests run only where they are named.
+collect_ignore = ["kueue"] if os.environ.get("GANGOP_E2E_NODES") else ["kueue", "real"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -77,8 +80,7 @@ def install(kubeconfig, command=GANGOP):
 @pytest.fixture(scope="session")
 def operator_kubeconfig(kubeconfig, tmp_path_factory):
     """Every operator of the suite runs under the shipped roles."""
-    if not os.environ.get("GANGOP_E2E_KUBELETS"):
-        install(kubeconfig)
+    install(kubeconfig)
     return as_operator(kubeconfig, tmp_path_factory.mktemp("operator"))
 
 
@@ -131,12 +133,13 @@ class Operator:
         self.may_be_denied = False
         log.touch()
 
-    def start(self, *flags, command=GANGOP, until_logged="Watching ", **environment):
+    def start(self, *flags, command=None, until_logged="Watching ", **environment):
         if self._last and self._last.poll() == -signal.SIGKILL:
             self._after_kill()
         starts = self.log.read_text().count(until_logged)
         environment["KUBECONFIG"] = str(self.kubeconfig)
-        self.process = self._last = spawn([*command, "run", *flags], self.log, environment)
+        launch, words = (spawn, command) if command else (Fork, ())
+        self.process = self._last = launch([*words, "run", *flags], self.log, environment)
 
         def watching():
             assert self.process.poll() is None, self.log.read_text()

@@ -35,7 +35,7 @@ def test_twelve_plus_six_come_up_in_a_blocking_domain(cluster, operator):
     cluster.create(twelve_plus_six())
     cluster.wait_ready("llm", 18)
     assert cluster.status("PodCliqueSet", "llm")["computeDomains"] == [
-        {"name": "rack", "blocking": True}
+        {"name": "rack", "blocking": True, "mode": "Blocking", "modeSource": "Deployment"}
         | dict.fromkeys(("requiredNodes", "scheduledNodes", "joinedNodes", "readyNodes"), 18)
     ]
     assert len(cluster.ever(is_ready)) == 18

@@ -129,7 +129,7 @@ def test_a_misspelt_pod_field_is_named_before_and_after_the_set_runs(cluster, op
     assert uids(cluster.pods()) == before
 
 
-def test_a_name_that_another_owner_holds_is_never_adopted(cluster, operator):
+def test_an_object_that_does_not_match_is_never_adopted(cluster, operator):
     cluster.add_rack(1)
     meta = {"name": "s-0", "labels": {"gangop.io/podcliqueset": "s"}}
     foreign = cluster.create(

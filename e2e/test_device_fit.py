@@ -24,6 +24,7 @@ from tests.builders import (
     pin,
     plain_pod,
     pod_spec,
+    uids,
 )
 from tests.dra import OWN, claim_spec, device, distinct, matching, resource_slice, wanted
 from tests.placement import selector_cases
@@ -302,6 +303,19 @@ def test_a_costly_selector_leaves_the_operator_its_lease_and_other_sets_working(
     until(lambda: lease()["renewTime"] != before["renewTime"], "the Lease to be renewed")
     assert lease()["holderIdentity"] == before["holderIdentity"]
     assert len(cluster.gated("bad")) == 2
+
+
+def test_a_gang_with_overlapping_selectors_binds_at_the_first_attempt(cluster, operator):
+    cluster.create(device_class())
+    devices = [device("d0", model="H100"), device("d1", model="A100")]
+    for node in cluster.add_rack(4, gpus=0):
+        cluster.create(resource_slice(node, node, devices))
+    for name, selector in ("any", None), ("best", H100):
+        cluster.create(dra.template(name, claim_spec(wanted(selector))))
+    cliques = (clique(name, 4, pod=pod_spec(claims=[name])) for name in ("any", "best"))
+    cluster.create(clique_set("s", *cliques))
+    first = until(lambda: len(found := cluster.pods()) == 8 and found)
+    assert uids(cluster.wait_ready("s", 8)) == uids(first)
 
 
 def test_check_sees_taint_rules(cluster, kubeconfig):

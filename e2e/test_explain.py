@@ -97,7 +97,7 @@ def test_five_breakages_each_get_a_cause_and_a_remedy_that_works(cluster, operat
     # 2. Another set holds the GPUs.
     cluster.create(gang("late", 2))
     chain = user.explain("late", "InsufficientCapacity")
-    assert f"held by the PodCliqueSet {cluster.namespace}/llm" in chain["causes"][1]
+    assert f"used by the PodCliqueSet {cluster.namespace}/llm" in chain["causes"][1]
     mend(chain, "late", 2)
     assert user.explain("llm", "Suspended")["remedies"][0]["commands"][0].startswith(
         "gangop resume"
@@ -175,6 +175,13 @@ def test_a_day_with_a_set(cluster, idle_operator, user, tmp_path, monkeypatch, c
     cluster.wait_ready("s", 2)
     written = cluster.get("PodCliqueSet", "s")["spec"]["updateStrategy"]
     assert written == {"type": "RollingRecreate", "maxUnavailable": 1}
+    grown = cluster.get("PodCliqueSet", "s")
+    grown["spec"]["template"]["cliques"].append(clique("added"))
+    cluster.update(grown)
+    assert (
+        "other cliques"
+        in user.gangop("rollout", "undo", "s", "--to-revision=" + history[0]["name"], code=1).stderr
+    )
 
     monkeypatch.setenv("KUBECONFIG", user.environment["KUBECONFIG"])
     monkeypatch.setattr(sys, "argv", ["", "-n", cluster.namespace, "rollout", "undo", "pcs/"])

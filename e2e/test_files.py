@@ -49,17 +49,25 @@ def test_the_server_agrees_with_the_restated_rules(cluster):
         send(body)
 
 
+def test_check_counts_victims_that_a_set_would_give_up(cluster, operator, check):
+    cluster.add_rack(1)
+    cluster.create(gang("low", 1))
+    cluster.wait_ready("low", 1)
+    code, report = check(gang("s", 1, priorityClassName=cluster.add_priority(100)))
+    assert (code, "would preempt 1 " in said(report, "warning")) == (0, True)
+
+
 def test_check_tells_now_from_later_and_never_and_writes_nothing(cluster, check):
     nodes, _ = cluster.add_rack(3), cluster.add_rack(2, "b")
     wanted = gang("s", 3, **packed("nvlink"))
     code, report = check(wanted)
-    assert (code, fits(report), report["findings"]) == (0, ["Now"], [])
+    assert (code, fits(report), said(report, "warning")) == (0, ["Now"], "")
     code, report = check(gang("s", 4, **packed("nvlink")))
     assert (code, "the best has 3" in said(report, "error")) == (1, True)
 
     cluster.create(plain_pod("other", gpus=4, nodeName=nodes[0]))
     code, report = check(wanted)
-    assert (code, "1 held in this namespace" in said(report, "warning")) == (3, True)
+    assert (code, "1 used in this namespace" in said(report, "warning")) == (3, True)
     urgent = gang("s", 3, priorityClassName=cluster.add_priority(100), **packed("nvlink"))
     code, report = check(urgent)
     assert (code, "would preempt 1 " in said(report, "warning")) == (0, True)
@@ -92,7 +100,8 @@ def test_the_converted_examples_come_up_and_can_be_checked_again(cluster, operat
     assert set(fits(check(*bodies)[1])) == {"Now"}
     for body in bodies:
         cluster.create(body)
-    before = uids(cluster.wait_ready("chat", 5) + cluster.wait_ready("engine", 6))
+    sizes = {"chat": 5, "engine": 6, "sweep": 4, "allreduce": 2}
+    before = uids([pod for name, pods in sizes.items() for pod in cluster.wait_ready(name, pods)])
     code, report = check(*bodies)
     assert (code, set(fits(report))) == (0, {"Now"}), report
     bodies[0]["spec"]["template"]["cliques"][0]["spec"]["roleName"] = "another"
@@ -103,7 +112,7 @@ def test_the_converted_examples_come_up_and_can_be_checked_again(cluster, operat
 @needs_upstream
 @pytest.mark.parametrize("sample", sorted(UPSTREAM.glob("grove-samples/*")), ids=lambda p: p.stem)
 def test_each_grove_sample_converts_and_comes_up(cluster, install, operator, check, sample):  # noqa: F811
-    done = gangop("convert", "-f", sample)
+    done = gangop("convert", "--no-keep-env", "-f", sample)
     assert done.exit_code == 0, done.stderr
     assert not any(word in done.stdout for word in ("grove.io", "GROVE_"))
     bodies = list(yaml.safe_load_all(done.stdout))

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from e2e.cluster import until
-from e2e.neighbours import deploy, deployment, is_refused, killed, placeholders, webhook
+from e2e.neighbours import Gpus, deploy, deployment, is_refused, killed, placeholders, webhook
 from tests.builders import (
     clique,
     clique_set,
@@ -85,6 +85,29 @@ def test_a_deleted_set_leaves_no_placeholder(cluster, operator, gpus):
     operator.stop()
     cluster.delete("PodCliqueSet", "s")
     operator.start()
+    until(lambda: not placeholders(cluster))
+
+
+def test_many_rivals_and_one_with_no_labels_are_kept_off_and_no_bystander_is(cluster, operator):
+    def add_rival(name, labels):
+        metadata = {"name": name, "labels": labels}
+        cluster.create(plain_pod(name) | {"metadata": metadata, "spec": gpus.pod()})
+
+    def kept_off():
+        specs = (pod["spec"] for pod in placeholders(cluster) if "affinity" in pod["spec"])
+        return [len(spec["affinity"]["podAntiAffinity"][REQUIRED]) for spec in specs]
+
+    gpus = Gpus(cluster, through_dra=True)
+    gpus.add_nodes(1, stop_seconds=600)
+    cluster.create(clique_set("s", clique("w", pod=gpus.pod(terminationGracePeriodSeconds=600))))
+    (old,) = cluster.wait_ready("s", 1)
+    cluster.delete("Pod", old["metadata"]["name"])
+    for count, name in enumerate("abcde", start=1):
+        add_rival(name, {"app": name} if count > 1 else {})
+        until(lambda count=count: count in kept_off())
+    deploy(cluster, "bystander", 1, pod_spec())
+    cluster.delete("Pod", old["metadata"]["name"], gracePeriodSeconds=0)
+    until(lambda: uids(cluster.bound()) - uids([old]))
     until(lambda: not placeholders(cluster))
 
 

@@ -44,7 +44,8 @@ def helm(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "values", [{}, {"watchNamespaces": ["a", "123"], "env": {"X": ODD, "A": 1}}]
+    "values",
+    [{}, {"watchNamespaces": ["a", "123"], "env": {"X": ODD, "A": 1}, "nodeRequests": False}],
 )
 def test_the_chart_gives_what_install_prints(helm, tmp_path, values):
     (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
@@ -216,6 +217,7 @@ def test_the_alerts_and_the_dashboard_pass_promtool(promtool, tmp_path):
         'gangop_gangs{phase="Pending",reason="Suspended"}': "1+0x70",
         'gangop_gangs{phase="Degraded",reason="MinAvailableBreached"}': "1+0x70",
         "gangop_idle_gpu_seconds_total": "0+600x70",
+        "gangop_suspect_nodes": "1+0x70",
         'gangop_gang_restarts_total{reason="MemberLost"}': "0+1x70",
         'gangop_api_writes_total{code="500"}': "0+60x70",
         'gangop_queue_depth{queue="sets"}': "99+0x70",

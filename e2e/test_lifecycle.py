@@ -20,8 +20,9 @@ def service(name="s", work=2):
     )
 
 
-# test_shares.py runs the one that needs devices.
-EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.yaml") if p.name != "gpu-shares.yaml")
+# test_shares.py and test_volumes.py run the ones that need devices and volumes.
+ELSEWHERE = "gpu-shares.yaml", "volumes.yaml"
+EXAMPLES = sorted(p for p in (ROOT / "examples").glob("*.yaml") if p.name not in ELSEWHERE)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda p: p.name)

@@ -1,4 +1,4 @@
-"""Runs the manual's shell blocks. tests/ runs those of the pages that need no cluster."""
+"""Follows the tutorial, the guides and the install page in one shell, as a reader would."""
 
 import contextlib
 import os
@@ -11,83 +11,37 @@ import pytest
 
 from e2e.conftest import ROOT
 from gangop.sandbox import binaries, lifecycle
+from tests.manual import OFFLINE, PAGES, blocks, commands
 
-# They need Docker or are tested on their own, as the wheel is.
-ELSEWHERE = ("docker ", "make ", "pip ")
-OFFLINE = {"check.md", "migrating.md"}
-# For each page, what its reader is taken to have done before, and what must hold after.
-PAGES = {
-    "README.md": ("", "operator=$!; kubectl get pcs minimal"),
-    "docs/troubleshooting.md": ("", 'test -s "$TMPDIR/minimal.html"'),
-    "docs/command-line.md": ("", ""),
-    "docs/podcliquesets.md": (
-        "kubectl apply -f examples/scaling-group.yaml; "
-        "kubectl wait pcs/serving --for=condition=Ready",
-        "kubectl delete pcs serving",
-    ),
-    "docs/rollouts.md": ("", "kubectl delete pcs llm"),
-    "docs/training.md": ("", "kubectl delete pcs train"),
-    "docs/shared-claims.md": (
-        "kubectl create namespace shared; kubectl -n shared apply -f $TMPDIR/template.json",
-        "",
-    ),
-    "docs/gpu-shares.md": ("", ""),
-    "docs/install.md": ("", 'test -z "$(kubectl get deployments -A -o name)"'),
-}
-# Steps that the reader takes between two lines, or that a container would.
-BEFORE = {
-    "gangop install --image": "kill $operator; wait $operator",
-    "gangop rollout history llm": "gangop rollout restart llm; gangop rollout status llm",
-    "kubectl wait pcs/train --for=condition=Complete": (
-        "kubectl wait pcs/train --for=condition=Ready; "
-        "kubectl annotate pods -l gangop.io/podcliqueset=train sandbox.gangop.io/behavior=succeed"
-    ),
-    "gangop suspend train": "kubectl delete pcs train; kubectl apply -f examples/pytorch.yaml",
-}
-TEMPLATE = """{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate",
-"metadata": {"name": "gpu"}, "spec": {"spec": {}}}"""
+# They need Docker, or are tested on their own, as the wheel is.
+ELSEWHERE = "docker ", "make ", "pip ", ". .venv/"
+TUTORIAL, INSTALL = "docs/tutorial.md", "docs/reference/install.md"
+GUIDES = [page for page in PAGES if page.startswith("docs/guides/")]
 
 
-def commands(page):
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
-    for line in "".join(blocks).replace("\\\n", "").splitlines():
-        yield from (step for start, step in BEFORE.items() if line.startswith(start))
-        if line.startswith("gangop run --"):  # It becomes a standby, and would never end.
-            line = f"{line} 2>$TMPDIR/log & "
-            line += "until grep -q Standing $TMPDIR/log; do kill -0 $!; sleep 0.1; done; kill $!"
-        if not line.startswith(ELSEWHERE):
+def script(page):
+    for line in commands(page):
+        if expected := re.fullmatch(r"(.*)# It exits with (\d).*", line):
+            yield f"code=0; {expected[1]} || code=$?; test $code = {expected[2]}"
+        elif not line.startswith(ELSEWHERE):
             yield line.replace("/tmp/", "$TMPDIR/")
 
 
+def landmarks(output):
+    """Headings, states, reasons and offered commands. Counts and ages depend on the moment."""
+    offered = re.findall(r"^ +((?:kubectl|gangop) .*)", output, re.MULTILINE)
+    return {*offered, *re.findall(r"\b[A-Z][A-Za-z]{3,}\b", output)}
+
+
 def test_no_page_with_commands_is_left_out():
-    pages = {p for p in (ROOT / "docs").glob("*.md") if "```sh" in p.read_text()}
-    known = {os.path.basename(page) for page in PAGES} | OFFLINE | {"sandbox.md"}
-    assert {page.name for page in pages if any(commands(page))} <= known
+    assert {page for page in PAGES if any(script(page))} == {TUTORIAL, INSTALL, *GUIDES, *OFFLINE}
 
 
-def test_every_link_of_the_manual_leads_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path if path else page
-            assert target.exists(), (page.name, path)
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
-            slugs = (re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)
-            assert anchor in slugs, (page.name, path, anchor)
-
-
-@pytest.mark.timeout(400)
-def test_the_commands_of_the_manual_work(tmp_path):
-    """All inside the sandbox that docs/sandbox.md starts, whose operator the README starts."""
-    up, *steps, down = (
-        line
-        for line in commands("docs/sandbox.md")
-        if "gangop run" not in line and "kill" not in line
-    )
-    script = [up]
-    for page, (before, after) in PAGES.items():
-        script += [before, *commands(page), after]
-    script += [*steps, down]
-    (tmp_path / "template.json").write_text(TEMPLATE)
+@pytest.mark.timeout(700)
+def test_the_commands_of_the_manual_work_and_print_what_it_shows(tmp_path):
+    *tutorial, stop_operator, stop_sandbox = script(TUTORIAL)
+    guides = [line for page in GUIDES for line in script(page)]
+    lines = [*tutorial, *guides, stop_operator, "wait $!", *script(INSTALL), stop_sandbox]
     (tmp_path / "gangop").mkdir()
     (tmp_path / "gangop" / binaries.fetch().parent.name).symlink_to(binaries.fetch().parent)
     folders = (
@@ -101,7 +55,7 @@ def test_the_commands_of_the_manual_work(tmp_path):
     environment["PATH"] = ":".join(map(str, folders))
     with (tmp_path / "output").open("w") as output:
         shell = subprocess.Popen(
-            ["sh", "-exc", "\n".join(script)],
+            ["sh", "-exc", "\n".join(lines)],
             cwd=ROOT,
             env=environment,
             stdout=output,
@@ -109,9 +63,12 @@ def test_the_commands_of_the_manual_work(tmp_path):
             start_new_session=True,
         )
         try:
-            assert shell.wait(300) == 0
+            assert shell.wait(600) == 0
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
             lifecycle.down(tmp_path / "gangop/sandbox")
-            print((tmp_path / "output").read_text()[-6000:])
+            printed = (tmp_path / "output").read_text()
+            print(printed[-6000:])
+    for page in (TUTORIAL, *GUIDES):
+        assert landmarks("".join(blocks(page, "text"))) <= landmarks(printed), page

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from e2e.cluster import until
-from e2e.neighbours import budget, deploy, killed, placeholders
+from e2e.neighbours import budget, deploy, is_refused, killed, placeholders
 from tests.builders import (
     clique,
     clique_set,
@@ -39,6 +39,24 @@ def test_two_slow_victims_of_a_deployment_die_and_the_gang_starts(cluster, opera
     assert len(victims) == 2
     assert all(condition(pod, "DisruptionTarget")["status"] == "True" for pod in victims)
     until(lambda: not placeholders(cluster))
+
+
+def test_a_preemptor_that_is_edited_keeps_the_node_that_it_has_cleared(cluster, operator, gpus):
+    for seconds in (0, 600):
+        gpus.add_nodes(1, stop_seconds=seconds)
+    deploy(cluster, "web", 2, gpus.pod(terminationGracePeriodSeconds=600))
+    manifest = high(cluster, 2, gpus.pod())
+    cluster.create(manifest)
+    until(lambda: sum(map(is_refused, cluster.list("Pod", "app=web"))) == 2)
+    until(lambda: len(cluster.list("Pod", "app=web")) == 3)
+    before = uids(cluster.pods("high"))
+    manifest["spec"]["template"]["cliques"][0]["spec"]["podSpec"]["containers"][0]["image"] = "v2"
+    cluster.update(manifest)
+    until(lambda: len(uids(filter(nominated, cluster.pods("high"))) - before) == 2)
+    (slow,) = (pod for pod in cluster.list("Pod", "app=web") if "nodeName" in pod["spec"])
+    cluster.delete("Pod", slow["metadata"]["name"], gracePeriodSeconds=0)
+    cluster.wait_ready("high", 2)
+    assert len(killed(cluster)) == 2
 
 
 def test_a_gang_that_loses_its_hold_backs_off_and_says_why(cluster, operator):

@@ -71,13 +71,14 @@ def test_a_gang_on_a_bad_node_restarts_away_from_it(cluster, operator):
     nodes = cluster.add_rack(3)
     cluster.annotate("Node", nodes[0], {BEHAVIOR: "unready"})
     cluster.create(gang("s", 2, startupTimeout="3s", terminationDelay="1ms"))
-    cluster.wait_reason("s", "StartupTimeout", "w had 1 of 2 pods ready")
+    until(lambda: cluster.get("PodGang", "s-0") and attempt(cluster) == 2)
+    assert "w had 1 of 2" in cluster.get("PodGang", "s-0")["spec"]["lastFailure"]["message"]
     cluster.update(gang("s", 2, startupTimeout="1h"))
     assert set(homes(cluster.wait_ready("s", 2)).values()) == set(nodes[1:])
 
 
-def test_a_dead_node_and_then_a_crash_use_up_the_budget(cluster, operator):
-    recovery = {"onMemberLoss": "RestartGang", "maxRestarts": 1, "terminationWait": "1ms"}
+def test_a_dead_node_is_free_and_a_crash_uses_up_the_budget(cluster, operator):
+    recovery = {"onMemberLoss": "RestartGang", "maxRestarts": 0, "terminationWait": "1ms"}
     manifest = gang("s", 2, pod={"terminationGracePeriodSeconds": 1}, recovery=recovery)
     cluster.add_rack(3)
     cluster.create(manifest)
@@ -89,7 +90,7 @@ def test_a_dead_node_and_then_a_crash_use_up_the_budget(cluster, operator):
     cluster.wait_ready("s", 2)
     assert cluster.get("Pod", stuck["metadata"]["name"])
     cluster.behave("s-0-w-1", "crash")
-    assert "CrashLoopBackOff" in cluster.wait_condition("s", "Failed")["message"]
+    assert "exit code 1" in cluster.wait_condition("s", "Failed")["message"]
     recovery["forceDeleteAfter"] = "1ms"
     cluster.update(manifest)
     until(lambda: not cluster.list("Pod"))
@@ -142,7 +143,7 @@ def test_a_run_is_suspended_resumed_finished_and_cleaned_up(cluster, operator):
     cluster.wait_ready("train", 4)
     cluster.patch("PodCliqueSet", "train", {"spec": {"suspend": True}})
     cluster.wait_condition("train", "Suspended")
-    assert not cluster.list("Pod")
+    until(lambda: not cluster.list("Pod"))
     cluster.patch("PodCliqueSet", "train", {"spec": {"suspend": False}})
     cluster.wait_ready("train", 4)
     for index in range(4):

@@ -50,7 +50,13 @@ def test_a_lagging_watch_and_lost_replies_double_no_pod(cluster, proxy, operator
     cluster.add_rack(1)
     turn = itertools.count()
     proxy.frozen.add("pods")
-    proxy.fault = lambda request: request.method != "GET" and next(turn) % 3 == 0 and "lose reply"
+
+    def fault(request):
+        # Were the Lease the only writer left, every renewal could be the third write.
+        is_counted = request.method != "GET" and "/leases/" not in request.path
+        return is_counted and next(turn) % 3 == 0 and "lose reply"
+
+    proxy.fault = fault
     cluster.create(workload())
     until(lambda: len(cluster.pods()) == 7)
     proxy.frozen.clear()

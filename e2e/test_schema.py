@@ -50,13 +50,7 @@ def test_immutable_fields(cluster):
 
     cluster.create(manifest())
     for words, changed in {
-        "cliques[0].spec.minAvailable": manifest(clique("a", 3, 1)),
-        "minAvailable is immutable": manifest(clique("a", 3)),
         "roleName is immutable": manifest(clique("a", 3, 2, spec={"roleName": "r"})),
-        "clique names is immutable": manifest(clique("c")),
-        "group names is immutable": manifest(groups=[group("h", ["b"])]),
-        "cliqueNames is immutable": manifest(groups=[group("g", ["a", "b"])]),
-        "podCliqueScalingGroups[0].minAvailable": manifest(groups=[group("g", ["b"], 2, 2)]),
         "cliqueStartupType is immutable": manifest(cliqueStartupType="CliqueStartupTypeInOrder"),
         "has completion is immutable": manifest(spec={"completion": {}}),
         "topologyConstraint is immutable": manifest(topologyConstraint={"packDomain": "rack"}),
@@ -65,6 +59,17 @@ def test_immutable_fields(cluster):
             cluster.update(changed)
         assert words in refusal.value.message
     cluster.update(manifest(clique("b", 2, 2), clique("a", 0, 2)))
+    cluster.update(manifest(clique("c", 3, 1), groups=[group("h", ["b", "c"], 2, 2)]))
+
+
+def test_an_ordered_set_takes_new_cliques_but_no_new_order(cluster):
+    def manifest(names):
+        return clique_set("s", *map(clique, names), cliqueStartupType="CliqueStartupTypeInOrder")
+
+    cluster.create(manifest("abc"))
+    cluster.update(manifest("adc"))
+    with pytest.raises(ApiError, match="the order of cliques"):
+        cluster.update(manifest("cda"))
 
 
 def test_defaults_and_explain(cluster):

@@ -96,7 +96,7 @@ def test_a_freed_share_wins_the_race_and_a_deleted_holder_cascades(cluster, idle
 
     def holder_goes_last(pods):
         holder = next((pod for pod in pods if uids([pod]) == uids([held])), None)
-        if uids(fractions) & uids(pods):
+        if uids(fractions) & uids(pod for pod in pods if pod["status"]["phase"] == "Running"):
             assert holder
             assert holder["status"]["phase"] == "Running" or not site.under_slurm
 

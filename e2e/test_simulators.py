@@ -1,7 +1,7 @@
 """The simulators on their own, with plain pods and no operator."""
 
 from e2e.cluster import until
-from gangop.sandbox.kubelet import BEHAVIOR, STOP_SECONDS
+from gangop.sandbox.kubelet import BEHAVIOR, EXIT, STOP_SECONDS
 from gangop.sandbox.nvidia_driver import MODE
 from tests.builders import compute_domain, is_ready, plain_pod
 
@@ -49,3 +49,34 @@ def test_the_kubelet_keeps_the_start_barrier_and_the_grace_period(cluster):
     cluster.delete("Pod", "a", gracePeriodSeconds=2)
     assert cluster.get("Pod", "a")
     until(lambda: not cluster.get("Pod", "a"))
+
+
+def test_each_new_value_of_the_annotation_ends_a_container_once(cluster):
+    def main():
+        return cluster.status("Pod", "a").get("containerStatuses", [{}])[0]
+
+    cluster.add_rack(1)
+    pod = plain_pod("a", restartPolicy="OnFailure")
+    pod["spec"]["containers"][0]["terminationMessagePolicy"] = "FallbackToLogsOnError"
+    cluster.create(pod)
+    for count, words in enumerate(("out of memory", "again"), 1):
+        cluster.annotate("Pod", "a", {f"{EXIT}main": f"42 {words}"})
+        until(lambda count=count: main().get("restartCount") == count and main()["ready"])
+        last = main()["lastState"]["terminated"]
+        assert (last["exitCode"], last["message"]) == (42, f"{words}\n")
+        assert last["finishedAt"] >= last["startedAt"]
+    cluster.annotate("Pod", "a", {f"{EXIT}main": "0"})
+    until(lambda: cluster.status("Pod", "a")["phase"] == "Succeeded")
+    assert main()["restartCount"] == 2
+
+
+def test_an_init_container_that_fails_ends_a_pod_that_never_restarts(cluster):
+    (node,) = cluster.add_rack(1)
+    cluster.annotate("Node", node, {f"{EXIT}fetch": "3", f"{EXIT}main": "no number"})
+    fetch = {"name": "fetch", "image": "busybox"}
+    cluster.create(plain_pod("a", restartPolicy="Never", initContainers=[fetch]))
+    cluster.create(plain_pod("b", restartPolicy="Never"))
+    until(lambda: cluster.status("Pod", "a")["phase"] == "Failed")
+    (status,) = cluster.status("Pod", "a")["initContainerStatuses"]
+    assert status["state"]["terminated"]["exitCode"] == 3
+    until(lambda: is_ready(cluster.get("Pod", "b")))

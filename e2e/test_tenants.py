@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from e2e.cluster import until
+from e2e.conftest import GANGOP
+from e2e.test_explain import User
 from gangop.kube.client import ApiError
-from tests.builders import clique, clique_set, plain_pod, pod_spec, quota, uids
+from tests.builders import clique, clique_set, gang, plain_pod, pod_spec, quota, uids
 
 WHOLE_NODE = pod_spec(gpus=4)
 
@@ -64,7 +66,7 @@ def test_huge_sets_under_a_small_quota_take_little_memory(cluster, idle_operator
         cluster.create(clique_set(f"idle{number}", clique("w"), replicas=0))
     for name in "abc":
         cluster.create(clique_set(name, clique("w"), replicas=100_000))
-    operator = idle_operator.start()
+    operator = idle_operator.start(command=GANGOP)  # A fork would seem smaller than it is.
     for name in "abc":
         assert cluster.wait_reason(name, "PodCreationFailed", "quota")["pods"] == 100_000
     until(lambda: len(cluster.bound()) == 10)
@@ -78,7 +80,10 @@ def test_a_pod_gang_that_is_edited_out_of_shape_is_made_again_under_its_pods(clu
     cluster.create(clique_set("s", clique("a", 2)))
     pods = uids(cluster.wait_ready("s", 2))
     stranger = {"name": "b", "replicas": 5, "minAvailable": 5}
-    for change in {"cliques": [stranger]}, {"attemptStartedAt": "0000-01-01T00:00:00Z"}:
+    # That could be a clique which has left the template, so the PodGang is only put right.
+    cluster.patch("PodGang", "s-0", {"spec": {"cliques": [stranger]}})
+    until(lambda: [c["name"] for c in cluster.get("PodGang", "s-0")["spec"]["cliques"]] == ["a"])
+    for change in {"cliques": [stranger] * 2}, {"attemptStartedAt": "0000-01-01T00:00:00Z"}:
         edited = uids([cluster.patch("PodGang", "s-0", {"spec": change})])
         until(lambda edited=edited: uids(cluster.list("PodGang")) - edited)
         assert uids(cluster.wait_ready("s", 2)) == pods
@@ -96,3 +101,35 @@ def test_a_deeply_nested_pod_spec_stops_no_watch_and_no_list(cluster, operator):
     cluster.wait_ready("s", 1)
     cluster.wait_reason("deep", "InvalidSpec", "nested")
     assert len(cluster.list("PodCliqueSet")) == 2
+
+
+def test_the_queue_shows_a_tenant_no_figure_that_its_rights_would_make_wrong(
+    cluster, operator, kubeconfig, tmp_path
+):
+    cluster.add_rack(2)
+    for name, pods in ("runs", 1), ("older", 3), ("newer", 2):
+        cluster.create(gang(name, pods))
+        if name == "runs":
+            cluster.wait_ready(name, 1)
+        else:
+            cluster.wait_reason(name, "InsufficientCapacity")
+    full = json.loads(User(cluster, kubeconfig, tmp_path).gangop("queue", "-ojson").stdout)
+    older, newer = full["items"]
+    assert (older["name"], older["gpus"], newer["gpus"]) == ("older-0", 12, 8)
+    assert older["position"] < newer["position"]
+    assert (4, 4) in [(rack["used"], rack["free"]) for rack in full["freeGpus"]["racks"]]
+    assert not full["leftOut"]
+
+    cluster.kubectl("create", "role", "r", "--verb=list", "--resource=pcs,podgangs,pods")
+    cluster.kubectl("create", "rolebinding", "r", "--role=r", "--user=tenant")
+    config = json.loads(cluster.kubectl("config", "view", "--flatten", "--minify", "-ojson").stdout)
+    config["users"][0]["user"]["as"] = "tenant"
+    (tmp_path / "tenant").write_text(json.dumps(config))
+    tenant = User(cluster, tmp_path / "tenant", tmp_path)
+    text = until(lambda: tenant.gangop("queue", "-A", code=None).stdout, "the role")
+    assert [line.split()[:5] for line in text.splitlines()[1:3]] == [
+        ["?", f"{cluster.namespace}/older-0", "3", "12", "0"],
+        ["?", f"{cluster.namespace}/newer-0", "2", "8", "0"],
+    ]
+    assert "FREE" not in text
+    assert "Left out Free GPUs, as you may not list nodes, pods" in text

@@ -170,6 +170,13 @@ def packed(required=None, preferred=None, *, key="pack", topology=None):
     return {"topologyConstraint": {key: levels} | ({"topologyName": topology} if topology else {})}
 
 
+def segmented(name, pods, minimum=None, *, size=4, level="nvlink", pod=None, **fields):
+    """One clique of pods that each fill a node, in segments."""
+    own = {"segments": {"size": size, "pack": level}}
+    member = clique("w", pods, minimum, pod=pod_spec(4, **(pod or {})), topologyConstraint=own)
+    return clique_set(name, member, **fields)
+
+
 def topology_binding(name, **levels):
     return {
         "apiVersion": "gangop.io/v1alpha1",
@@ -242,3 +249,14 @@ def strategy(**fields):
 
 def homes(pods):
     return {pod["spec"]["hostname"]: pod["spec"].get("nodeName") for pod in pods}
+
+
+def serving(rig, prefix=""):
+    return hostnames(filter(is_ready, rig.pods(prefix)))
+
+
+def failure(node, at, **fields):
+    """An entry for a PodGang's lastFailure or earlierFailures."""
+    times = dict.fromkeys(("at", "notBefore"), at.isoformat())
+    head = {"reason": "MemberLost", "message": "It exited.", "attempt": 1, "streak": 1}
+    return head | times | {"pod": "a-pod", "node": node} | fields

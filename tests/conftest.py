@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gangop.operator.process.main import tune_collector
 from gangop.planning.model.snapshot import Config
 from tests.rig import Rig
 
@@ -15,6 +16,10 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    tune_collector()  # As in the operator. Else each collection walks all the collected tests.
 
 
 @pytest.fixture

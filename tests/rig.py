@@ -298,7 +298,8 @@ class Rig:
             if ready is not None:
                 status["phase"] = "Running"
                 others = [c for c in status.get("conditions", ()) if c["type"] != "Ready"]
-                status["conditions"] = [*others, {"type": "Ready", "status": str(ready)}]
+                since = {"lastTransitionTime": self.now.isoformat()}
+                status["conditions"] = [*others, {"type": "Ready", "status": str(ready)} | since]
             if phase:
                 status["phase"] = phase
             if restarts is not None:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -22,21 +24,38 @@ from gangop.sandbox import lifecycle, nodes
 from gangop.sandbox.processes import spawn, stopping
 
 KINDS = RESOURCES | {"Job": Resource("batch/v1", "Job", "jobs")}
+GANGOP, JOBS, MANAGER = "gangop", "job-controller", "kube-controller-manager"
 # Longer than any write that gangop puts off.
 QUIET_SECONDS = write_delay.AT_LEISURE.total_seconds() + 1
 
 
-class Operator:
-    def __init__(self, process):
-        self._pid = process.pid
+class Process:
+    def __init__(self, pid):
+        self.pid, self._files = pid, Path(f"/proc/{pid}")
+
+    @property
+    def command(self):
+        return (self._files / "cmdline").read_text().split("\0")[:-1]
+
+    def children(self):
+        """By the name of their program."""
+        found = {}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):  # Any process may end meanwhile.
+                if int(stat.read_text().rpartition(")")[2].split()[1]) == self.pid:
+                    child = Process(int(stat.parent.name))
+                    found[Path(child.command[0]).name] = child
+        return found
 
     def cpu(self):
-        fields = Path(f"/proc/{self._pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """In seconds, from the process's own clock, as /proc counts only in hundredths."""
+        clock = ctypes.c_int()
+        assert ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)) == 0
+        return time.clock_gettime(clock.value)
 
     def megabytes(self):
         """The most that has ever been resident."""
-        status = Path(f"/proc/{self._pid}/status").read_text()
+        status = (self._files / "status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
@@ -47,6 +66,11 @@ class Stand:
         """By namespace and pod name, when the watch showed it."""
         self._audit = (layout.logs / "audit.log").open("rb")
         self._writes = Counter()
+        self.processes = Process(layout.supervisor()).children()
+
+    def cpu(self):
+        """The seconds so far, by program."""
+        return Counter({name: each.cpu() for name, each in self.processes.items()})
 
     async def watch(self):
         version = (await self.client.request("GET", resources.PODS.path()))["metadata"]
@@ -117,8 +141,25 @@ class Stand:
             while "Watching " not in log.read_text():
                 assert run.poll() is None, log.read_text()
                 await asyncio.sleep(0.05)
-            yield Operator(run)
+            self.processes[GANGOP] = Process(run.pid)
+            yield self.processes[GANGOP]
+            del self.processes[GANGOP]
         assert "Traceback" not in log.read_text(), log.read_text()
+
+    @contextlib.contextmanager
+    def job_controller_alone(self):
+        """Pauses the controller manager, for one that runs only what Jobs need."""
+        whole = self.processes[MANAGER]
+        command = [each for each in whole.command if not each.startswith("--controllers=")]
+        command.append("--controllers=job-controller,serviceaccount-controller")
+        os.kill(whole.pid, signal.SIGSTOP)
+        try:
+            with stopping(spawn(command, self.layout.logs / "job-controller.log"), 0) as run:
+                self.processes[MANAGER] = Process(run.pid)
+                yield
+        finally:
+            self.processes[MANAGER] = whole
+            os.kill(whole.pid, signal.SIGCONT)
 
 
 @contextlib.asynccontextmanager

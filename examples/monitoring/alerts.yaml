@@ -34,6 +34,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Gangs keep restarting with {{ $labels.reason }}."
+      - alert: GangopSuspectNodes
+        expr: max(gangop_suspect_nodes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Gangs keep failing first on some nodes. `gangop status` names them.
       - alert: GangopWritesFailing
         expr: sum(rate(gangop_api_writes_total{code=~"0|401|429|5.."}[5m])) > 0.1
         for: 10m

@@ -176,6 +176,8 @@ def _structural(schema: Json, definitions: Json) -> Json:
         node = inner | node
     if "$ref" in node:
         node = definitions[node.pop("$ref").rpartition("/")[2]] | node
+    if "const" in node:  # The server would drop it.
+        node["enum"] = [node.pop("const")]
     for key in ("title", "$defs"):
         node.pop(key, None)
     if node.get("default") is None:

@@ -16,6 +16,13 @@ class Levels(UserModel):
     """A level at which to meet the constraint where there is capacity."""
 
 
+class Segments(UserModel):
+    size: Annotated[Count, Field(ge=1)]
+    """The pods in each segment. It must divide the clique's minAvailable."""
+    pack: Level
+    """The level, such as nvlink. The pods wait until each segment fits in one of its domains."""
+
+
 class TopologyConstraint(UserModel):
     topology_name: Name | None = None
     """The ClusterTopologyBinding that names the levels. One for the whole set. Without it there are
@@ -24,6 +31,8 @@ class TopologyConstraint(UserModel):
     """Keeps the pods in one domain of a level."""
     spread: Levels | None = None
     """Gives each replica of the set or group a domain of its own."""
+    segments: Segments | None = None
+    """On a clique, keeps each block of consecutive ranks in one domain of a level."""
     pack_domain: Level | None = None
     """The older spelling of pack.required."""
 

@@ -21,6 +21,8 @@ SCALING_GROUP = "gangop.io/podcliquescalinggroup"
 GROUP_REPLICA = "gangop.io/podcliquescalinggroup-replica-index"
 REVISION = "gangop.io/revision"
 ATTEMPT = "gangop.io/attempt"
+# On a slot's volume claim: the UID of the set that deletes it once the slot is scaled in.
+DELETE_WHEN_SCALED = "gangop.io/delete-when-scaled"
 
 # The UIDs of the ComputeDomains that a pod's claims were generated for.
 COMPUTE_DOMAINS = "gangop.io/compute-domains"
@@ -62,6 +64,13 @@ PROMISED = "gangop.io/promised"
 PLACEHOLDER = "gangop.io/placeholder"
 # On a placeholder: the namespace and the hostname of the pod whose place it holds.
 PLACEHOLDER_FOR = "gangop.io/placeholder-for"
+
+# On a spare: a label with the name of its gang.
+SPARE = "gangop.io/spare"
+
+# On what gangop makes to ask for nodes: a label with the name of the gang.
+NODE_REQUEST = "gangop.io/node-request"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 SPEC_DIGEST = "gangop.io/spec-digest"
 # What a pod is, kept apart from its labels because people edit those.

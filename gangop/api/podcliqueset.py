@@ -6,8 +6,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gangop.api.devices import DEFAULT_BINDING_TIMEOUT, DeviceReadiness, Devices, ManagedDomain
-from gangop.api.features import AutoScaling, ClaimTemplates, SharedClaims, TopologyConstraint
-from gangop.api.lifecycle import Completion, DisruptionBudget, Recovery
+from gangop.api.features import (
+    AutoScaling,
+    ClaimTemplates,
+    Segments,
+    SharedClaims,
+    TopologyConstraint,
+)
+from gangop.api.lifecycle import Completion, DisruptionBudget, OnMemberLoss, Recovery
 from gangop.api.lifecycle import UpdateStrategy as UpdateStrategy
 from gangop.api.names import MAX_HOSTNAME, MAX_PODS
 from gangop.api.reservation import GpuShare
@@ -27,13 +33,14 @@ from gangop.api.schema import (
 )
 from gangop.api.status import ComputeDomainCounts, Condition, Details
 from gangop.api.units import Duration
+from gangop.api.volumes import RetentionPolicy, VolumeClaimTemplates
 
 MAX_CLIQUES = 64
 MAX_GROUPS = 32
 DEFAULT_TERMINATION_DELAY = "4h"
 DEFAULT_STARTUP_TIMEOUT = "2h"
 
-ComputeDomainMode = Literal["Blocking", "NonBlocking"]
+ComputeDomainMode = Literal["Auto", "Blocking", "NonBlocking"]
 StartupType = Literal[
     "CliqueStartupTypeAnyOrder", "CliqueStartupTypeInOrder", "CliqueStartupTypeExplicit"
 ]
@@ -62,15 +69,7 @@ _MINIMUM_WITHIN_REPLICAS = rule(
 class CliqueSpec(UserModel):
     model_config = checked(
         _MINIMUM_WITHIN_REPLICAS,
-        rule(
-            """(!has(self.minAvailable) && !has(oldSelf.minAvailable))
-            || self.?minAvailable.orValue(self.replicas)
-            == oldSelf.?minAvailable.orValue(oldSelf.replicas)""",
-            cannot_change("minAvailable"),
-            field="minAvailable",
-        ),
         immutable("roleName"),
-        immutable("startsAfter"),
     )
 
     role_name: Name | None = None
@@ -78,10 +77,9 @@ class CliqueSpec(UserModel):
     replicas: Replicas = 1
     """The number of pods. 0 means idle. A change overrides the scale of each PodClique."""
     min_available: Minimum | None = None
-    """How many pods the gang needs. If left out, it follows replicas. Immutable."""
+    """How many pods the gang needs. If left out, it follows replicas."""
     starts_after: CliqueNames | None = None
-    """Cliques that must be ready before this one starts, under CliqueStartupTypeExplicit.
-    Immutable."""
+    """Cliques that must be ready before this one starts, under CliqueStartupTypeExplicit."""
     auto_scaling_config: AutoScaling | None = None
     """Scales a standalone clique with a HorizontalPodAutoscaler."""
     pod_spec: Embedded
@@ -100,6 +98,7 @@ class CliqueTemplate(UserModel):
     model_config = checked(
         immutable("topologyConstraint"),
         immutable("resourceSharing"),
+        immutable("volumeClaimTemplates"),
         rule(
             "!has(self.gpuShare) || !has(self.devices)",
             "gpuShare is beside the whole GPUs of devices: drop one",
@@ -121,19 +120,24 @@ class CliqueTemplate(UserModel):
     """GPUs for each pod, each with its NICs beside it."""
     gpu_share: GpuShare | None = None
     """A part of one GPU for each pod. It is accounted, and not isolated."""
+    volume_claim_templates: VolumeClaimTemplates | None = None
+    """Gives each slot a PersistentVolumeClaim that outlives its pods. Immutable."""
+    persistent_volume_claim_retention_policy: RetentionPolicy | None = None
+    """When those claims are deleted. By default they never are."""
+    on_member_loss: OnMemberLoss | None = None
+    """Overrides the group's and the set's. With ReplacePod here, the clique also sits out the
+    restarts that its peers' losses cause."""
     spec: CliqueSpec
     """The clique's size and its pods."""
+
+    @property
+    def segments(self) -> Segments | None:
+        return self.topology_constraint.segments if self.topology_constraint else None
 
 
 class GroupTemplate(UserModel):
     model_config = checked(
         _MINIMUM_WITHIN_REPLICAS,
-        immutable("minAvailable"),
-        rule(
-            "sets.equivalent(self.cliqueNames, oldSelf.cliqueNames)",
-            cannot_change("cliqueNames"),
-            field="cliqueNames",
-        ),
         immutable("topologyConstraint"),
         immutable("resourceSharing"),
     )
@@ -141,11 +145,11 @@ class GroupTemplate(UserModel):
     name: HostnamePart
     """The group's name, unique in the set."""
     clique_names: Annotated[CliqueNames, Field(min_length=1)]
-    """The cliques of one group replica, in rank order. Membership is immutable."""
+    """The cliques of one group replica, in rank order. A clique cannot change its group."""
     replicas: Replicas = 1
     """The number of group replicas. 0 means idle. A change overrides each child's scale."""
     min_available: Minimum = 1
-    """How many replicas belong to the base gang. Each later one is a scaled gang. Immutable."""
+    """How many replicas the set replica needs. That many start in the base gang."""
     scale_config: AutoScaling | None = None
     """Scales the group with a HorizontalPodAutoscaler."""
     annotations: dict[str, str] | None = None
@@ -156,6 +160,8 @@ class GroupTemplate(UserModel):
     """Claims that the group's pods share. Immutable."""
     compute_domain: ManagedDomain | None = None
     """Gives each group replica a ComputeDomain. Write it as {}."""
+    on_member_loss: OnMemberLoss | None = None
+    """Overrides recovery.onMemberLoss for the group's cliques."""
 
 
 class HeadlessServiceConfig(UserModel):
@@ -165,7 +171,6 @@ class HeadlessServiceConfig(UserModel):
 
 _NO_RECOVERY, _NO_READINESS = Recovery(), DeviceReadiness()
 _GROUPS = "self.podCliqueScalingGroups"
-_OLD_GROUPS = "oldSelf.podCliqueScalingGroups"
 
 
 class SetTemplate(UserModel):
@@ -180,23 +185,11 @@ class SetTemplate(UserModel):
             .filter(names, size(names) > 0)[0][0]])""",
         ),
         rule(
-            """size(self.cliques) == size(oldSelf.cliques)
-            && self.cliques.all(c, oldSelf.cliques.exists(o, o.name == c.name))""",
-            cannot_change("the list of clique names"),
-            field="cliques",
-        ),
-        rule(
             """self.cliqueStartupType == 'CliqueStartupTypeAnyOrder'
-            || self.cliques.map(c, c.name) == oldSelf.cliques.map(c, c.name)""",
+            || self.cliques.map(c, c.name).filter(n, oldSelf.cliques.exists(o, o.name == n))
+            == oldSelf.cliques.map(c, c.name).filter(n, self.cliques.exists(o, o.name == n))""",
             cannot_change("under this cliqueStartupType, the order of cliques"),
             field="cliques",
-        ),
-        rule(
-            f"""(has({_GROUPS}) ? size({_GROUPS}) : 0)
-            == (has({_OLD_GROUPS}) ? size({_OLD_GROUPS}) : 0)
-            && (!has({_GROUPS}) || {_GROUPS}.all(g, {_OLD_GROUPS}.exists(o, o.name == g.name)))""",
-            cannot_change("the list of group names"),
-            field="podCliqueScalingGroups",
         ),
         immutable("cliqueStartupType"),
         immutable("topologyConstraint"),
@@ -208,14 +201,14 @@ class SetTemplate(UserModel):
         list[CliqueTemplate],
         Field(min_length=1, max_length=MAX_CLIQUES, json_schema_extra=keyed_by("name")),
     ]
-    """The roles of the workload, each a number of identical pods. Membership is immutable."""
+    """The roles of the workload, each a number of identical pods."""
     pod_clique_scaling_groups: (
         Annotated[
             list[GroupTemplate], Field(max_length=MAX_GROUPS, json_schema_extra=keyed_by("name"))
         ]
         | None
     ) = None
-    """Cliques that scale together. Membership is immutable."""
+    """Cliques that scale together."""
     clique_startup_type: StartupType = "CliqueStartupTypeAnyOrder"
     """The order in which cliques start: any, that of the list, or by startsAfter. Immutable."""
     priority_class_name: Annotated[str, Field(max_length=253)] | None = None
@@ -255,7 +248,9 @@ class SetTemplate(UserModel):
     def starts_after(self, name: str) -> list[str]:
         if self.clique_startup_type == "CliqueStartupTypeAnyOrder":
             return []
-        position = [clique.name for clique in self.cliques].index(name)
+        position = next((n for n, each in enumerate(self.cliques) if each.name == name), None)
+        if position is None:  # It has been removed, and its pods have yet to be rolled away.
+            return []
         if self.clique_startup_type == "CliqueStartupTypeInOrder":
             return [self.cliques[position - 1].name] if position else []
         return self.cliques[position].spec.starts_after or []
@@ -279,8 +274,8 @@ class PodCliqueSetSpec(UserModel):
     that a node autoscaler sees its pods. OnDemand does so for a device autoscaler, for one gang at
     a time, and binds none of its pods until all have their devices."""
     compute_domain_mode: ComputeDomainMode | None = None
-    """Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. Defaults
-    to the operator's --compute-domain-mode."""
+    """Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. Auto reads
+    that from the driver. Defaults to the operator's --compute-domain-mode."""
     suspend: bool | None = None
     """Frees every pod, and keeps the set."""
     completion: Completion | None = None
@@ -293,12 +288,6 @@ class PodCliqueSetSpec(UserModel):
     @property
     def recovery(self) -> Recovery:
         return self.template.recovery or _NO_RECOVERY
-
-    @property
-    def restarts_whole(self) -> bool:
-        """Whether its ranks cannot rejoin."""
-        policy = self.recovery.on_member_loss
-        return policy == "RestartGang" if policy else self.completion is not None
 
     @property
     def device_readiness(self) -> DeviceReadiness:
@@ -334,6 +323,8 @@ class RolloutProgress(Model):
     """When the rollout to this revision began."""
     paused: bool | None = None
     """Whether the rollout is paused."""
+    repaired: bool | None = None
+    """Whether the units that were broken when it began have been given the new revision."""
 
 
 class PodCliqueSetStatus(Model):
@@ -351,6 +342,8 @@ class PodCliqueSetStatus(Model):
     """The resourceVersion that gangop first saw. It orders sets that were created in one second."""
     replicas: int = 0
     """Set replicas that exist."""
+    replica_indices: list[int] | None = None
+    """Their indices. Absent unless a scale-in has left gaps."""
     available_replicas: int = 0
     """Set replicas in which every standalone clique and group has minAvailable ready."""
     updated_replicas: int = 0

@@ -12,6 +12,8 @@ from gangop.api.podcliqueset import Minimum, Replicas
 from gangop.api.schema import Count, Model, checked, rule
 from gangop.api.status import ComputeDomainCounts, Details, Quoted
 
+Surge = Literal["SetReplica", "GroupReplica"]
+
 
 class Phase(StrEnum):
     PENDING = "Pending"
@@ -59,6 +61,8 @@ class Handover(Model):
     """The UID of the pod that was given up. Absent if the whole attempt was."""
     node: str | None = None
     """The node that its successor takes if it can."""
+    moved: bool | None = None
+    """Whether that node was found for a move, and so is held before the pod is deleted."""
 
 
 class GangClique(Model):
@@ -86,6 +90,12 @@ class GangClique(Model):
     """By pod index, the slots whose pod was given up on purpose, until its successor is ready."""
     finished: list[Count] | None = None
     """The slots whose pod has succeeded, in a set that runs to completion."""
+    surge: Surge | None = None
+    """What it is a part of, if a rollout has added that beyond the scale."""
+    restarts: Count | None = None
+    """How many of the gang's restarts took its model replica alone."""
+    failed: bool | None = None
+    """Whether its group replica has used up its restarts, and leaves for a PodGang of its own."""
 
     @property
     def key(self) -> str:
@@ -102,7 +112,8 @@ class GangClique(Model):
 
 class Setback(Model):
     reason: str
-    """SchedulingTimeout, PlacementLost, Preempted, DeviceBindingFailed or ReplacingFailedPod."""
+    """SchedulingTimeout, PlacementLost, Preempted, EvictedByKueue, DeviceBindingFailed or
+    ReplacingFailedPod."""
     message: str
     """What happened."""
     count: Count
@@ -119,7 +130,8 @@ class Setback(Model):
 
 class Failure(Model):
     reason: str
-    """MinAvailableBreached, StartupTimeout, MemberLost, DeviceBindingFailed or PreflightFailed."""
+    """MemberLost, FailedByRule, MinAvailableBreached, StartupTimeout, DeviceBindingFailed,
+    PreflightFailed or EvictedByKueue."""
     message: str
     """What happened."""
     attempt: Count
@@ -127,11 +139,38 @@ class Failure(Model):
     at: datetime
     """When gangop acted on it."""
     streak: Count
-    """How many failures there have been with no calm spell between them."""
+    """How many restarts there have been with no calm spell between them."""
     not_before: datetime
     """The end of the backoff."""
     avoid: list[str] | None = None
-    """Nodes on which pods failed to start."""
+    """Nodes that its next pods take last."""
+    pod: str | None = None
+    """The pod that failed first. Absent where no one pod is to blame."""
+    clique: str | None = None
+    """That pod's clique, as [<group>-<j>-]<clique>."""
+    rank: Count | None = None
+    """Its GANGOP_RANK."""
+    node: str | None = None
+    """Its node."""
+    container: str | None = None
+    """The container that failed."""
+    exit_code: int | None = None
+    """That container's exit code."""
+    last_words: str | None = None
+    """Its termination message, or else the end of its log."""
+    failed_at: datetime | None = None
+    """When it exited, by its node's clock."""
+    action: Literal["Replace", "Restart", "Ignore", "Fail"] | None = None
+    """What it cost. With Replace, only that pod or container started again. Restart counted
+    towards maxRestarts, and Ignore did not. Fail is by a rule, or for lack of restarts."""
+    disruption: str | None = None
+    """Why the pod was taken away, if it was evicted, preempted or deleted, or lost its node."""
+    node_cleared: bool | None = None
+    """Whether it is no evidence against the node, as the program or a peer is at fault."""
+    excused_until: datetime | None = None
+    """Exits until then meet no rule, as they were those of a rollout's new pods."""
+    rules: str | None = None
+    """For FailedByRule, a hash of the rules. A service starts again when they change."""
 
 
 _IDENTITY_REMEDY = "is immutable, as it says which pods are the gang's: leave it as it is"
@@ -149,17 +188,21 @@ class PodGangSpec(Model):
     set_replica: Count
     """The replica of that set. Immutable."""
     base_gang: str | None = None
-    """For a scaled gang, the gang that must be scheduled first."""
+    """For a scaled gang, the gang that is scheduled first when the set replica starts."""
     attempt: Annotated[Count, Field(ge=1)]
     """The number of this attempt, from 1. Pods of earlier attempts are deleted."""
     attempt_started_at: datetime
     """When this attempt began."""
+    replaces: bool | None = None
+    """Whether this attempt replaces one that was scheduled, and so waits for no other gang."""
     setback: Setback | None = None
     """Why pods were taken back. Removed once their successors are bound."""
     restarts: Count | None = None
     """How often it has restarted after a failure, on this revision."""
     last_failure: Failure | None = None
-    """Why it last restarted, or gave up."""
+    """Its latest failure."""
+    earlier_failures: list[Failure] | None = None
+    """The four before that, newest first."""
     epoch: Count | None = None
     """Raised on a base gang to restart its whole set replica. A scaled gang restarts to match."""
     unaligned: bool | None = None
@@ -167,9 +210,14 @@ class PodGangSpec(Model):
     vacated: list[str] | None = None
     """Cordoned nodes that it has been moved off."""
     halt: Halt | None = None
-    """Why it has no pods. Stopped means that its base gang or its set has failed."""
+    """Why it has no pods. Stopped means that its set replica or its set has failed."""
     cliques: list[GangClique]
     """The members, in rank order."""
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The newest comes first."""
+        return [*filter(None, [self.last_failure]), *(self.earlier_failures or ())]
 
 
 class Milestones(Model):
@@ -194,7 +242,7 @@ class Milestones(Model):
 class Domain(Model):
     scope: str
     """The set replica, group replica or clique that has the constraint."""
-    constraint: Literal["pack", "spread"]
+    constraint: Literal["pack", "spread", "segments"]
     """Which constraint."""
     level: str
     """Its level."""
@@ -232,6 +280,27 @@ class Preemptions(Model):
     """How often the gang has evicted pods."""
     at: datetime
     """When it last did."""
+
+
+class NodeRequest(Model):
+    kind: Literal["ProvisioningRequest", "CapacityBuffer"]
+    """The API of the latest try."""
+    tries: Annotated[Count, Field(ge=1)]
+    """How often in a row the gang has asked for nodes."""
+    revision: str
+    """A hash of the pod templates and the minimum. Another one starts the count again."""
+    started_at: datetime
+    """When the latest try began."""
+    extended: bool | None = None
+    """Whether it goes on after its booking has expired, as new nodes were still starting."""
+    ended_at: datetime | None = None
+    """When it failed or was withdrawn. Absent while the request stands."""
+    failure: Quoted | None = None
+    """Why it failed."""
+    unanswered: bool | None = None
+    """Whether no autoscaler took it up."""
+    ready_at: datetime | None = None
+    """When the gang then became ready. A run of 15 minutes starts the count again."""
 
 
 class Alignment(Model):
@@ -279,6 +348,10 @@ class PodGangStatus(Model):
     """Where the gang is, or is about to be."""
     preemptions: Preemptions | None = None
     """The preemptions that have yet to get the gang its nodes. Each delays the next."""
+    node_request: NodeRequest | None = None
+    """The gang's latest request to a node autoscaler."""
+    spares: list[str] | None = None
+    """The nodes that its spares hold."""
     health: dict[str, Health] | None = None
     """For each clique, by [<group>-<j>-]<clique>, whether it has run, and the clocks on it."""
     alignment: list[Alignment] | None = None

@@ -1,4 +1,4 @@
-"""The text of docs/reference.md."""
+"""The text of docs/reference/api.md."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,8 @@ from gangop.api import crds, names
 from gangop.api.schema import Json
 
 _CONTAINERS = {"[]": "list of ", ".*": "map of "}
+# Most of their fields are the operator's own records, which would double the page.
+_WRITTEN_BY_GANGOP = {"PodGang", "GPUReservation"}
 _BOUNDS = {"minimum": "from", "maximum": "to", "maxItems": "at most"}
 
 
@@ -20,6 +22,9 @@ def text() -> str:
         schema = crds.definition(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         summary = f"{schema['description']} Short name: `{kind.short_name}`."
         lines += ["", f"## {kind.name}", "", summary]
+        if kind.name in _WRITTEN_BY_GANGOP:
+            lines += ["", f"`kubectl explain {kind.short_name}` describes its fields."]
+            continue
         seen: dict[str, str] = {}
         for part in ("spec", "status"):
             if part in schema["properties"]:

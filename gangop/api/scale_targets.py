@@ -26,6 +26,8 @@ class ScaleSpec(Model):
 class ScaleStatus(Model):
     observed_generation: int | None = None
     """The generation that this status describes."""
+    accepted_replicas: Replicas | None = None
+    """The last scale that was accepted. It stays in effect while spec.replicas is refused."""
     replicas: int = 0
     """Live pods of a clique, or replicas of a group that have a live pod."""
     scheduled_replicas: int = 0
@@ -46,6 +48,8 @@ class PodCliqueStatus(ScaleStatus):
 class PodCliqueScalingGroupStatus(ScaleStatus):
     available_replicas: int = 0
     """Group replicas whose minimum is ready."""
+    replica_indices: list[int] | None = None
+    """The indices of the group's replicas. Absent unless a scale-in has left gaps."""
     selector: str | None = None
     """Selects one pod of each group replica, so that an autoscaler counts in replicas."""
 

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     NAME_CONFLICT = "NameConflict"
     WRITE_FAILED = "WriteFailed"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
+    FAILED_BY_RULE = "FailedByRule"
     RESTARTS_EXHAUSTED = "RestartsExhausted"
     SUSPENDED = "Suspended"
     DRAIN_DEFERRED = "DrainDeferred"
@@ -32,6 +33,7 @@ class Reason(StrEnum):
     SCHEDULING_TIMEOUT = "SchedulingTimeout"
     PLACEMENT_LOST = "PlacementLost"
     PREEMPTED = "Preempted"
+    EVICTED_BY_KUEUE = "EvictedByKueue"
     INSUFFICIENT_CAPACITY = "InsufficientCapacity"
     WAITING_FOR_RESERVATION = "WaitingForReservation"
     WAITING_FOR_PREEMPTION = "WaitingForPreemption"
@@ -50,15 +52,26 @@ class Reason(StrEnum):
     WAITING_FOR_PREFLIGHT = "WaitingForPreflight"
     WAITING_FOR_STARTUP_ORDER = "WaitingForStartupOrder"
     WAITING_FOR_READINESS = "WaitingForReadiness"
+    WAITING_FOR_CONTAINERS = "WaitingForContainers"
     WAITING_FOR_BASE_GANG = "WaitingForBaseGang"
     COMPUTE_DOMAIN_FULL = "ComputeDomainFull"
     ROLLOUT_PAUSED = "RolloutPaused"
     SCALE_IN_DEFERRED = "ScaleInDeferred"
+    WAITING_FOR_SPARES = "WaitingForSpares"
     COMPLETED = "Completed"
 
 
 # Over in a moment, so no Event is made of them.
 FLEETING = (Reason.CREATING_PODS, Reason.WAITING_FOR_ADMISSION)
+# A gang that finds no capacity after a setback gives the setback as its reason.
+DENIED = (
+    Reason.INSUFFICIENT_CAPACITY,
+    Reason.PREEMPTED,
+    Reason.PLACEMENT_LOST,
+    Reason.SCHEDULING_TIMEOUT,
+)
+# The reasons of two Events, which leave the gang's own reason as it is.
+NODES_REQUESTED, NODE_REQUEST_FAILED = "NodesRequested", "NodeRequestFailed"
 
 
 _LONGEST = 2048
@@ -103,11 +116,19 @@ class Condition(Model):
     """When the status last changed."""
 
 
+ModeSource = Literal["Spec", "Flag", "Deployment", "DaemonPods", "Remembered", "Assumed"]
+
+
 class ComputeDomainCounts(Model):
     name: str
     """The ComputeDomain."""
     blocking: bool
     """Whether gangop treats requiredNodes as a quorum that blocks start-up."""
+    mode: Literal["Blocking", "NonBlocking"] | None = None
+    """Whether NVIDIA's driver is taken to hold this domain's pods until numNodes have joined."""
+    mode_source: ModeSource | None = None
+    """Where the mode comes from: the set's spec, the operator's flag, the driver's Deployment or
+    daemon pods, or what those last showed. Assumed means that it is not known."""
     required_nodes: int
     """The domain's numNodes."""
     scheduled_nodes: int

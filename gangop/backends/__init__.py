@@ -8,10 +8,15 @@ from gangop.backends.kai import Kai
 from gangop.backends.kueue import QUEUE_LABEL, Kueue
 from gangop.backends.volcano import Volcano
 
-__all__ = ["ALL", "COSCHEDULING", "KAI", "KUEUE", "QUEUE_LABEL", "VOLCANO", "chosen"]
+__all__ = ["ALL", "COSCHEDULING", "KAI", "KUEUE", "QUEUE_LABEL", "VOLCANO", "chosen", "is_setting"]
 
 KAI, VOLCANO, COSCHEDULING, KUEUE = Kai(), Volcano(), Coscheduling(), Kueue()
 ALL = (KAI, VOLCANO, COSCHEDULING, KUEUE)
+
+
+def is_setting(key: str) -> bool:
+    """Whether some backend reads this label or annotation of a set."""
+    return any(backend.owns(key) for backend in ALL)
 
 
 def chosen(scheduler: str, labels: Mapping[str, str], coscheduler: str) -> tuple[Backend, ...]:

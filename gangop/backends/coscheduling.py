@@ -5,15 +5,19 @@ the minimum is bound.
 """
 
 from gangop.api.schema import Json
-from gangop.backends.base import Api, Backend, Group, Member
+from gangop.backends.base import Api, Backend, Group, Marks, Member, without_nulls
+
+_GROUP = "scheduling.x-k8s.io/pod-group"
 
 
 class Coscheduling(Backend):
     title = "coscheduling"
     api = Api("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
+    domain = "scheduling.x-k8s.io"
+    reserved_keys = frozenset({_GROUP})
 
     def group_spec(self, group: Group) -> Json:
-        return {"minMember": group.minimum}
+        return without_nulls({"minMember": group.minimum, "minResources": group.min_resources})
 
-    def marks(self, group: Group, member: Member, is_initial: bool) -> tuple[Json, Json]:
-        return {"scheduling.x-k8s.io/pod-group": group.name}, {}
+    def marks(self, group: Group, member: Member, index: int) -> Marks:
+        return {_GROUP: group.name}, {}

@@ -1,11 +1,12 @@
 """The steps of a check, in order."""
 
 from collections import Counter
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
-from gangop.check import named_claims, quotas
+from gangop.check import named_claims, quotas, rolling, slot_claims
 from gangop.check.dry_runs import DryRuns
 from gangop.check.fits import Judge
 from gangop.check.report import Fit, GangReport, Report, SetReport
@@ -55,6 +56,7 @@ class Checker:
             unchecked = "the capacity on it now" if world.has("Node") else "whether the gangs fit"
             report.note(f"No cluster was asked, so {unchecked} is not known. {why}".strip())
         self._outline(world, keyed, report)
+        slot_claims.judge_names(self._documents, namespace, report)
         self._judge(world, {}, report)
         return report
 
@@ -66,10 +68,12 @@ class Checker:
         sets = (key for key in keyed if key[0] == crds.SET.name)
         stored = {key: found.objects[key] for key in sets if key in found.objects}
         uids = {each["metadata"]["uid"] for each in stored.values()}
+        uids |= set(_orphans(found, {key[1:] for key in keyed if key[0] == crds.SET.name}))
         storage = (each for each in self._documents if each.kind in STORAGE)
         coming = frozenset((each.kind, each.namespace(namespace), each.name) for each in storage)
         world = _with_files(replace(found, coming=coming).without_sets(uids), keyed)
         simulation, samples = self._outline(world, keyed, report)
+        slot_claims.judge_names(self._documents, namespace, report)
         dry_runs, admitted = DryRuns(client, self._documents, report), dict[tuple[str, ...], Json]()
         costs: dict[str, Counter[str]] = {}
         for owner in report.sets:
@@ -77,13 +81,15 @@ class Checker:
                 await dry_runs.of_set(owner, stored.get(owner.key))
             pods = samples[owner.key]
             admitted |= await dry_runs.of_pods(owner, pods, exists=owner.key in stored)
+            new_claims = slot_claims.yet_to_make(owner, world)
+            await dry_runs.of_claims(owner, new_claims)
             if owner.key in stored:
                 words = "The set exists. It is judged as if its present pods had gone."
                 report.about(owner, "note", (), words)
                 continue
             specs = {n: admitted.get((*owner.key[1:], n)) or pod["spec"] for n, pod in pods.items()}
             cost = costs.setdefault(owner.namespace, Counter())
-            cost += quotas.minimum_cost(owner, specs)
+            cost += quotas.minimum_cost(owner, specs) + quotas.storage_cost(new_claims.values())
             limits = simulation.cache.quotas.find("namespace", owner.namespace)
             quotas.judge(owner, cost, limits, report)
         self._judge(world, admitted, report)
@@ -113,12 +119,14 @@ class Checker:
             elif key[0] == crds.SET.name:
                 workload, samples[key] = simulation.outline(key)
                 gangs = [GangReport(gang.name, gang.spec) for gang in workload.gangs]
-                owner = SetReport(document, key[1], gangs)
+                owner = SetReport(document, key[1], gangs, slot_claims.planned(workload))
                 report.sets.append(owner)
                 if problem := workload.problem:
                     path = path_of((problem.details and problem.details.field) or "")
                     report.about(owner, "error", path, problem.message, problem.reason.value)
                     owner.limit(Fit.NEVER)
+                if remark := rolling.remark(workload.record.parsed):
+                    report.about(owner, "note", validation.CLIQUES, remark)
                 if document.body["spec"].get("suspend"):
                     words = "The set is judged as it would be once resumed."
                     report.about(owner, "note", ("spec", "suspend"), words)
@@ -161,3 +169,12 @@ def _note_blind_spots(world: World, report: Report) -> None:
     elif hidden := [f"{kind}s" for kind in LOAD if kind not in world.seen]:
         denied = f"You may not list {', '.join(hidden)} in all namespaces"
         report.note(f"{denied}, so the capacity that is free now is not known.")
+
+
+def _orphans(world: World, sets: Container[tuple[str, ...]]) -> Iterator[str]:
+    """The UIDs of the objects that these sets, by namespace and name, are going to adopt."""
+    for (kind, namespace, _), body in world.objects.items():
+        meta = body["metadata"]
+        is_named = (namespace, meta.get("labels", {}).get(names.SET)) in sets
+        if is_named and kind not in STORAGE and not meta.get("ownerReferences"):
+            yield meta["uid"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from gangop.api import crds
 from gangop.api.schema import Json
 from gangop.api.status import Reason
-from gangop.check.report import Fit, Report, SetReport
+from gangop.check.report import Fit, PlannedClaim, Report, SetReport
 from gangop.kube import resources
 from gangop.kube.client import JSON_PATCH, ApiError, Client
 from gangop.manifests.documents import Document, Path, path_of
@@ -69,6 +69,21 @@ class DryRuns:
                 if not self._is_excused(error, "pods"):
                     self._refused(owner, (*CLIQUES, index, "spec", "podSpec"), error, exists)
         return admitted
+
+    async def of_claims(self, owner: SetReport, claims: Mapping[str, PlannedClaim]) -> None:
+        """Tries one claim of each template, which cannot be corrected once the set exists."""
+        for path, name in {claim.path: name for name, claim in claims.items()}.items():
+            head = {"apiVersion": "v1", "kind": resources.VOLUME_CLAIMS.kind}
+            meta = {"name": name, "namespace": owner.namespace}
+            body = head | {"metadata": meta, "spec": claims[name].spec}
+            try:
+                await self._client.create(resources.VOLUME_CLAIMS, body, dry_run=True)
+            except ApiError as error:
+                if error.status != 409 and not self._is_excused(error, "volume claims"):
+                    passing = "exceeded quota" in error.message
+                    words = f"The API server refuses the claim: {error.message}"
+                    self._report.about(owner, "warning" if passing else "error", path, words)
+                    owner.limit(Fit.NOT_NOW if passing else Fit.NEVER)
 
     def _refused(self, owner: SetReport, path: Path, error: ApiError, exists: bool) -> None:
         words = f"The API server refuses the pod: {error.message}"

@@ -101,6 +101,9 @@ class Judge:
                 words = "It needs devices, and no ResourceSlices and DeviceClasses were seen."
                 self._report.about(owner, "note", (), words)
                 return Fit.UNKNOWN
+            if self._world.grows:
+                tell("warning", best, ", unless an autoscaler adds nodes")
+                return Fit.UNKNOWN
             tell("error", best, ", even on empty nodes")
             return Fit.NEVER
         if now.reason in _SHORT:
@@ -169,6 +172,8 @@ def _field(owner: SetReport, gang: GangReport, status: PodGangStatus) -> Path:
     details, spec = status.details or Details(), owner.document.body["spec"]
     if details.field:
         return path_of(details.field)
+    if details.kind == STORAGE[0] and details.name in owner.claims:
+        return owner.claims[details.name].path
     members = {name for c in gang.spec.cliques for name in (c.name, c.group)}
 
     def is_meant(path: Path, value: str) -> bool:

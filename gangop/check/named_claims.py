@@ -18,9 +18,14 @@ async def judge(
 ) -> None:
     """It comes last, as it overrules what capacity alone would say of a gang."""
     known = {(each.kind, each.namespace(namespace), each.name): True for each in documents}
+    known |= {(claims.VOLUME, s.namespace, name): True for s in report.sets for name in s.claims}
     for owner in report.sets:
         for index, clique in enumerate(owner.document.body["spec"]["template"]["cliques"]):
-            for kind, name, path in claims.named(clique["spec"]["podSpec"]):
+            pod = clique["spec"]["podSpec"]
+            replaced = {each["metadata"]["name"] for each in clique.get("volumeClaimTemplates", ())}
+            for kind, name, path in claims.named(pod):
+                if kind == claims.VOLUME and pod["volumes"][path[1]]["name"] in replaced:
+                    continue
                 if (key := (kind, owner.namespace, name)) not in known:
                     known[key] = await _may_exist(client, *key, report)
                 if not known[key]:

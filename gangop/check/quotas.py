@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from gangop.api.schema import Json
 from gangop.api.status import Reason
-from gangop.check.report import Fit, Report, SetReport
+from gangop.check.report import Fit, PlannedClaim, Report, SetReport
 from gangop.operator.cache.parsing import Quota
 from gangop.placement import needs
 
@@ -16,6 +16,16 @@ def minimum_cost(owner: SetReport, specs: Mapping[str, Json]) -> Counter[str]:
     total = Counter[str]()
     for clique in (clique for gang in owner.gangs for clique in gang.spec.cliques):
         total.update({k: v * clique.minimum for k, v in each.get(clique.name, Counter()).items()})
+    return total
+
+
+def storage_cost(claims: Iterable[PlannedClaim]) -> Counter[str]:
+    total = Counter[str]()
+    for spec in (claim.spec for claim in claims if claim.is_of_minimum):
+        size = needs.amounts(spec["resources"]["requests"])["storage"]
+        of_class = f"{spec['storageClassName']}.storageclass.storage.k8s.io/"
+        total.update({"storage": size, f"{of_class}requests.storage": size})
+        total.update({f"{each}persistentvolumeclaims": needs.MILLI for each in ("", of_class)})
     return total
 
 

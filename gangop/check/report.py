@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from gangop.api.podgang import PodGangSpec
 from gangop.api.schema import Json
@@ -46,11 +47,21 @@ class GangReport:
         }
 
 
+class PlannedClaim(NamedTuple):
+    """A volume claim that gangop would make for a slot."""
+
+    path: Path
+    """That of its template."""
+    spec: Json
+    is_of_minimum: bool
+
+
 @dataclass
 class SetReport:
     document: Document
     namespace: str
     gangs: list[GangReport] = field(default_factory=list)
+    claims: dict[str, PlannedClaim] = field(default_factory=dict)
     ceiling: Fit = Fit.NOW
     """The best that the set can get, as a problem of its own may outweigh its gangs' fit."""
 

@@ -48,14 +48,19 @@ def _quiet() -> Iterator[None]:
 
 class Simulation:
     def __init__(
-        self, world: World, config: Config, admitted: Mapping[tuple[str, ...], Json] | None = None
+        self,
+        world: World,
+        config: Config,
+        admitted: Mapping[tuple[str, ...], Json] | None = None,
+        now: datetime | None = None,
     ) -> None:
         """`admitted` has pod specs as the server would store them, by namespace, set and clique."""
-        self._now = datetime.now(UTC).replace(microsecond=0)
+        self._now = (now or datetime.now(UTC)).replace(microsecond=0)
         self._admitted, self._world = admitted or {}, world
         self.skipped_volumes: set[tuple[str, str]] = set()
         """The sets, by namespace and name, with claims that could not be judged."""
         self._objects: dict[Key, Json] = {}
+        self._slot_claims: dict[Key, Json] = {}
         self._versions = itertools.count(1)
         self.unreadable: set[Key] = set()
         self.victims = Counter[str]()
@@ -64,6 +69,7 @@ class Simulation:
         # Both paths ask the same admission queue, so the gated one gives the same answer.
         # A report is on every gang, so all are built.
         config = dataclasses.replace(config, direct_launch=False, most_waiting_pods=sys.maxsize)
+        config = dataclasses.replace(config, node_requests=False)  # No autoscaler would answer.
         self.cache = Cache(cast(Any, None), config)
         self._admission = AdmissionLoop(self.cache, lambda: self._now)
         self._snapshots = Snapshots(self.cache, self._admission, Refusals())
@@ -75,6 +81,13 @@ class Simulation:
             # A domain comes after the template that its driver may have made for it.
             for key in sorted(world.objects, key=lambda key: key[0] == "ComputeDomain"):
                 self._put(key[0], world.objects[key])
+
+    @property
+    def objects(self) -> Mapping[Key, Json]:
+        return self._objects
+
+    def wait(self, seconds: float) -> None:
+        self._now += timedelta(seconds=seconds)
 
     def owner(self, key: Key) -> CliqueSet:
         record = self.cache.sets.get(*key[1:])
@@ -110,11 +123,15 @@ class Simulation:
         for creation in decided.creations:
             for pod in creation.pods:
                 self._create_pod(pod.build())
-        wrote = any(not isinstance(write, actions.MeetCondition) for write in decided.writes)
+        unplayed = actions.MeetCondition, actions.Dispensable
+        wrote = any(not isinstance(write, unplayed) for write in decided.writes)
         return wrote or bool(decided.creations)
 
     def _apply(self, write: actions.Write) -> None:
         match write:
+            case actions.Create(kind="PersistentVolumeClaim" as kind, body=body):
+                self._slot_claims[key_of(kind, body)] = body["spec"]
+                self._put(kind, body | {"spec": volumes.with_class(self._world, body["spec"])})
             case actions.Create(kind=kind, body=body):
                 self._put(kind, body)
             case actions.Update(kind=kind, target=target, values=values):
@@ -123,6 +140,7 @@ class Simulation:
             case actions.WriteStatus(kind=kind, target=target, status=status):
                 if target.version == self._version((kind, target.namespace, target.name)):
                     self._patch((kind, target.namespace, target.name), {"/status": status})
+                    self._give_way(write.owner, status.get("placement", {}))
             case actions.Release(target=pod):
                 node = self._admission.tracker.ledger.stored.get(pod.uid)
                 values = {"/spec/schedulingGates": [], "/spec/nodeName": node}
@@ -148,6 +166,12 @@ class Simulation:
             case actions.CheckPod(owner=owner, key=key):
                 self._snapshots.refusals.passed(owner, key, remember=True)
 
+    def _give_way(self, preemptor: CliqueSet, placement: Json) -> None:
+        """Plays the victims' own sets, which give up their pods themselves."""
+        for uid in placement.get("victims", ()) if placement.get("evicting") else ():
+            if pod := self.cache.pods_by_uid.get(uid):
+                self._apply(actions.Delete(preemptor, "Pod", pod, preempted=True))
+
     def _create_pod(self, body: Json) -> None:
         meta = body["metadata"]
         clique = meta["namespace"], meta["labels"][names.SET], meta["labels"][names.CLIQUE]
@@ -158,8 +182,8 @@ class Simulation:
             for each in spec.get("resourceClaims") or ()
             if each.get("resourceClaimTemplateName")
         ]
-        written = spec.get("volumes") or []
-        known = [v for v in written if volumes.is_known(self._world, meta["namespace"], v)]
+        written, made = spec.get("volumes") or [], self._slot_claims
+        known = [v for v in written if volumes.is_known(self._world, meta["namespace"], v, made)]
         if len(known) < len(written):
             spec = spec | {"volumes": known}
             self.skipped_volumes.add(clique[:2])

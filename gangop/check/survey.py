@@ -10,14 +10,18 @@ from gangop.kube import resources
 from gangop.kube.client import ApiError, Client
 from gangop.kube.resources import Resource
 from gangop.operator.cache.cache import Cache
+from gangop.planning.model import records
 from gangop.planning.model.snapshot import Config
 
 # A new set's plan does not depend on other sets' objects of these kinds.
-_UNNEEDED = (resources.CRDS.kind, resources.AUTOSCALERS.kind)
+_UNNEEDED = (resources.CRDS.kind, resources.AUTOSCALERS.kind, resources.POD_TEMPLATES.kind)
+_FOR_NODES = resources.PROVISIONING_REQUESTS, resources.CAPACITY_BUFFERS
 
 
 async def survey(client: Client, namespaces: Collection[str]) -> World:
     kinds = {kind: each.resource for kind, each in Cache(client, Config()).informers.items()}
+    for unread in records.KAI_SCHEMA, *(each.queues.name for each in backends.ALL if each.queues):
+        del kinds[unread]
     kinds[backends.KUEUE.api.name] = Resource(*backends.KUEUE.api)
     objects, seen, nearby, unserved = {}, set[str](), set[str](), set[str]()
 
@@ -35,8 +39,9 @@ async def survey(client: Client, namespaces: Collection[str]) -> World:
         return True
 
     async def look(kind: str, resource: Resource) -> None:
-        # Of another scheduler's API, only its presence matters.
-        if kind != resource.kind and resource not in resources.DEVICE_TAINT_RULES:
+        # Of another scheduler's or an autoscaler's API, only its presence matters.
+        of_scheduler = kind != resource.kind and resource not in resources.DEVICE_TAINT_RULES
+        if of_scheduler or resource in _FOR_NODES:
             try:
                 listed = await client.request("GET", f"/apis/{resource.api_version}")
                 served = any(each["name"] == resource.plural for each in listed["resources"])
@@ -51,4 +56,7 @@ async def survey(client: Client, namespaces: Collection[str]) -> World:
     await asyncio.gather(*(look(*each) for each in kinds.items() if each[0] not in _UNNEEDED))
     if crds.SET.name in unserved:  # Installing gangop will bring them all.
         unserved.discard(crds.RESERVATION.name)
-    return World(objects, frozenset(seen), frozenset(seen | nearby), frozenset(unserved))
+    grows = any(each.kind not in unserved for each in _FOR_NODES)
+    return World(
+        objects, frozenset(seen), frozenset(seen | nearby), frozenset(unserved), grows=grows
+    )

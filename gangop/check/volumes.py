@@ -1,17 +1,20 @@
 """Which of a pod's volumes a rehearsal can judge, and the claims that the cluster would make."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gangop.api.schema import Json
-from gangop.check.world import STORAGE, World
+from gangop.check.world import STORAGE, Key, World
 from gangop.manifests.documents import dig
 
 _CLAIM, _VOLUME, _CLASS = STORAGE
 _DEFAULT = "storageclass.kubernetes.io/is-default-class"
 
 
-def is_known(world: World, namespace: str, volume: Json) -> bool:
+def is_known(world: World, namespace: str, volume: Json, made: Mapping[Key, Json]) -> bool:
+    """`made` has the specs of the claims that the rehearsal has created for slots."""
     name, spec = dig(volume, "persistentVolumeClaim", "claimName"), _template(volume)
+    if (_CLAIM, namespace, name) not in world.coming:
+        spec = made.get((_CLAIM, namespace, name), spec)
     if name is None and spec is None:
         return True
     if _CLAIM not in world.seen_nearby or not world.seen >= {_VOLUME, _CLASS}:
@@ -39,8 +42,12 @@ def ephemeral_claims(world: World, pod: Json) -> Iterator[Json]:
                 "name": f"{meta['name']}-{volume['name']}",
                 "ownerReferences": [{"uid": meta["uid"], "controller": True}],
             }
-            spec = spec | {"storageClassName": _class_of(world, spec)}
-            yield {"kind": _CLAIM, "metadata": made, "spec": spec}
+            yield {"kind": _CLAIM, "metadata": made, "spec": with_class(world, spec)}
+
+
+def with_class(world: World, spec: Json) -> Json:
+    """A claim's spec as the API server would store it."""
+    return spec | {"storageClassName": _class_of(world, spec)}
 
 
 def _template(volume: Json) -> Json | None:

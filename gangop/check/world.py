@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gangop.api.schema import Json
 from gangop.manifests.documents import dig
-from gangop.placement.nodes import CORDON
+from gangop.placement.nodes import DRAINS
 
 # The cache's name for the kind, the namespace and the name.
 Key = tuple[str, str, str]
@@ -17,7 +17,7 @@ LOAD = ("Pod", "PodGang", "ResourceClaim")
 STORAGE = ("PersistentVolumeClaim", "PersistentVolume", "StorageClass")
 # How NVIDIA's driver marks what it makes for a ComputeDomain.
 DOMAIN_LABEL = "resource.nvidia.com/computeDomain"
-_PASSING_TAINTS = (CORDON.key, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_PASSING_TAINTS = (*DRAINS, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def key_of(kind: str, body: Json) -> Key:
@@ -35,6 +35,8 @@ class World:
     """APIs that the cluster is known to lack."""
     coming: frozenset[Key] = frozenset()
     """The storage that the files define. What it will be bound to is not known."""
+    grows: bool = False
+    """Whether the cluster serves an API through which a gang can ask for nodes."""
 
     def has(self, kind: str) -> bool:
         return kind in self.seen or any(key[0] == kind for key in self.objects)
@@ -53,16 +55,24 @@ class World:
         return replace(self, objects=objects)
 
     def without_sets(self, uids: set[str]) -> "World":
-        """Their children go too, and their pods' claims and their domains' templates."""
-        doomed = set(uids)
+        """Their children go too, and their pods' claims and their domains' templates.
+
+        The volume claims of their slots stay, as those decide where the pods can be.
+        """
+        objects, doomed = dict(self.objects), set(uids)
+        for key, body in self.objects.items():
+            if key[0] == STORAGE[0] and (owners := body["metadata"].get("ownerReferences")):
+                others = {"ownerReferences": [each for each in owners if each["uid"] not in uids]}
+                objects[key] = body | {"metadata": body["metadata"] | others}
         for _ in ("children", "grandchildren"):
             doomed |= {
                 body["metadata"]["uid"]
-                for key, body in self.objects.items()
+                for key, body in objects.items()
                 if any(o["uid"] in doomed for o in body["metadata"].get("ownerReferences", ()))
                 or (key[0] != "Node" and dig(body, "metadata", "labels", DOMAIN_LABEL) in doomed)
             }
-        return self.keeping(lambda _, body: body["metadata"]["uid"] not in doomed)
+        kept = {key: body for key, body in objects.items() if body["metadata"]["uid"] not in doomed}
+        return replace(self, objects=kept)
 
     def emptied(self) -> "World":
         """The best that waiting could bring: no pods, and every node back in service."""

@@ -1,15 +1,17 @@
 """`gangop check`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import click
 
 from gangop.cli import files
-from gangop.cli.options import Target, cluster_options, emit, output_option, styled
+from gangop.cli.options import Target, emit, operator_options, output_option, styled
 
 if TYPE_CHECKING:
+    from gangop.api.podcliqueset import ComputeDomainMode
     from gangop.check.report import GangReport, Report, SetReport
+    from gangop.kube.client import Client
 
 MOST_GANGS_SHOWN = 20
 # By fit: the words for a gang, the words for a set, and their colour.
@@ -27,20 +29,20 @@ _FITS = {
 @click.option("--offline", is_flag=True, help="Ask no cluster.")
 @click.option(
     "--compute-domain-mode",
-    type=click.Choice(["Blocking", "NonBlocking"]),
-    default="Blocking",
+    type=click.Choice(["Auto", "Blocking", "NonBlocking"]),
+    default="Auto",
     envvar="GANGOP_COMPUTE_DOMAIN_MODE",
     show_envvar=True,
-    help="As the operator has it.",
+    help="As the operator has it. Auto asks the cluster, and with no answer assumes Blocking.",
 )
 @output_option
-@cluster_options
+@operator_options
 def check(
     target: Target,
     filenames: tuple[str, ...],
     recursive: bool,
     offline: bool,
-    compute_domain_mode: Literal["Blocking", "NonBlocking"],
+    compute_domain_mode: "ComputeDomainMode",
     output: str | None,
 ) -> None:
     """Validate manifests, print their gangs, and find deadlocks. Writes nothing.
@@ -49,16 +51,23 @@ def check(
     with 3 if a valid set would have to wait for capacity.
     """
     from gangop.check.checker import Checker
+    from gangop.cli import driver_mode
     from gangop.planning.model.snapshot import Config
 
     documents, findings = files.load(filenames, recursive)
     checker = Checker(documents, findings, Config(compute_domain_mode=compute_domain_mode))
     namespace = target.namespace or "default"
+
+    async def against(client: "Client", namespace: str) -> "Report":
+        driver = await driver_mode.read(client, target.operator_namespace)
+        config = Config(compute_domain_mode=compute_domain_mode, driver=driver)
+        return await Checker(documents, findings, config).against(client, namespace)
+
     if offline or not checker.has_sets:
         report = checker.offline(namespace, "")
     else:
         try:
-            report = target.run(checker.against)
+            report = target.run(against)
         except click.ClickException as error:
             if target.kubeconfig or target.context:  # Whoever names a cluster wants its answer.
                 raise

@@ -20,6 +20,7 @@ from gangop.terminal import clean
 
 AXIS = 44
 BAR = 10
+GAP = 2
 Cell = list[Segment]
 
 
@@ -32,7 +33,7 @@ def table(rows: Iterable[Sequence[str | Cell]]) -> list[str]:
     plain = cache(text)
     cells = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     columns = zip_longest(*cells, fillvalue=text(""))
-    widths = [max(map(Segment.get_line_length, column)) + 2 for column in columns]
+    widths = [max(map(Segment.get_line_length, column)) + GAP for column in columns]
     segments: list[Segment] = []
     for row in cells:
         for cell, width in zip(row, widths, strict=False):
@@ -60,6 +61,11 @@ def guide(*is_last: bool) -> str:
             parent.add("")
     line = _rendered(root, AXIS)[len(is_last)]
     return "".join(segment.text for segment in line).rstrip() + " "
+
+
+def stem(*is_last: bool) -> str:
+    """The lines that pass below that node, on their way to the later ones."""
+    return guide(*is_last, True).removesuffix(guide(True))
 
 
 @lru_cache(maxsize=1024)

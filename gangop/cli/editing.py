@@ -80,6 +80,13 @@ async def _write(client: "Client", scene: "Scene", patch: Json | list[Json] | No
         raise
 
 
+def quoted(scene: "Scene", *words: str) -> str:
+    """A gangop command for this set, to stand in a sentence."""
+    from gangop.reports.findings import Case
+
+    return f"`{Case(scene).gangop(*words)}`"
+
+
 def refuse_if_ended(scene: "Scene") -> None:
     if scene.status.finished_at:
         words = f"{scene.name} has ended, which is final. To run it anew, create it again."

@@ -36,6 +36,7 @@ def _values(given: dict[str, Any], installed: dict[str, Any]) -> dict[str, Any]:
         "image": given["image"] or None,
         "imagePullSecrets": [{"name": name} for name in given["image_pull_secret"]] or None,
         "replicas": given["replicas"],
+        "nodeRequests": given["node_requests"],
         "watchNamespaces": list(given["watch_namespace"]) or None,
     }
     defaults = manifests.defaults()
@@ -89,7 +90,9 @@ def _follow(target: Target, lines: "Callable[[Client], AsyncIterator[str]]") -> 
 
 
 @click.command()
-@click.option("--image", help="The operator's image. None is published: see docs/install.md.")
+@click.option(
+    "--image", help="The operator's image. None is published: see docs/reference/install.md."
+)
 @click.option("--image-pull-secret", multiple=True, help="A Secret for pulling it.")
 @click.option("--replicas", type=click.IntRange(0, 9), help="One leads. A new install has 2.")
 @click.option(
@@ -97,6 +100,11 @@ def _follow(target: Target, lines: "Callable[[Client], AsyncIterator[str]]") -> 
     multiple=True,
     callback=namespaces,
     help="Act, and have the right to write, only in this namespace. It can be repeated.",
+)
+@click.option(
+    "--node-requests",
+    type=bool,
+    help="Whether gangop asks node autoscalers for nodes, and has the right to. By default, yes.",
 )
 @click.option(
     "--env",
@@ -173,10 +181,18 @@ def uninstall(delete_workloads: bool, yes: bool, namespace: str, **access: str |
     help="Only in this namespace. It can be repeated. Defaults to all.",
 )
 def release_holders(namespace: tuple[str, ...], **access: str | None) -> None:
-    """Take gangop's finalizer off the holders, once no operator is left."""
+    """Take gangop's finalizer off the holders, once no operator is left.
+
+    It also withdraws gangop's requests for nodes.
+    """
+    from gangop.install.cluster import withdraw_node_requests
     from gangop.operator.reconcile.finalizers import drop_all
 
     async def job(client: "Client", _: str) -> int:
-        return sum([await drop_all(client, each) for each in namespace or ("",)])
+        count = sum([await drop_all(client, each) for each in namespace or ("",)])
+        for each in namespace or ("",):
+            async for line in withdraw_node_requests(client, each):
+                click.echo(line)
+        return count
 
     click.echo(f"Took the finalizer off {Target(**access).run(job)} holders.")

@@ -11,6 +11,7 @@ from gangop.cli.demo import demo
 from gangop.cli.explain import explain
 from gangop.cli.install import install, release_holders, uninstall
 from gangop.cli.options import KubectlGroup
+from gangop.cli.queue import queue
 from gangop.cli.rollout import rollout
 from gangop.cli.run import run
 from gangop.cli.sandbox import sandbox
@@ -66,7 +67,7 @@ def node_plugin(registry: Path) -> None:
         raise click.ClickException(f"Cannot listen in {registry}: {error}") from error
 
 
-_FOR_SETS = check, convert, status, explain, timeline, rollout, suspend, resume
+_FOR_SETS = check, convert, status, queue, explain, timeline, rollout, suspend, resume
 _FOR_THE_OPERATOR = run, install, uninstall, release_holders
 for _command in (*_FOR_SETS, *_FOR_THE_OPERATOR, sandbox, demo, completion):
     main.add_command(_command)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import shlex
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ all_namespaces_option = click.option(
 
 
 @contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
+def plain_errors(version: str = "kubectl version") -> Iterator[None]:
     """No traceback for a user's mistake, or for a cluster that is down."""
     from gangop.kube.client import ApiError
     from gangop.kube.credentials import CredentialsError
@@ -45,7 +46,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        remedy = " Check the cluster with `kubectl version`." if error.transient else ""
+        remedy = f" Check the cluster with `{version}`." if error.transient else ""
         raise click.ClickException(f"{clean(error.message).rstrip('. ')}.{remedy}") from error
     except BrokenPipeError:
         raise  # click ends quietly on this one.
@@ -66,6 +67,9 @@ class Target:
         given = {"kubeconfig": self.kubeconfig, "context": self.context}
         return tuple(f"--{flag}={value}" for flag, value in given.items() if value)
 
+    def command(self, *words: str) -> str:
+        return shlex.join([*words, *self.flags])
+
     def run(self, job: "Callable[[Client, str], Awaitable[T]]") -> T:
         """The job gets a client that has had an answer, and the namespace to work in."""
         import asyncio
@@ -82,7 +86,7 @@ class Target:
                     raise ApiError.unanswered(error) from error
                 return await job(client, self.namespace or credentials.namespace)
 
-        with plain_errors():
+        with plain_errors(self.command("kubectl", "version")):
             try:
                 return asyncio.run(connected())
             except KeyboardInterrupt:

@@ -6,7 +6,7 @@ import click
 
 from gangop.cli import options
 from gangop.cli.arguments import one_set
-from gangop.cli.editing import Edit, edit, edits_sets, refuse_if_ended
+from gangop.cli.editing import Edit, edit, edits_sets, quoted, refuse_if_ended
 from gangop.cli.options import Target, cluster_options, emit, operator_options, output_option
 from gangop.kube.resources import REVISIONS
 
@@ -14,10 +14,17 @@ if TYPE_CHECKING:
     from gangop.kube.client import Client
     from gangop.reports.scene import Scene
 
-_PAUSED = "Its rollout is paused. `gangop rollout resume` lets it go on."
-_PINNED = "It is held at an earlier revision. `gangop rollout undo --clear` ends that."
 _ON_DELETE = "Under OnDelete, a pod changes only when you delete it."
 _NO_REVISIONS = "You may not list ControllerRevisions."
+
+
+def _paused(scene: "Scene") -> str:
+    return f"Its rollout is paused. {quoted(scene, 'rollout', 'resume')} lets it go on."
+
+
+def _pinned(scene: "Scene") -> str:
+    release = quoted(scene, "rollout", "undo", "--clear")
+    return f"It is pinned to an earlier revision. {release} releases it."
 
 
 def _seconds(context: object, option: object, value: str) -> float | None:
@@ -52,7 +59,7 @@ def status(
     from gangop.reports import liveness, revisions
     from gangop.terminal import clean
 
-    async def job(client: "Client", namespace: str) -> revisions.Progress:
+    async def job(client: "Client", namespace: str) -> tuple[revisions.Progress, str]:
         last, warned = None, False
         try:
             async with asyncio.timeout(timeout):
@@ -67,13 +74,14 @@ def status(
                         break
         except TimeoutError:
             click.echo("Timed out.", err=True)
-        return last or revisions.Progress("Progressing", "The set was not read in time.")
+        return last or revisions.Progress("Progressing", "The set was not read in time."), namespace
 
-    progress = target.run(job)
+    progress, namespace = target.run(job)
     if output:
         emit(progress._asdict(), output)
     if progress.state != "Done":
-        click.echo(f"It is not rolled out. `gangop explain {name}` says why.", err=True)
+        explain = target.command("gangop", "explain", name, "-n", namespace)
+        click.echo(f"It is not rolled out. `{explain}` says why.", err=True)
         raise click.exceptions.Exit(options.WAITING)
 
 
@@ -139,10 +147,13 @@ def undo(
             chosen = next((r for r in known if to_revision in (r.name, str(r.revision))), None)
             which = f"revision {to_revision!r}"
         if chosen is None:
-            remedy = f"`gangop rollout history {name}` lists them."
+            remedy = f"{quoted(scene, 'rollout', 'history')} lists them."
             raise click.ClickException(f"{name} has no {which}. {remedy}")
-        note = f"Edits to its pods wait until `gangop rollout undo --clear {name}`."
-        note += f" {_PAUSED}" if scene.strategy.get("paused") else ""
+        if not revisions.has_the_same_cliques(scene, chosen):
+            remedy = "Apply the template that it had."
+            raise click.ClickException(f"{chosen.name} has other cliques than {name}. {remedy}")
+        note = f"Edits to its pods wait until {quoted(scene, 'rollout', 'undo', '--clear')}."
+        note += f" {_paused(scene)}" if scene.strategy.get("paused") else ""
         note += f" {_ON_DELETE}" if scene.strategy.get("type") == "OnDelete" else ""
         patch = {"updateStrategy": {"rollbackTo": chosen.name}}
         return Edit(f"rolled back to {chosen.name}", patch, note)
@@ -163,7 +174,7 @@ def pause(scene: "Scene") -> Edit:
 @edits_sets
 def resume(scene: "Scene") -> Edit:
     """Let a paused rollout go on."""
-    note = _PINNED if scene.strategy.get("rollbackTo") else None
+    note = _pinned(scene) if scene.strategy.get("rollbackTo") else None
     if not scene.strategy.get("paused"):
         return Edit("is not paused", note=note)
     return Edit("resumed", {"updateStrategy": {"paused": None}}, note)
@@ -176,8 +187,8 @@ def restart(scene: "Scene") -> Edit:
     from gangop.reports import revisions
 
     refuse_if_ended(scene)
-    for field, words in (("paused", _PAUSED), ("rollbackTo", _PINNED)):
+    for field, words in (("paused", _paused), ("rollbackTo", _pinned)):
         if scene.strategy.get(field):
-            raise click.ClickException(f"{scene.name} cannot restart. {words}")
+            raise click.ClickException(f"{scene.name} cannot restart. {words(scene)}")
     note = _ON_DELETE if scene.strategy.get("type") == "OnDelete" else None
     return Edit("restarted", revisions.restart_patch(scene), note)

@@ -109,10 +109,10 @@ def _advice(status: int, message: str) -> str:
 )
 @_choice(
     "--compute-domain-mode",
-    ["Blocking", "NonBlocking"],
-    "Blocking",
+    ["Auto", "Blocking", "NonBlocking"],
+    "Auto",
     "Whether NVIDIA's driver holds every pod until a ComputeDomain has numNodes nodes. "
-    "A set's spec.computeDomainMode overrides it.",
+    "Auto reads that from the driver. A set's spec.computeDomainMode overrides it.",
 )
 @_setting(
     "--cluster-domain",
@@ -168,6 +168,13 @@ def _advice(status: int, message: str) -> str:
     default=True,
     help="Whether a base gang that fits at first sight gets its pods with no gate.",
 )
+@_setting(
+    "--node-requests",
+    type=bool,
+    default=True,
+    help="Whether a gang that does not fit asks a node autoscaler for nodes.",
+)
+@_duration("--node-request-timeout", "30m", "How long a gang waits for the nodes of one request.")
 @_setting(
     "--max-concurrent-writes",
     type=click.IntRange(min=1),

@@ -134,7 +134,7 @@ def simulate(kubeconfig: str, driver: str, start_seconds: float) -> None:
     async def serve() -> None:
         async with Client(Credentials(kubeconfig)) as client:
             if driver != "none":
-                await simulators.install_driver(client)
+                await simulators.install_driver(client, driver)
             await simulators.simulate(client, driver, start_seconds)
 
     with plain_errors():

@@ -3,17 +3,23 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from gangop.cli.drawing import Cell, guide, interval, progress, table, text
+from gangop.cli.drawing import Cell, guide, interval, progress, stem, table, text
+from gangop.cli.fitting import MARGIN, Row, beside_title, fits, fitted, titled
 from gangop.cli.options import styled
+from gangop.planning.scheduling.suspect_nodes import Suspect
 from gangop.reports.explanation import Explanation
+from gangop.reports.failures import PastFailure
 from gangop.reports.startup import SPARSE, WAITING, Timeline
 from gangop.reports.tree import CliqueRow, GangRow, SetRow
-from gangop.reports.words import counted, lasting, listed
+from gangop.reports.words import counted, lasting, listed, natural
 from gangop.terminal import clean
 
-_MARGIN = 9
+# How much is shown of the last words of the latest failure, and of those before it.
+_MOST_LINES, _FEW_LINES = 40, 3
+# How many domains of a level are named, and how many a PodGang lists at most.
+_MOST_DOMAINS, _MOST_STORED = 3, 20
 _COLOURS = {
     **dict.fromkeys(("Ready", "Running", "Complete", "Succeeded"), "green"),
     **dict.fromkeys(("NotReady", "Pending", "Admitted", "Scheduled", "Unknown"), "yellow"),
@@ -25,10 +31,9 @@ def _paragraph(title: str, words: str, colour: str | None = None) -> Iterator[st
     """It is not wrapped in a pipe, so that grep finds a whole sentence."""
     wrapped = [clean(words)]
     if sys.stdout.isatty():
-        width = max(min(shutil.get_terminal_size().columns, 110) - _MARGIN, 30)
+        width = max(min(shutil.get_terminal_size().columns, 110) - MARGIN, 30)
         wrapped = textwrap.wrap(wrapped[0], width, break_long_words=False, break_on_hyphens=False)
-    for position, line in enumerate(wrapped):
-        yield styled(("" if position else title).ljust(_MARGIN), bold=True, fg=colour) + line
+    return beside_title(title, wrapped, colour)
 
 
 def explanation(report: Explanation) -> Iterator[str]:
@@ -44,12 +49,25 @@ def explanation(report: Explanation) -> Iterator[str]:
         for position, cause in enumerate([chain.links[-1].message, *chain.causes]):
             yield from _paragraph("" if position else "Cause", cause, "red")
         for remedy in chain.remedies:
-            yield from _paragraph("Remedy", remedy.text, "green")
+            only_looks = remedy.commands and not remedy.changes
+            yield from _paragraph("Inspect" if only_looks else "Remedy", remedy.text, "green")
             for command in remedy.commands:
-                yield " " * (_MARGIN + 2) + styled(clean(command), fg="cyan")
+                yield " " * (MARGIN + 2) + styled(clean(command), fg="cyan")
+        for position, step in enumerate(chain.next):
+            yield from _paragraph("" if position else "Next", step.text, "blue")
+    yield from _failures(report.failures)
     for note in report.notes:
         yield ""
         yield from _paragraph("Note", note)
+
+
+def _failures(failures: Sequence[PastFailure]) -> Iterator[str]:
+    for position, failure in enumerate(failures):
+        yield from [] if position else [""]
+        yield from _paragraph("Failure", failure.summary, "red")
+        lines = (failure.failure.last_words or "").splitlines()
+        for line in lines[-(_FEW_LINES if position else _MOST_LINES) :]:
+            yield " " * (MARGIN + 2) + f"| {clean(line)}"
 
 
 def _progress(row: SetRow | GangRow | CliqueRow) -> list[str | Cell]:
@@ -63,39 +81,75 @@ def _state(state: str) -> Cell:
     return text(state, _COLOURS.get(state, ""))
 
 
-def _placement(gang: GangRow) -> str:
-    domains = (
-        f"{each.level}={','.join(each.values[:3])}{'' if each.met else ' (unmet)'}"
-        for each in gang.domains
-        if each.values
-    )
+def _placement(gang: GangRow) -> Iterator[str]:
+    """Where the gang is, once for each level, and then which of its constraints are not met."""
+    levels: dict[str, set[str]] = {}
+    for each in (each for each in gang.domains if each.values):
+        levels.setdefault(each.level, set()).update(each.values)
+    domains = (f"{level}={_some(values)}" for level, values in levels.items())
     nodes = counted(len(gang.nodes), "node") if gang.nodes else ""
-    return " in ".join(filter(None, [nodes, listed(domains, 3)]))
+    is_whole = all(levels.keys() <= set(each.levels) for each in gang.cliques if each.pods)
+    link = " in " if is_whole else ", partly in "
+    if place := link.join(filter(None, [nodes, listed(domains, len(levels))])):
+        yield place
+    unmet = [
+        f"{'required' if each.required else 'preferred'} {each.level} {each.constraint}"
+        for each in gang.domains
+        if not each.met
+    ]
+    if unmet:
+        yield f"unmet: {listed(unmet, len(unmet))}"
+
+
+def _some(domains: Collection[str]) -> str:
+    shown, rest = sorted(domains, key=natural)[:_MOST_DOMAINS], len(domains) - _MOST_DOMAINS
+    more = " and more" if len(domains) >= _MOST_STORED else f" +{rest}" if rest > 0 else ""
+    return ",".join(shown) + more
+
+
+def _branches(owner: SetRow, name: str) -> Iterator[Row]:
+    """The remarks of each row are its placement and, last, its reason."""
+    cells = [name, _state(owner.state), *_progress(owner), ""]
+    yield Row(cells, ("", owner.reason or ""), stem(False) if owner.gangs else "")
+    for gang in owner.gangs:
+        attempt = f" (attempt {gang.attempt})" if gang.attempt > 1 else ""
+        is_last = gang is owner.gangs[-1]
+        label = guide(is_last) + gang.name + attempt
+        cells = [label, _state(gang.phase), *_progress(gang), str(gang.minimum_pods)]
+        yield Row(cells, (*_placement(gang), gang.reason or ""), stem(is_last, False))
+        for clique in gang.cliques:
+            path = is_last, clique is gang.cliques[-1]
+            where = clique.nodes[0] if clique.nodes else ""
+            where += f" +{len(clique.nodes) - 1}" if clique.nodes[1:] else ""
+            cells = [guide(*path) + clique.name, "", *_progress(clique), str(clique.minimum_pods)]
+            yield Row(cells, (where, ""), stem(*path))
 
 
 def trees(sets: Sequence[SetRow], *, namespaces: bool) -> Iterator[str]:
-    rows: list[list[str | Cell]] = []
+    header = "NAME", "STATE", "PROGRESS", "BOUND", "READY", "MIN"
+    rows: list[Row] = []
     notes: list[str] = []
     for each in sets:
         name = f"{each.namespace}/{each.name}" if namespaces else each.name
-        rows.append([name, _state(each.state), *_progress(each), "", "", each.reason or ""])
-        for gang in each.gangs:
-            attempt = f" (attempt {gang.attempt})" if gang.attempt > 1 else ""
-            is_last = gang is each.gangs[-1]
-            label = guide(is_last) + gang.name + attempt
-            rest = str(gang.minimum_pods), _placement(gang), gang.reason or ""
-            rows.append([label, _state(gang.phase), *_progress(gang), *rest])
-            for clique in gang.cliques:
-                label = guide(is_last, clique is gang.cliques[-1]) + clique.name
-                where = clique.nodes[0] if clique.nodes else ""
-                where += f" +{len(clique.nodes) - 1}" if clique.nodes[1:] else ""
-                rows.append([label, "", *_progress(clique), str(clique.minimum_pods), where])
+        rows += _branches(each, name)
         for title, words in _notes(each):
-            notes += _paragraph(title, f"{name}: {words}")
-    header = "NAME", "STATE", "PROGRESS", "BOUND", "READY", "MIN", "PLACEMENT", "REASON"
-    yield from table([header, *rows])
+            notes += titled(title, f"{name}: {words}")
+    plain: list[Sequence[str | Cell]] = [(*header, "PLACEMENT", "REASON")]
+    plain += ((*row.cells, "; ".join(row.remarks[:-1]), row.remarks[-1]) for row in rows)
+    if fits(plain):
+        yield from table(plain)
+    else:
+        rows.insert(0, Row(header, ["PLACEMENT / REASON"]))
+        yield from fitted(rows, optional=header.index("PROGRESS"))
     if notes:
         yield from ["", *notes]
+
+
+def suspects(nodes: Sequence[Suspect]) -> Iterator[str]:
+    yield from [""] if nodes else ()
+    for node, until in nodes:
+        words = f"Three or more gangs have failed first on the node {node}, so all take it last"
+        yield from titled("Suspect", f"{words} until {until:%Y-%m-%d %H:%M} UTC.", "yellow")
 
 
 def _notes(row: SetRow) -> Iterator[tuple[str, str]]:
@@ -103,8 +157,10 @@ def _notes(row: SetRow) -> Iterator[tuple[str, str]]:
         yield "Warning", row.warning
     for each in row.compute_domains:
         counts = f"{each.scheduled_nodes} scheduled, {each.joined_nodes} joined"
-        needs = f"needs {each.required_nodes} nodes" if each.blocking else "has no quorum"
-        yield "Domain", f"ComputeDomain {each.name} {needs}: {counts}, {each.ready_nodes} ready."
+        needs = f"needs {each.required_nodes} nodes" if each.blocking else "needs no quorum"
+        mode = f" Mode: {each.mode} ({each.mode_source})." if each.mode else ""
+        counts += f", {each.ready_nodes} ready"
+        yield "Domain", f"ComputeDomain {each.name} {needs}: {counts}.{mode}"
     if rollout := row.rollout:
         state = ", paused" if rollout.paused else ""
         counts = f"{rollout.done} done, {rollout.remaining} to go"
@@ -130,3 +186,4 @@ def timeline(report: Timeline) -> Iterator[str]:
     yield from table(rows)
     yield from [SPARSE] if report.is_sparse else ()
     yield clean(report.summary)
+    yield from _failures(report.failures)

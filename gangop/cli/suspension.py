@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gangop.cli.editing import Edit, edits_sets, refuse_if_ended
+from gangop.cli.editing import Edit, edits_sets, quoted, refuse_if_ended
 
 if TYPE_CHECKING:
     from gangop.reports.scene import Scene
@@ -26,5 +26,5 @@ def resume(scene: "Scene") -> Edit:
     refuse_if_ended(scene)
     if scene.spec.get("suspend"):
         return Edit("resumed", {"suspend": None})
-    note = "Its rollout is paused, which `gangop rollout resume` ends."
+    note = f"Its rollout is paused, which {quoted(scene, 'rollout', 'resume')} ends."
     return Edit("is not suspended", note=note if scene.strategy.get("paused") else None)

@@ -20,14 +20,13 @@ from gangop.operator.reconcile import finalizers
 # A Lease is written by another machine's clock.
 SKEW_SECONDS = 15
 STOP_SECONDS = 45
-DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 ROLE_BINDINGS = Resource(resources.RBAC, "RoleBinding", "rolebindings")
 # In the order in which they are removed.
 _INSTALLED = (
-    DEPLOYMENTS,
+    resources.DEPLOYMENTS,
     resources.DISRUPTION_BUDGETS,
     ROLE_BINDINGS,
-    Resource(resources.RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False),
+    resources.CLUSTER_ROLE_BINDINGS,
     Resource(resources.RBAC, "Role", "roles"),
     resources.CLUSTER_ROLES,
     resources.SERVICE_ACCOUNTS,
@@ -115,16 +114,27 @@ async def uninstall(client: Client, namespace: str, workloads: bool) -> AsyncIte
     for resource in _INSTALLED:
         for found in await listed(client, resource, f"{names.INSTALLED_IN}={namespace}"):
             yield await _remove(client, resource, found)
-        if resource is DEPLOYMENTS:
+        if resource is resources.DEPLOYMENTS:
             await _wait_for_its_pods(client, namespace)
-    for resource, name in (resources.LEASES, "gangop"), (resources.CONFIG_MAPS, "gangop-traces"):
+    kept = "gangop-traces", "gangop-driver", "gangop-nodes"
+    records = ((resources.CONFIG_MAPS, name) for name in kept)
+    for resource, name in (resources.LEASES, "gangop"), *records:
         if left := await client.get(resource, namespace, name):
             yield await _remove(client, resource, left)
+    async for line in withdraw_node_requests(client):
+        yield line
     if count := await finalizers.drop_all(client):
         yield f"Took the finalizer off {count} holders"
     if workloads:
         async for line in _remove_workloads(client):
             yield line
+
+
+async def withdraw_node_requests(client: Client, namespace: str = "") -> AsyncIterator[str]:
+    """With no operator to withdraw it, a CapacityBuffer would keep its nodes for ever."""
+    for resource in resources.NODE_REQUESTS:
+        for found in await listed(client, resource, names.NODE_REQUEST, namespace):
+            yield await _remove(client, resource, found)
 
 
 async def _wait_for_its_pods(client: Client, namespace: str) -> None:

@@ -4,8 +4,9 @@ import itertools
 
 from gangop.api import names
 from gangop.api.schema import Json
-from gangop.install.cluster import DEPLOYMENTS, ROLE_BINDINGS, listed
+from gangop.install.cluster import ROLE_BINDINGS, listed
 from gangop.kube.client import Client
+from gangop.kube.resources import CLUSTER_ROLES, DEPLOYMENTS, POD_TEMPLATES
 
 _OF_THE_POD = "imagePullSecrets", "nodeSelector", "tolerations", "priorityClassName"
 
@@ -17,7 +18,9 @@ async def values(client: Client, namespace: str) -> Json:
     bindings = await listed(client, ROLE_BINDINGS, f"{names.INSTALLED_IN}={namespace}")
     metas = (each["metadata"] for each in bindings)
     watched = [meta["namespace"] for meta in metas if meta["name"] == "gangop-workloads"]
-    return {"watchNamespaces": watched}
+    rules = (await client.get(CLUSTER_ROLES, "", "gangop-workloads") or {}).get("rules") or ()
+    verbs = {v for r in rules if POD_TEMPLATES.plural in r.get("resources", ()) for v in r["verbs"]}
+    return {"watchNamespaces": watched, "nodeRequests": not verbs or "create" in verbs}
 
 
 def _of_deployment(spec: Json) -> Json:
@@ -30,6 +33,7 @@ def _of_deployment(spec: Json) -> Json:
         "resources": container.get("resources", {}),
         "replicas": spec["replicas"],
         "watchNamespaces": [name for each in watched for name in each.split(",") if name],
+        "nodeRequests": ("--node-requests", "false") not in itertools.pairwise(words),
         # One with valueFrom is another manager's field, which an apply leaves alone.
         "env": {
             each["name"]: each.get("value", "").replace("$$", "$")

@@ -31,6 +31,9 @@ class _Literal:
     def value(self, name: str) -> str:
         return _quoted(self._values[name])
 
+    def when(self, name: str, caller: Caller) -> str:
+        return caller() if self._values[name] else ""
+
     def unless(self, name: str, caller: Caller) -> str:
         return "" if self._values[name] else caller()
 
@@ -47,6 +50,9 @@ class _Helm:
     def value(self, name: str) -> str:
         source = "$.Release.Namespace" if name == "namespace" else f"$.Values.{name}"
         return f"{{{{ toJson {source} }}}}"
+
+    def when(self, name: str, caller: Caller) -> str:
+        return _block(f"if $.Values.{name}", caller())
 
     def unless(self, name: str, caller: Caller) -> str:
         return _block(f"if not $.Values.{name}", caller())
@@ -77,7 +83,7 @@ def _render(name: str, dialect: _Literal | _Helm) -> str:
     environment = jinja2.Environment(
         *delimiters, trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
     )
-    helpers = {key: getattr(dialect, key) for key in ("value", "unless", "each", "pairs")}
+    helpers = {key: getattr(dialect, key) for key in ("value", "when", "unless", "each", "pairs")}
     template = environment.from_string((_FOLDER / f"{name}.j2").read_text())
     return template.render(helpers, restricted=json.dumps(restricted()))
 

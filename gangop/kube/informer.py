@@ -34,11 +34,13 @@ class Informer(Generic[T]):
         *,
         remedy: str | None = None,
         only: str | None = None,
+        within: str = "",
     ) -> None:
         """An API that is not installed counts as empty, unless there is a `remedy` to log.
 
-        With `only`, it watches just the object of that name.
+        With `only`, it watches just the object of that name, and with `within` one namespace.
         """
+        self._within = within
         self._selectors = {"fieldSelector": f"metadata.name={only}"} if only else {}
         self.on_served_change: Callable[[], None] = lambda: None
         self.on_restore: Callable[[], object] = lambda: None
@@ -51,6 +53,7 @@ class Informer(Generic[T]):
         """Whether the operator can work while it may not read this kind."""
         self.forbidden = False
         """Whether an optional kind is being refused. The store then keeps what it last saw."""
+        self.if_forbidden = "the sets that need them wait"
         self._client = client
         self._remedy = remedy
         self._woken = asyncio.Event()
@@ -78,7 +81,8 @@ class Informer(Generic[T]):
                     await self._check_for_restore()
                 version, in_doubt = version or await self._relist(), True
                 resumed_from = version
-                async for event in self._client.watch(self.resource, version, self._selectors):
+                events = self._client.watch(self.resource, version, self._selectors, self._within)
+                async for event in events:
                     self.store.watched(event["type"], event["object"])
                     version = event["object"]["metadata"]["resourceVersion"]
                     # A loaded server closes watches often. One that delivers has not failed.
@@ -144,13 +148,14 @@ class Informer(Generic[T]):
     async def _check_for_restore(self) -> None:
         """A watch from a version that is yet to come is not refused. It is only silent."""
         went_back, query = self.store.detector(), self._selectors | {"limit": "1"}
-        if went_back(await self._client.request("GET", self.resource.path(""), query=query)):
+        path = self.resource.path(self._within)
+        if went_back(await self._client.request("GET", path, query=query)):
             raise _Restored
 
     async def _relist(self) -> str:
         went_back = self.store.detector()
         missing, uids, version = self.store.versions(), set[str](), ""
-        async for page in self._client.pages(self.resource, "", self._selectors):
+        async for page in self._client.pages(self.resource, self._within, self._selectors):
             if went_back(page):
                 raise _Restored
             version, self._heard_at = page["metadata"]["resourceVersion"], time.monotonic()
@@ -168,7 +173,7 @@ class Informer(Generic[T]):
         """Tries both verbs, as a role may grant `list` alone."""
         version = await self._relist()
         brief = self._selectors | {"timeoutSeconds": "1"}
-        async for _ in self._client.watch(self.resource, version, brief):
+        async for _ in self._client.watch(self.resource, version, brief, self._within):
             pass  # The next watch starts from the same version.
         logger.info("May read %s again", self.resource.qualified_name)
         self._set_forbidden(False)
@@ -177,10 +182,12 @@ class Informer(Generic[T]):
     def _refused(self, error: ApiError) -> None:
         if not self.forbidden:
             logger.warning(
-                "Cannot read %s, so the sets that need them wait: %s. Grant get, list and watch "
-                "in the operator's ClusterRole, as `gangop install` does.",
+                "Cannot read %s, so %s: %s. Grant get, list and watch "
+                "in the operator's %s, as `gangop install` does.",
                 self.resource.qualified_name,
+                self.if_forbidden,
                 error,
+                "Role" if self._within else "ClusterRole",
             )
         self._heard_at = None
         self._set_forbidden(True)

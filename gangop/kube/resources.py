@@ -53,9 +53,14 @@ CSI_DRIVERS = Resource(_STORAGE, "CSIDriver", "csidrivers", namespaced=False)
 SERVICES = Resource("v1", "Service", "services")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+DAEMON_SETS = Resource("apps/v1", "DaemonSet", "daemonsets")
 AUTOSCALERS = Resource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 CLUSTER_ROLES = Resource(RBAC, "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDINGS = Resource(
+    RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False
+)
 CRDS = Resource(_CRDS, "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 CLAIMS = Resource(_DRA, "ResourceClaim", "resourceclaims")
 CLAIM_TEMPLATES = Resource(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
@@ -66,4 +71,12 @@ DEVICE_TAINT_RULES = tuple(
     Resource(f"resource.k8s.io/{version}", "DeviceTaintRule", "devicetaintrules", namespaced=False)
     for version in ("v1", "v1beta2", "v1alpha3")
 )
+POD_TEMPLATES = Resource("v1", "PodTemplate", "podtemplates")
+_AUTOSCALING = "autoscaling.x-k8s.io"
+PROVISIONING_REQUESTS = Resource(
+    f"{_AUTOSCALING}/v1", "ProvisioningRequest", "provisioningrequests"
+)
+CAPACITY_BUFFERS = Resource(f"{_AUTOSCALING}/v1beta1", "CapacityBuffer", "capacitybuffers")
+# In the order in which they are withdrawn: a request goes before the templates that it names.
+NODE_REQUESTS = PROVISIONING_REQUESTS, CAPACITY_BUFFERS, POD_TEMPLATES
 COMPUTE_DOMAINS = Resource("resource.nvidia.com/v1beta1", "ComputeDomain", "computedomains")

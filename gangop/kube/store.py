@@ -34,9 +34,14 @@ class Store(Generic[T]):
         parse: Callable[[Json, T | None], T],
         indexes: Mapping[str, Callable[[T], Iterable[Hashable]]] | None = None,
         namespaces: Container[str] | None = None,
+        keeps: Callable[[Json], bool] | None = None,
     ) -> None:
-        """`parse` also gets the object's previous record, to reuse what has not changed."""
-        self._parse, self._namespaces = parse, namespaces
+        """`parse` also gets the object's previous record, to reuse what has not changed.
+
+        An object that `keeps` rejects leaves no trace, so only a watch may feed such a store.
+        """
+        self._parse, self._namespaces, self._keeps = parse, namespaces, keeps
+        self._readers: list[Callable[[Json], None]] = []
         self._indexers = indexes or {}
         self._indexes: dict[str, dict[Hashable, set[Key]]] = {name: {} for name in self._indexers}
         self._entries: dict[Key, _Entry[T]] = {}
@@ -49,6 +54,10 @@ class Store(Generic[T]):
 
     def on_change(self, listener: Callable[[T | None, T | None], None]) -> None:
         self._listeners.append(listener)
+
+    def on_read(self, reader: Callable[[Json], None]) -> None:
+        """The reader sees each version of an object whole, before it is stored."""
+        self._readers.append(reader)
 
     def get(self, namespace: str, name: str) -> T | None:
         entry = self._entries.get((namespace, name))
@@ -120,7 +129,12 @@ class Store(Generic[T]):
         # After a rewind, one generation can stand for two specs.
         is_same = entry and entry.version and entry.uid == meta["uid"]
         try:
+            if self._keeps and not self._keeps(raw):
+                self._set(key, None)
+                return
             record = self._parse(raw, entry.record if entry and is_same else None)
+            for reader in self._readers:
+                reader(raw)
         except Exception:  # One unreadable object must not stop the watch for all the others.
             logger.exception("Cannot read %s/%s", *key)
             return

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gangop.api import crds, names
 from gangop.api.schema import DNS_LABEL, Json
-from gangop.manifests import builtin
+from gangop.manifests import builtin, claims
 from gangop.manifests.documents import Document, Finding, Path, dig, entries, has_errors, path_of
 from gangop.manifests.structure import Flaw, flaws
 from gangop.planning.spec.parsed_spec import read_spec
@@ -110,6 +110,12 @@ def _embedded(body: Json) -> Iterator[Flaw]:
         if isinstance(pod := dig(clique, "spec", "podSpec"), dict):
             path = (*CLIQUES, index, "spec", "podSpec")
             yield from flaws(pod, builtin.schema_of("V1PodSpec"), path)
+        for position, claim in entries(clique, "volumeClaimTemplates"):
+            path = (*CLIQUES, index, "volumeClaimTemplates", position)
+            yield from _labels(dig(claim, "metadata", "labels"), (*path, "metadata", "labels"))
+            if isinstance(spec := claim.get("spec"), dict):
+                schema = builtin.schema_of("V1PersistentVolumeClaimSpec")
+                yield from flaws(spec, schema, (*path, "spec"))
     if isinstance(preflight := dig(template, "preflight"), dict):
         container: Json = builtin.schema_of("V1Container") | {"required": []}
         yield from flaws(preflight, container, ("spec", "template", "preflight"))
@@ -130,9 +136,17 @@ def _labels(labels: object, path: Path) -> Iterator[Flaw]:
 def _surprises(document: Document) -> Iterator[Finding]:
     """Valid, and yet seldom meant."""
     spec = document.body["spec"]
+    preflight = spec["template"].get("preflight")
     if not spec["replicas"]:
         message = "is 0, which is also the default, so the set makes no pods."
         yield document.finding("warning", ("spec", "replicas"), message)
+    for index, clique in entries(spec, "template", "cliques"):
+        used = claims.mounted(clique["spec"]["podSpec"]) | claims.mounted(preflight)
+        for position, claim in entries(clique, "volumeClaimTemplates"):
+            if claim["metadata"]["name"] not in used:
+                path = (*CLIQUES, index, "volumeClaimTemplates", position, "metadata", "name")
+                message = "is in no container's volumeMounts, so its claims would stay empty."
+                yield document.finding("warning", path, message)
     if spec["template"]["cliqueStartupType"] != "CliqueStartupTypeExplicit":
         for index, clique in entries(spec, "template", "cliques"):
             if clique["spec"].get("startsAfter"):

@@ -1,7 +1,7 @@
 """A request for capacity, and the results that the admission queue can give it."""
 
-from collections.abc import Hashable, Mapping
-from datetime import datetime
+from collections.abc import Hashable, Iterable, Mapping
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from gangop.placement.keys import PodKey, Vacancy
@@ -9,6 +9,10 @@ from gangop.placement.needs import Missing
 from gangop.placement.query import DomainConstraint
 
 RequestKey = frozenset[PodKey]
+# From this age on, a set's age counts once for each pod, as a large gang has few chances to start.
+WEIGHTED_AFTER = timedelta(hours=1)
+# It counts only so many times, so that large gangs cannot starve a small one in turn.
+MOST_WEIGHT = 8
 
 
 class PodSet(NamedTuple):
@@ -28,6 +32,7 @@ class AdmissionRequest(NamedTuple):
     owners: tuple[str, ...]
     priority: int
     seniority: tuple[Any, ...]
+    """It begins with the seniority of its set, and that with the time of the set's creation."""
     since: datetime
     replica: int = 0
     """The set replica that is planned again when the answer changes."""
@@ -45,11 +50,27 @@ class AdmissionRequest(NamedTuple):
     spared: tuple[str, ...] = ()
     """Sets, beside its owners, whose pods it must not preempt."""
     has_promises: bool = False
-    """Whether its pods wait for victims on promised nodes, so that only free nodes are of use."""
+    """Whether its pods have nodes or wait for victims there, so only free nodes are of use."""
+    leaving: frozenset[str] = frozenset()
+    """The running pods that these would replace, whose nodes are free to it."""
 
     @property
     def rank(self) -> tuple[Any, ...]:
         return self.surplus, -self.priority, not self.refill, self.seniority
+
+
+def ranks(requests: Iterable[AdmissionRequest], now: datetime) -> dict[RequestKey, tuple[Any, ...]]:
+    """Each request's `rank`, in which the age of its set is weighted by the request's size.
+
+    The first request of a set speaks for its others, so that these keep their order.
+    """
+    found, ages = {}, dict[Hashable, timedelta]()
+    for request in sorted(requests, key=lambda each: each.rank):
+        *tier, seniority = request.rank
+        age = now - seniority[0][0]
+        weight = min(len(request.key), MOST_WEIGHT) if age >= WEIGHTED_AFTER else 1
+        found[request.key] = *tier, -ages.setdefault((*tier, seniority[0]), age * weight), seniority
+    return found
 
 
 class Grant(NamedTuple):
@@ -76,6 +97,8 @@ class Denial(NamedTuple):
     """If nothing is kept, some of the pods that are in its way."""
     taken_vacancies: frozenset[Vacancy] = frozenset()
     """The places that were kept for it, on nodes that can no longer take any of its pods."""
+    lacks_nodes: bool = False
+    """Whether more nodes of the right kind would cure it."""
 
 
 # The answer to a request that `has_promises`. It says nothing of a later one for the same pods.

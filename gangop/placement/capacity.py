@@ -39,6 +39,8 @@ class ClusterCapacity:
         self.homes: dict[OccupantKey, str] = {}
         """The node of each occupant."""
         self.priorities = Counter[int]()
+        self.suspects = frozenset[str]()
+        """The nodes that every gang takes last."""
         self.version = 0
         self._states: dict[str, NodeState] = {}
         self._changed = OrderedDict[str, int]()

@@ -1,7 +1,8 @@
 """Answers one admission request: with free nodes, with nodes and their victims, or with why not."""
 
+import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from gangop.placement.admission import AdmissionRequest, Denial, Grant
 from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.keys import OccupantKey, PodKey, Vacancy
 from gangop.placement.needs import Shape
+from gangop.placement.nodes import NodeState
 from gangop.placement.preemption import Victim
 from gangop.placement.query import Placement, SearchItem
 from gangop.placement.trial import Trial
@@ -67,15 +69,20 @@ class Decision:
         question, denial = self._question, denial._replace(holds=(), held_until=None)
         if denial.missing or not (self._is_modelled and (ending := question.ending())):
             return denial
-        # It stays where it was held before, and otherwise takes nodes that are free already.
+        # It stays in the domains where it was held before, or takes those with most free nodes.
         items, now = [], self._trial()
         for item, pods in zip(question.items, question.pods, strict=True):
             homes = [before[key] for key in pods if key in before]
             items.append(
                 item._replace(homes=tuple(homes or Counter(now.capacities(item.shape)).elements()))
             )
-        if (placement := search.place(self._trial(ending), items)) is None:
+        if (placement := search.place(later := self._trial(ending), items)) is None:
             return denial
+        items = [
+            _nearest_to_free(now, later, item, placement.domains, nodes)
+            for item, nodes in zip(items, placement.nodes, strict=True)
+        ]
+        placement = search.place(later, items) or placement
         holds = tuple(self._dealt(placement, before))
         nodes = {node for _, node in holds}
         ends = (end for uid, end in ending.items() if self._cluster.homes.get(uid) in nodes)
@@ -169,15 +176,37 @@ class Decision:
             state = trial.state(name)
             total += (most := fit.capacity(shape, state.without(state.occupants), catalog))
             if most > now.get(name, 0):
-                rivals = state.occupants.items()
-                alike = (
-                    k
-                    for k, o in rivals
-                    if o.requests.is_accelerated >= shape.requests.is_accelerated
-                )
-                found.append([key for key in alike if isinstance(key, str)])
+                found.append([key for key in _in_the_way(shape, state) if isinstance(key, str)])
         fewest = (uid for pods in sorted(found, key=len) for uid in pods)
         return frozenset(list(fewest)[:MOST_BLOCKERS] if total >= item.size else ())
+
+
+def _in_the_way(shape: Shape, state: NodeState) -> list[OccupantKey]:
+    """A pod with no GPU is seldom what keeps out a pod with one."""
+    least = shape.requests.is_accelerated
+    return [key for key, each in state.occupants.items() if each.requests.is_accelerated >= least]
+
+
+def _nearest_to_free(
+    now: Trial, later: Trial, item: SearchItem, domains: Mapping[Hashable, str], held: Sequence[str]
+) -> SearchItem:
+    """The item in these domains, at home on free nodes, and then on those with the fewest pods.
+
+    A hold that stayed on a busy node would let each node that comes free go to a younger gang.
+    """
+    constraints = tuple(c._replace(value=domains.get(c.id, c.value)) for c in item.constraints)
+    within = (now.cluster.domains(c.label).get(c.value, ()) for c in constraints if c.value)
+    free, room, kept = now.capacities(item.shape), later.capacities(item.shape), set(held)
+    places: list[tuple[int, bool, str]] = []
+    for name in set(room).intersection(*within):
+        now.cluster.catalog.checkpoint()
+        pods = len(_in_the_way(item.shape, now.state(name)))
+        for place in range(min(room[name], item.size)):
+            places.append((0 if place < free.get(name, 0) else pods, name not in kept, name))
+    best = Counter(name for *_, name in heapq.nsmallest(item.size, places))
+    # Another item may get some of the best, and this one then stays where it is.
+    homes = (*best.elements(), *(name for name in held if name not in best))
+    return item._replace(constraints=constraints, homes=homes)
 
 
 def _unaligned(item: SearchItem) -> SearchItem:
@@ -203,10 +232,11 @@ def _paired(
 
 
 def _place_some(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
-    """Places part of a surplus request's first item. The rest come again as a new request."""
-    size = min(items[0].size, sum(trial.capacities(items[0].shape).values()))
-    while size:
-        if placement := search.place(trial, [items[0]._replace(size=size)]):
-            return placement
-        size //= 2
+    """Places part of the first item that has a place. The rest come again as a new request."""
+    for position, item in enumerate(items):
+        size = min(item.size, sum(trial.capacities(item.shape).values()))
+        while size:
+            if placement := search.place(trial, [item._replace(size=size)]):
+                return Placement(((),) * position + placement.nodes, placement.domains)
+            size //= 2
     return None

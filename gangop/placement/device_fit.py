@@ -36,7 +36,7 @@ def capacity(requests: PodRequests, state: NodeState, catalog: Catalog, most: in
     real, tried = promised(state, catalog)
     count = _count(wanted, (real, tried), (), twins, most)
     if count < most and wanted.needs and any(each != requests for each in tried):
-        # The scheduler takes the pods of one gang in no set order, so they may fit in another.
+        # They may fit in another order, in which they are then released.
         others = [allocator.demand(each, state, catalog) for each in tried]
         while count < most and _count(wanted, (real,), others, twins, count + 1) > count:
             count += 1

@@ -3,25 +3,26 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
-from gangop.placement import bounds, device_fit, explain_rules, fit, pools, search
+from gangop.placement import bounds, device_fit, explain_rules, fit, pools, search, segments
 from gangop.placement.admission import Denial
 from gangop.placement.bounds import Shortfall
 from gangop.placement.keys import TrialPod
-from gangop.placement.needs import CHANNEL, MILLI, Shape
-from gangop.placement.nodes import Node, NodeState
+from gangop.placement.needs import CHANNEL, HOSTNAME, MILLI, Shape
+from gangop.placement.nodes import OWN_NAME, Node, NodeState
 from gangop.placement.query import DomainConstraint, SearchItem, Shared, with_shared_domains
 from gangop.placement.trial import Trial
 
 MOST_CONSTRAINTS_LOOKED_AT = 20
 _REMEDY = "Add or free nodes, or ask for less"
+TOO_SMALL = "Add larger nodes, or ask for less"
 
 
 def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     """A denial that gives the numbers of the first shortage that it finds, and a remedy."""
-    for item in items:
-        if missing := item.shape.node_constraints.missing:
-            what = f"the {missing.kind} {missing.name}"
-            return Denial(f"needs {what}, which {missing.trouble}", missing=missing)
+    absent = filter(None, (item.shape.node_constraints.missing for item in items))
+    if missing := min(absent, key=lambda each: each.lacks_nodes, default=None):
+        what = f"needs the {missing.kind} {missing.name}, which {missing.trouble}"
+        return Denial(what, missing=missing, lacks_nodes=missing.lacks_nodes)
     for need in (need for item in items for need in item.shape.requests.devices):
         if need.device_class not in trial.cluster.catalog.classes:
             remedy = "Install its driver, or correct the name"
@@ -36,12 +37,18 @@ def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
                 required.setdefault(constraint.id, (constraint, []))[1].append(item)
     for constraint, constrained in list(required.values())[:MOST_CONSTRAINTS_LOOKED_AT]:
         if words := _of_constraint(trial, constraint, bounds.by_shape(constrained)):
-            return Denial(
-                words, level=None if isinstance(constraint.id, Shared) else constraint.level
-            )
+            level = None if isinstance(constraint.id, Shared) else constraint.level
+            return Denial(words, level=level, lacks_nodes=True)
     everywhere = list(trial.cluster.nodes)
+    around = [each for each in required.values() if not each[0].is_segment]
+    for outer, inside in (None, list(items)), *around[:MOST_CONSTRAINTS_LOOKED_AT]:
+        if denial := _of_segments(trial, outer, segments.of(inside)):
+            return denial
     if short := bounds.shortfall(trial, bounds.by_shape(items), everywhere):
-        return Denial(_describe(trial, short, everywhere, "", "the cluster has"))
+        selector = () if isinstance(short.of, str) else short.of.node_constraints.node_selector
+        words = _describe(trial, short, everywhere, "", "the cluster has")
+        # No new node has the name of one that is full.
+        return Denial(words, lacks_nodes=all(each.key != HOSTNAME for each in selector))
     for shape, needed in bounds.by_shape(items).items():
         if trial.cluster.catalog.draws_on_a_pool(shape.requests):
             counts = trial.capacities(shape).items()
@@ -52,14 +59,14 @@ def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
                     f"have enough for {found}. Add devices to a pool, or ask for less"
                 )
     if words := explain_rules.at_fault(trial, items):
-        return Denial(words)
+        return Denial(words, lacks_nodes=True)
     levels = sorted({constraint.level for constraint, _ in required.values()})
     rule = f", under their constraints on {' and '.join(levels)}" if levels else ""
     pods = sum(item.size for item in items)
     wanted = f"needs capacity for {pods} pods at once{rule}"
     if len(items) * len(everywhere) > search.MOST_WORK:
         return Denial(f"{wanted}; its {len(items)} parts are too many to search. Use fewer cliques")
-    return Denial(f"{wanted}; each part fits, but not all together. {_REMEDY}")
+    return Denial(f"{wanted}; each part fits, but not all together. {_REMEDY}", lacks_nodes=True)
 
 
 def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Shape]) -> str | None:
@@ -70,11 +77,14 @@ def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Sha
         domains.pop(None, None)
     if constraint.value is not None:
         candidates = [domains.get(constraint.value, [])]
-        where = f" in the {constraint.level} domain {constraint.value}, where its peers are"
+        peers = "the rest of its segment is" if constraint.is_segment else "its peers are"
+        where = f" in the {constraint.level} domain {constraint.value}, where {peers}"
         whose = "it has"
     else:
         candidates = [nodes for value, nodes in domains.items() if value not in constraint.taken]
         where, whose = f" in one {constraint.level} domain", "the best has"
+        where = " on one node" if constraint.label == OWN_NAME else where
+        where += " for each segment" if constraint.is_segment else ""
         where += " that no other replica has" if constraint.family else ""
         where += ", as its pods share a claim" if isinstance(constraint.id, Shared) else ""
     if not domains and not candidates:
@@ -90,8 +100,45 @@ def _of_constraint(trial: Trial, constraint: DomainConstraint, load: Counter[Sha
         if (short := bounds.shortfall(trial, load, nodes)) is None:
             return None
         shorts.append((short, nodes))
-    short, nodes = max(shorts, key=lambda each: (each[0].found / each[0].needed, len(each[1])))
+
+    def merit(short: Shortfall, nodes: Sequence[str]) -> tuple[float, bool, int]:
+        """A domain that the pods' selector rules out says nothing of why they do not fit."""
+        rules = [shape.node_constraints for shape in load]
+        causes = (fit.exclusion(each, trial.state(n).node) for n in nodes for each in rules)
+        return short.found / short.needed, any(c != fit.UNSELECTED for c in causes), len(nodes)
+
+    short, nodes = max(shorts, key=lambda each: merit(*each))
     return _describe(trial, short, nodes, where, whose)
+
+
+def _of_segments(
+    trial: Trial, outer: DomainConstraint | None, own: Sequence[segments.Segment]
+) -> Denial | None:
+    """Why the segments fit in no domain of the constraint around them, or with None, nowhere."""
+    if not own:
+        return None
+    candidates, whose = [list(trial.cluster.nodes)], "the cluster"
+    if outer and outer.value is not None:
+        candidates = [trial.cluster.domains(outer.label).get(outer.value, [])]
+        whose = f"the {outer.level} domain {outer.value}, where its peers are,"
+    elif outer:
+        domains = trial.cluster.domains(outer.label).items()
+        candidates = [n for v, n in domains if v not in outer.taken and (v or outer.lenient)]
+        whose = f"the best {outer.level} domain"
+    shorts = [segments.shortfall(trial, own, nodes) for nodes in candidates]
+    if not shorts or not all(shorts):
+        return None
+    segment, needed, found, free = max(filter(None, shorts), key=lambda each: each.found)
+    assert segment.shape
+    counts, level = sorted(filter(None, free.values()), reverse=True), segment.constraint.level
+    listed = ", ".join([*map(str, counts[:8]), *["..."] * (len(counts) > 8)]) or "0"
+    what = f"{needed} segment{'s' * (needed > 1)} of {segment.size} pod{'s' * (segment.size > 1)}"
+    return Denial(
+        f"needs {what}{_asks(segment.shape)}, each in one {level} domain; {whose} has capacity "
+        f"for {found} (pods that fit in each domain: {listed}). {_REMEDY}",
+        level=level,
+        lacks_nodes=True,
+    )
 
 
 def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, whose: str) -> str:
@@ -114,7 +161,19 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
         whose += " capacity for"
     tail = f" ({unit}{detail})" if detail else ""
     remedy = next(filter(None, map(explain_rules.REMEDIES.get, sorted(causes))), _REMEDY)
+    if not any(when_empty.values()) and _are_too_small(trial, shape):
+        remedy = TOO_SMALL
     return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}. {remedy}"
+
+
+def _are_too_small(trial: Trial, shape: Shape) -> bool:
+    """Whether no node that the pods select has what one of them requests."""
+    nodes = (state.node for state in trial.cluster.nodes.values())
+    own = [n for n in nodes if fit.exclusion(shape.node_constraints, n) != fit.UNSELECTED]
+    asked = shape.requests.resources
+    lacks = [[has for k, v in asked if (has := n.allocatable.get(k, 0)) < v] for n in own]
+    # If all have none of it, the resource's name or its driver is at fault, and not their size.
+    return all(lacks) and any(map(any, lacks))
 
 
 def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[str]:
@@ -140,7 +199,7 @@ def _causes(trial: Trial, shape: Shape, when_empty: dict[str, int]) -> Iterator[
             if fit.capacity(shape, state.without(held), trial.cluster.catalog) == most:
                 yield "kept for a gang that has waited longer"
             else:
-                yield "held by another namespace" if alone == most else "held in this namespace"
+                yield "used by another namespace" if alone == most else "used in this namespace"
 
 
 def _mismatch(trial: Trial, shape: Shape, state: NodeState) -> str | None:

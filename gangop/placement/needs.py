@@ -82,6 +82,8 @@ class Missing(NamedTuple):
     name: str
     trouble: str
     """What is wrong with it and the remedy, such as "does not exist. Create it"."""
+    lacks_nodes: bool = False
+    """Whether it is sound, and a new node could reach it."""
 
 
 class NodeConstraints(NamedTuple):

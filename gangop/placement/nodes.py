@@ -13,6 +13,8 @@ from gangop.placement.selectors import Taint
 
 K = TypeVar("K")
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+# The keys of the taints with which a drain begins. Autoscalers set their own, and no cordon.
+DRAINS = (CORDON.key, "karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler")
 # Each node has its name under this key, which no real label can have.
 OWN_NAME = ":name"
 _EMPTY: Mapping[str, str] = MappingProxyType({})
@@ -32,6 +34,10 @@ class Node(NamedTuple):
     taints: tuple[Taint, ...] = ()
     """With CORDON among them if it is unschedulable."""
     features: frozenset[str] = frozenset()
+
+    @property
+    def is_draining(self) -> bool:
+        return any(taint.key in DRAINS for taint in self.taints)
 
 
 class Occupant(NamedTuple):

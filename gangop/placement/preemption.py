@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from gangop.placement import fit, search
+from gangop.placement import fit, search, segments
 from gangop.placement.needs import Shape
 from gangop.placement.query import Placement, SearchItem
 from gangop.placement.trial import Trial
@@ -29,6 +29,22 @@ class Victim(NamedTuple):
         return not self.cost
 
 
+class _Merit(NamedTuple):
+    broken_budgets: int
+    cost: tuple[int, ...]
+    price: float
+    position: int
+
+
+class _Option(NamedTuple):
+    """The victims that make room on one node, and how many pods it can then take."""
+
+    merit: _Merit
+    victims: Sequence[Victim]
+    node: str
+    gain: int
+
+
 def placed(items: Sequence[SearchItem], placement: Placement) -> list[tuple[Shape, str]]:
     pairs = zip(items, placement.nodes, strict=False)
     return [(item.shape, node) for item, nodes in pairs for node in nodes]
@@ -40,9 +56,9 @@ def choose_victims(
     """Returns a placement, and the pods that must go for it. `victims` come cheapest first.
 
     It puts the victims in order, bisects for the fewest of the first that are enough, and then
-    spares those that the placement can do without.
+    spares those that the placement can do without. A suspect node is as good as any here.
     """
-    if search.place(everyone_gone := without(_pods(victims)), items) is None:
+    if search.find(everyone_gone := without(_pods(victims)), items) is None:
         return None
     victims, found = (
         _in_order(without, everyone_gone, items, victims),
@@ -50,7 +66,7 @@ def choose_victims(
     )
 
     def fits(count: int) -> bool:
-        found[count] = search.place(without(_pods(victims[:count])), items)
+        found[count] = search.find(without(_pods(victims[:count])), items)
         return found[count] is not None
 
     enough = bisect.bisect_left(range(len(victims) + 1), True, lo=1, key=fits)
@@ -59,7 +75,7 @@ def choose_victims(
     needed = _needed(without, placed(items, placement), victims[:enough])
     for victim in needed[::-1][:MOST_SECOND_LOOKS]:  # The others may free enough elsewhere.
         others = [each for each in needed if each is not victim]
-        if elsewhere := search.place(without(_pods(others)), items):
+        if elsewhere := search.find(without(_pods(others)), items):
             placement, needed = elsewhere, others
     return placement, _pods(needed)
 
@@ -84,17 +100,41 @@ def _in_order(
         per_node[victim] = len(victim.pods) / min(len(nodes) or 1, lacking)
         for node in nodes:
             by_node.setdefault(node, []).append(victim)
-    options = []
+    options: list[_Option] = []
     for node, own in sorted(by_node.items()):
         chosen, broken, gain = _on_node(trial, item.shape, node, own)
         if chosen:
             price = sum(map(per_node.__getitem__, chosen)) / min(gain, lacking)
             dearest = max(chosen, key=position.__getitem__)
-            options.append(((broken, dearest.cost, price, position[dearest]), chosen))
-    by_merit = (victim for _, chosen in sorted(options, key=lambda o: o[0]) for victim in chosen)
+            merit = _Merit(broken, dearest.cost, price, position[dearest])
+            options.append(_Option(merit, chosen, node, gain))
+    options.sort(key=lambda option: option.merit)
+    if segment := next((each for each in items if each.segment and each.shape == item.shape), None):
+        options = _by_segment(trial, segment, options)
+    by_merit = (victim for option in options for victim in option.victims)
     ordered = list(dict.fromkeys([*leaving, *by_merit, *victims]))
     breaking = _breaking(ordered)
     return sorted(ordered, key=lambda v: (True, ()) if v in breaking else (False, v.cost))
+
+
+def _by_segment(trial: Trial, item: SearchItem, options: Sequence[_Option]) -> list[_Option]:
+    """Nodes gain nothing until they complete a segment, so they are judged a segment at a time."""
+    assert item.segment
+    label, capacities = item.segment.label, trial.capacities(item.shape)
+    groups = segments.by_domain(trial, label, capacities)
+    spare = Counter({v: sum(capacities[n] for n in own) % item.size for v, own in groups.items()})
+    begun, complete = dict[str, list[_Option]](), list[tuple[_Merit, list[_Option]]]()
+    for option in options:
+        value = trial.cluster.nodes[option.node].node.labels.get(label)
+        if value is None or item.segment.value not in (None, value):
+            continue
+        begun.setdefault(value, []).append(option)
+        gained, spare[value] = divmod(spare[value] + option.gain, item.size)
+        if gained:
+            own = begun.pop(value)
+            pods = _pods(victim for each in own for victim in each.victims)
+            complete.append((option.merit._replace(price=len(pods) / gained), own))
+    return [option for _, own in sorted(complete, key=lambda each: each[0]) for option in own]
 
 
 def _on_node(

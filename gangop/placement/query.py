@@ -24,6 +24,9 @@ class DomainConstraint(NamedTuple):
     """Whether the nodes that lack the label count as one more domain."""
     final_sizes: tuple[tuple[str, int], ...] = ()
     """How many pods of each role will carry it in the end, later ones included."""
+    is_segment: bool = False
+    levels: tuple[str, ...] = ()
+    """The node labels, broadest first, by which neighbouring ranks are put side by side."""
 
 
 class SearchItem(NamedTuple):
@@ -36,6 +39,14 @@ class SearchItem(NamedTuple):
     """Nodes to take first, once for each pod."""
     avoided: frozenset[str] = frozenset()
     """Nodes to take last."""
+
+    @property
+    def segment(self) -> DomainConstraint | None:
+        return next((each for each in self.constraints if each.is_segment), None)
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return next((each.levels for each in self.constraints if each.levels), ())
 
 
 class Shared(NamedTuple):

@@ -18,6 +18,7 @@ from gangop.placement.admission import (
     Denial,
     Grant,
     RequestKey,
+    ranks,
 )
 from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.decision import Decision, Question
@@ -68,13 +69,17 @@ class SlowDecision:
 
 
 class Queue:
-    def __init__(self, cluster: ClusterCapacity, directory: Directory) -> None:
-        self.cluster = cluster
+    def __init__(
+        self, cluster: ClusterCapacity, directory: Directory, clock: Callable[[], datetime]
+    ) -> None:
+        self.cluster, self._clock = cluster, clock
         self.requests: dict[RequestKey, AdmissionRequest] = {}
         self.results: dict[RequestKey, AdmissionResult] = {}
         self.directory = directory
         self._by_owner: dict[str, set[RequestKey]] = {}
         self._grants: dict[RequestKey, Grant] = {}
+        self._last: RequestKey | None = None
+        """The request at the back of the latest round."""
         self.undecided: set[RequestKey] = set()
         self.time_limit: Callable[[str], Checkpoint] | None = None
         """Given a namespace, returns the checkpoint for one decision of that namespace."""
@@ -84,7 +89,7 @@ class Queue:
         return [each for each in self.results.values() if isinstance(each, Denial) and each.holds]
 
     def publish(self, owners: Iterable[str], requests: Sequence[AdmissionRequest]) -> bool:
-        """Replaces all the requests of these owners. Returns whether a denied one has left."""
+        """Replaces these owners' requests. Returns whether one that has left was in others' way."""
         current = {request.key: request for request in requests}
         earlier = {key for owner in owners for key in self._by_owner.get(owner, ())}
         # A request for the same pods is a new one once their grant is stored, or is given up.
@@ -101,7 +106,8 @@ class Queue:
                 if not self._by_owner[owner]:
                     del self._by_owner[owner]
             self.undecided.discard(key)
-            left |= isinstance(self.results.pop(key, None), Denial)
+            if isinstance(result := self.results.pop(key, None), Denial):
+                left |= bool(result.holds) or key != self._last
             if grant := self._grants.pop(key, None):
                 for uid in grant.nodes:
                     self.directory.promise(uid, None)
@@ -127,8 +133,9 @@ class Queue:
         a refill may overtake, as the capacity for the earlier request may be about to come.
         `arriving` is the seniority of a set that is about to ask, which younger sets wait for.
         """
-        turn = _Round(self, self._grants, settling)
-        for key in sorted(self.requests.keys() - self._grants.keys(), key=self._rank):
+        turn, waiting = _Round(self, self._grants, settling), self.waiting()
+        self._last = waiting[-1] if waiting else None
+        for key in waiting:
             request = self.requests.get(key)
             if request is None:
                 continue
@@ -168,11 +175,15 @@ class Queue:
         steps = self.round(everyone=True, reword=True, arriving=arriving)
         return sum(step[1] for step in steps if isinstance(step, tuple)) > 0
 
-    def _rank(self, key: RequestKey) -> tuple[object, ...]:
-        """A request's place in the queue, which is never before one that it must follow."""
-        request = self.requests[key]
-        earlier = (self._rank(each) for each in request.after if each in self.requests)
-        return max([(request.rank, 0), *((rank[0], 1) for rank in earlier)])
+    def waiting(self) -> list[RequestKey]:
+        """The requests with no grant, by rank, but none before one that it must follow."""
+        own = ranks(self.requests.values(), self._clock())
+
+        def place(key: RequestKey) -> tuple[object, int]:
+            earlier = (place(each) for each in self.requests[key].after if each in own)
+            return max([(own[key], 0), *((rank, 1) for rank, _ in earlier)])
+
+        return sorted(self.requests.keys() - self._grants.keys(), key=place)
 
 
 class _Round:

@@ -12,8 +12,9 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from gangop.placement import bounds, pools, ways
+from gangop.placement import allocator, bounds, pools, rank_order, segments, ways
 from gangop.placement.balancing import Balancer
 from gangop.placement.merging import Merger
 from gangop.placement.query import DomainConstraint, Placement, SearchItem, Shared
@@ -34,20 +35,48 @@ Choices = Generator[bool, None, None]
 Step = Callable[[], Choices]
 
 
+class _Deal(NamedTuple):
+    """The domains that are proposed for the segments of one clique."""
+
+    first: Hashable
+    """The segment whose step comes first, and so deals again whenever it is reached."""
+    domains: Mapping[Hashable, str]
+    members: Mapping[str, list[str]]
+
+
 def place(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
+    """As `find`, with suspect nodes last. They never cost a placement, nor a pod its own node."""
+    found, suspects = find(trial, items), trial.cluster.suspects
+    # A gang that needs nodes on which it has failed itself has a worse choice to make.
+    if not (found and suspects and items) or (items[0].avoided and not trial.barred):
+        return found
+    suspects = suspects.difference(*(item.homes for item in items))
+
+    def used(placement: Placement) -> int:
+        return sum(name in suspects for own in placement.nodes for name in own)
+
+    if not used(found):
+        return found
+    if elsewhere := find(trial.barring(suspects), items):
+        return elsewhere
+    fewer = find(trial, [item._replace(avoided=suspects) for item in items])
+    return min(found, fewer, key=used) if fewer else found
+
+
+def find(trial: Trial, items: Sequence[SearchItem]) -> Placement | None:
     """A node for each pod of the items, or None. It leaves the trial as it found it."""
     load = bounds.by_shape(items)
     if any(sum(trial.capacities(shape).values()) < count for shape, count in load.items()):
         return None
     ties = Ties(trial, load)
     merger = Merger(items)
-    items = list(map(ties.constrained, merger.items))
-    plain = list(map(_without_preferences, items))
-    found = _Search(trial, items, ties, thorough=False).run()
-    if found is None and plain != items:  # Preferences must never cost a placement.
+    merged = list(map(ties.constrained, merger.items))
+    plain = list(map(_without_preferences, merged))
+    found = _Search(trial, merged, ties, thorough=False).run()
+    if found is None and plain != merged:  # Preferences must never cost a placement.
         found = _Search(trial, plain, ties, thorough=False).run()
     found = found or _Search(trial, plain, ties, thorough=True).run()
-    return found and merger.split(found)
+    return found and rank_order.side_by_side(trial.cluster.nodes, items, merger.split(found))
 
 
 def _without_preferences(item: SearchItem) -> SearchItem:
@@ -73,9 +102,16 @@ class _Search:
                 self._constrained.setdefault(constraint.id, []).append(item)
         self._homes = {name for item in items for name in item.homes}
         self._roles = {item.role: item.shape for item in items}
+        self._segments = {each.constraint.id: each for each in segments.of(items)}
+        self._series: dict[Hashable, list[segments.Segment]] = {}
+        for segment in self._segments.values():
+            self._series.setdefault(segment.series, []).append(segment)
+        self._deals: dict[Hashable, _Deal] = {}
 
     def run(self) -> Placement | None:
         if bounds.shortfall(self._trial, bounds.by_shape(self._items), self._all):
+            return None
+        if segments.shortfall(self._trial, self._segments.values(), self._all):
             return None
         steps, stack = list(self._steps()), list[Choices]()
         if self._ties:
@@ -110,11 +146,21 @@ class _Search:
     def _steps(self) -> Iterator[Step]:
         """The steps in order: the most constrained items first, and then the hardest to fit."""
 
-        def freedom(position: int) -> tuple[int, int, int]:
+        def freedom(position: int) -> tuple[int, ...]:
             item = self._items[position]
             required = sum(constraint.required for constraint in item.constraints)
-            return depths.get(item.shape, 0), -required, totals[item.shape]
+            first = depths.get(item.shape, 0), -block(item) if self._segments else 0
+            return *first, -required, totals[item.shape], self._choice(item)
 
+        def block(item: SearchItem) -> int:
+            """How many pods must share a domain with it. Small segments fill what is left."""
+            own = (c.id for c in item.constraints if c.required and c.id not in with_segments)
+            return (
+                sizes[item.segment.id] if item.segment else max((sizes[k] for k in own), default=0)
+            )
+
+        sizes = {key: sum(item.size for item in own) for key, own in self._constrained.items()}
+        with_segments = {c.id for item in self._items if item.segment for c in item.constraints}
         depths = self._ties.depths()
         totals = {s: sum(self._trial.capacities(s).values()) for s in bounds.by_shape(self._items)}
         order, decided = sorted(range(len(self._items)), key=freedom), set[Hashable]()
@@ -137,6 +183,14 @@ class _Search:
                 # A domain is filled before the next is chosen, so the choice sees what is left.
                 stack += (iter(sharing[constraint.id]) for constraint in fresh)
 
+    def _choice(self, item: SearchItem) -> int:
+        """How many of a pool's devices suit it. The choosier of two items must be served first."""
+        catalog, requests = self._cluster.catalog, item.shape.requests
+        if len(self._items) < 2 or not catalog.draws_on_a_pool(requests):
+            return 0
+        name = min(self._trial.capacities(item.shape), default=None)
+        return allocator.demand(requests, self._trial.state(name), catalog).scarcity if name else 0
+
     def _within(self, constraints: Sequence[DomainConstraint]) -> Sequence[str]:
         """The nodes in all the domains that are chosen so far."""
         chosen = ((each.label, self._chosen.get(each.id, _UNMET)) for each in constraints)
@@ -153,7 +207,8 @@ class _Search:
         """Tries each domain in turn. A mere preference is given up once none is left."""
         family = self._families.setdefault(constraint.family, set()) if constraint.family else set()
         try:
-            for value in self._domains(constraint, family):
+            choose = self._for_segment if constraint.is_segment else self._domains
+            for value in choose(constraint, family):
                 self._chosen[constraint.id] = value
                 family.add(value)
                 yield True
@@ -163,6 +218,26 @@ class _Search:
                 yield True
         finally:
             self._chosen.pop(constraint.id, None)
+
+    def _for_segment(
+        self, constraint: DomainConstraint, family: set[object]
+    ) -> Iterator[str | None]:
+        """The domain that it was dealt. The others cost a look at every node, so come later."""
+        segment, items = self._segments[constraint.id], self._constrained[constraint.id]
+        deal = self._deals.get(segment.series)
+        if deal is None or deal.first == constraint.id:
+            own, series = items[0].constraints, self._series[segment.series]
+            nodes = self._within(own[: own.index(constraint)])
+            if segments.shortfall(self._trial, series, nodes):
+                return
+            groups = segments.by_domain(self._trial, constraint.label, nodes)
+            dealt = segments.deal(self._trial, series, groups, tight=self._thorough)
+            deal = self._deals[segment.series] = _Deal(constraint.id, dealt, groups)
+        value = deal.domains.get(constraint.id)
+        members = deal.members.get(value) if value is not None else None
+        if members and not bounds.shortfall(self._trial, bounds.by_shape(items), members):
+            yield value
+        yield from (other for other in self._domains(constraint, family) if other != value)
 
     def _domains(self, constraint: DomainConstraint, family: set[object]) -> Iterator[str | None]:
         """The domains that may hold the constraint's pods, best first.
@@ -205,10 +280,12 @@ class _Search:
                 rank = -at_home, levels, not ample, free if ample else -free
                 ranked.append(((*rank, value or ""), value, members))
         ranked.sort(key=lambda entry: entry[0])
+        inner = () if constraint.is_segment else segments.of(items)
         for *_, value, members in ranked:
             self._work += len(members)
             self._checkpoint()
-            if not bounds.shortfall(self._trial, load, members):
+            short = bounds.shortfall(self._trial, load, members)
+            if not (short or segments.shortfall(self._trial, inner, members)):
                 yield value
 
     def _fill(self, position: int) -> Choices:

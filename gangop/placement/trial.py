@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 
-from gangop.placement import fit, orders, storage
+from gangop.placement import device_order, fit, orders, storage
 from gangop.placement.capacity import ClusterCapacity
 from gangop.placement.keys import OccupantKey, TrialPod
-from gangop.placement.needs import Shape
+from gangop.placement.needs import PodRequests, Shape
 from gangop.placement.neighbours import Neighbours
 from gangop.placement.nodes import NodeState, occupant_of
 from gangop.placement.probes import Probe
@@ -37,6 +37,12 @@ class Trial:
         other = Trial(self.cluster)
         other._states.update((name, state.copy()) for name, state in self._states.items())
         other._log.extend(self._states)
+        return other
+
+    def barring(self, names: Set[str]) -> "Trial":
+        """A fork that leaves these nodes alone too."""
+        other = self.fork()
+        other.barred = {*self.barred, *names}
         return other
 
     def state(self, name: str) -> NodeState:
@@ -84,7 +90,10 @@ class Trial:
         return self._limited[shape][0]
 
     def holds(self, placed: Sequence[tuple[Shape, str]]) -> bool:
-        """Whether the scheduler will bind all these pods to these nodes, in whatever order."""
+        """Whether the scheduler will bind all these pods to these nodes.
+
+        That must hold in any order, but for pods that compete for devices, which take turns.
+        """
         groups, receipt = Counter(placed), []
         if not all(name in self.cluster.nodes for _, name in groups) or not self._serves(placed):
             return False
@@ -92,6 +101,8 @@ class Trial:
             # Devices go first fit, so the choosiest pod must be first, as it is in the search.
             order = sorted(groups, key=lambda each: (self._room(*each), repr(each[0].requests)))
             groups = Counter({each: groups[each] for each in order})
+            if not self._has_device_order(groups):
+                return False
         try:
             for (shape, name), count in groups.items():
                 if self.neighbours.rules(shape).limit(name, self._room(shape, name)) < count:
@@ -141,6 +152,18 @@ class Trial:
         needs, state = shape.requests.storage, self.state(name)
         most = storage.attachable(needs, state, most)
         return storage.supplied(needs, state.node, self.cluster.offers, most)
+
+    def _has_device_order(self, groups: Counter[orders.Group]) -> bool:
+        """The fit itself tries both orders of two kinds of pod, but only some orders of more."""
+        by_node: dict[str, Counter[PodRequests]] = {}
+        for (shape, name), count in groups.items():
+            if shape.requests.devices:
+                by_node.setdefault(name, Counter())[shape.requests] += count
+        return all(
+            device_order.find(pods, self.state(name), self.cluster.catalog)
+            for name, pods in by_node.items()
+            if len(pods) > 2
+        )
 
     def _serves(self, placed: Sequence[tuple[Shape, str]]) -> bool:
         """Whether every claim gets a volume, whichever of two pods comes first."""

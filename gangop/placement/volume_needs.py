@@ -59,6 +59,7 @@ class Mount(NamedTuple):
     """The claim's name, or the volume's if it is ephemeral."""
     ephemeral: bool = False
     disk: VolumeNeed | None = None
+    read_only: bool = False
 
     def claim(self, pod: str) -> str:
         return f"{pod}-{self.name}" if self.ephemeral else self.name
@@ -68,7 +69,7 @@ def mounts(spec: Json) -> Iterator[Mount]:
     """The scheduler ignores all other kinds, such as image volumes and inline CSI volumes."""
     for volume in spec.get("volumes") or ():
         if claim := volume.get("persistentVolumeClaim"):
-            yield Mount(claim["claimName"])
+            yield Mount(claim["claimName"], read_only=bool(claim.get("readOnly")))
         elif volume.get("ephemeral"):
             yield Mount(volume["name"], ephemeral=True)
         for kind in filter(volume.get, sorted(DISKS.keys() & volume.keys())):

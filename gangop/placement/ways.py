@@ -27,7 +27,7 @@ class Ranking:
             item = item._replace(homes=(*item.homes, *(aligned - Counter(item.homes)).elements()))
         self._item, self._nodes, self._homes = item, trial.cluster.nodes, homes
         self._own = Counter(item.homes)
-        self._label = unmet[0] if unmet else NVLINK
+        self._labels = unmet[:1] or (NVLINK, *reversed(item.levels))
         self._packed = requests.is_accelerated or bool(unmet)
 
     def candidates(self, available: Mapping[str, int]) -> Iterator[str]:
@@ -58,7 +58,9 @@ class Ranking:
 
     def _ranks(self, available: Mapping[str, int], size: int) -> dict[str, Rank]:
         constraints, nodes, packed = self._item.shape.node_constraints, self._nodes, self._packed
-        domains = {name: nodes[name].node.labels.get(self._label, "") for name in available}
+        domains = dict.fromkeys(available, "")
+        for label in reversed(self._labels):  # The first that a node has counts.
+            domains = {n: nodes[n].node.labels.get(label, value) for n, value in domains.items()}
         free = Counter[str]()
         for name, count in available.items():
             free[domains[name]] += count

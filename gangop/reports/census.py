@@ -5,8 +5,8 @@ count is made with the user's own permissions, so it can have names.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gangop.api import names
@@ -24,6 +24,8 @@ from gangop.reports.findings import Case
 from gangop.reports.objects import label, node_of, uid_of
 from gangop.reports.scene import Scene
 from gangop.reports.words import natural
+
+_IN_GROUP = names.SET_REPLICA, names.SCALING_GROUP, names.GROUP_REPLICA
 
 
 class NodeFit(NamedTuple):
@@ -46,6 +48,8 @@ class Scope(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
     level: str = ""
     key: str = ""
+    indices: range | None = None
+    """The pod indices, if it is one segment of a clique."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,18 @@ class Count:
     domains: dict[str, list[NodeFit]]
     has_bound_peers: bool
     """If so, `domains` has only the one that those are in."""
+    segment_size: int = 0
+    """If the pods need not share a domain, but only those of each segment, its size."""
+    within: str = ""
+    """For segments, the domain that they must all be in."""
+    elsewhere: Sequence[tuple[Sequence[NodeFit], int]] = ()
+    """With bound peers, each other domain's nodes, and how many pods it lacks for them all."""
+
+    @property
+    def segments(self) -> tuple[int, int]:
+        """How many segments fit, and how many wait."""
+        found = sum(self.capacity(domain) // self.segment_size for domain in self.domains)
+        return found, len(self.pods) // self.segment_size
 
     def capacity(self, domain: str) -> int:
         return sum(each.capacity for each in self.domains[domain])
@@ -84,6 +100,8 @@ class Count:
 
     @property
     def is_short(self) -> bool:
+        if self.segment_size:
+            return self.segments[0] < self.segments[1]
         return all(self.capacity(domain) < len(self.pods) for domain in self.domains)
 
 
@@ -92,24 +110,100 @@ def take(case: Case) -> Count | None:
     scene, first = case.scene, None
     states, residents = _states(scene)
     scopes: dict[Scope, list[Json]] = {}
-    waiting = _waiting(case)
-    for pod in waiting:
+    unplaced = waiting(case)
+    for pod in unplaced:
         for scope in _scopes(case, pod):
             scopes.setdefault(scope, []).append(pod)
-    for scope, pods in [*scopes.items(), (Scope(), waiting)]:
+    if short := next(
+        (c for c in _of_segments(case, unplaced, states, residents) if c.is_short), None
+    ):
+        return short
+    for scope, pods in [*scopes.items(), (Scope(), unplaced)]:
         chosen = _domain_of_peers(scene, scope, states)
         for shape, alike in _by_shape(scene, pods, states):
             domains: dict[str, list[NodeFit]] = {}
             for state in states:
                 value = state.node.labels.get(scope.key) if scope.key else ""
-                if value is not None and chosen in (None, value):
+                if value is not None:
                     each = _node_fit(shape, state, residents.get(state.node.name, []))
                     domains.setdefault(value, []).append(each)
-            count = Count(scope, shape, alike, domains, chosen is not None)
+            if chosen is None:
+                count = Count(scope, shape, alike, _selected(domains), False)
+            else:
+                own = {chosen: domains.pop(chosen)}
+                peers = (p for p in _peers(scene, scope) if node_of(p))
+                size = len(alike) + sum(_takes_as_much(p, shape) for p in peers)
+                gaps = [(fits, size - sum(f.capacity for f in fits)) for fits in domains.values()]
+                count = Count(scope, shape, alike, own, True, elsewhere=gaps)
             if count.is_short:
                 return count
             first = first or count
     return first
+
+
+def _selected(domains: dict[str, list[NodeFit]]) -> dict[str, list[NodeFit]]:
+    """Without the domains that the pods' selector rules out, unless it rules out all."""
+    kept = {name: fits for name, fits in domains.items() if not all(f.unselected for f in fits)}
+    return kept or domains
+
+
+def _of_segments(
+    case: Case,
+    unplaced: Sequence[Json],
+    states: Sequence[NodeState],
+    residents: Mapping[str, Sequence[Json]],
+) -> Iterator[Count]:
+    """For each clique, a count for each segment that has a domain, and one for all the others."""
+    scene, cliques = case.scene, dict[Scope, dict[int, list[Json]]]()
+    for pod in unplaced:
+        if scope := _segment(scene, pod):
+            assert scope.indices
+            segments = cliques.setdefault(scope._replace(indices=None), {})
+            segments.setdefault(scope.indices.start, []).append(pod)
+    labels = {state.node.name: state.node.labels for state in states}
+    bound = (p for p in case.pods if cliques and objects.is_live(p) and node_of(p) in labels)
+    settled = {s: labels[node_of(p)].get(s.key) for p in bound if (s := _segment(scene, p))}
+    for whole, segments in cliques.items():
+        pods = next(iter(segments.values()))
+        shape, _ = next(_by_shape(scene, pods, states))
+        domains, free = dict[str, list[NodeFit]](), list[list[Json]]()
+        for state in (each for each in states if whole.key in each.node.labels):
+            each = _node_fit(shape, state, residents.get(state.node.name, []))
+            domains.setdefault(state.node.labels[whole.key], []).append(each)
+        for own in segments.values():
+            if (scope := _segment(scene, own[0])) and (value := settled.get(scope)):
+                yield Count(scope, shape, own, {value: domains[value]}, True)
+            else:
+                free.append(own)
+        if size := max(map(len, free), default=0):
+            alike = [pod for own in free if len(own) == size for pod in own]
+            count = Count(whole, shape, alike, _selected(domains), False, size)
+            outer = [*_scopes(case, pods[0])][-1:]
+            yield _in_best_domain(scene, count, outer[0], states) if outer else count
+
+
+def _in_best_domain(scene: Scene, count: Count, outer: Scope, states: Sequence[NodeState]) -> Count:
+    """The count within the one domain of the outer scope that has room for the most segments."""
+    chosen, parts = _domain_of_peers(scene, outer, states), dict[str, dict[str, list[NodeFit]]]()
+    for domain, fits in count.domains.items():
+        for each in fits:
+            if (value := each.node.labels.get(outer.key)) and chosen in (None, value):
+                parts.setdefault(value, {}).setdefault(domain, []).append(each)
+    counts = (
+        replace(count, domains=own, within=f"{outer.level} domain {v}") for v, own in parts.items()
+    )
+    return max(counts, key=lambda each: each.segments, default=count)
+
+
+def _segment(scene: Scene, pod: Json) -> Scope | None:
+    constraint = scene.part("cliques", label(pod, names.CLIQUE)).get("topologyConstraint") or {}
+    written, index = constraint.get("segments"), label(pod, names.POD_INDEX)
+    if not (written and written["pack"] in scene.levels and index.isdecimal()):
+        return None
+    first = int(index) - int(index) % written["size"]
+    own = tuple((key, label(pod, key)) for key in (*_IN_GROUP, names.CLIQUE))
+    indices = range(first, first + written["size"])
+    return Scope(own, written["pack"], scene.levels[written["pack"]], indices)
 
 
 def _is_quorum(case: Case) -> bool:
@@ -117,7 +211,7 @@ def _is_quorum(case: Case) -> bool:
     return case.details.kind == "ComputeDomain"
 
 
-def _waiting(case: Case) -> list[Json]:
+def waiting(case: Case) -> list[Json]:
     """The pods that have to fit at once."""
     gang = case.gang
     if gang is None:
@@ -145,17 +239,25 @@ def _domains(pod: Json) -> str:
     return objects.annotation(pod, names.COMPUTE_DOMAINS)
 
 
+def _keeps_to_one_rack(case: Case) -> bool:
+    """A ComputeDomain that is larger than every NVLink domain may span them."""
+    labels = (label(node, BUILT_IN_LEVELS["nvlink"]) for node in case.scene.all("Node"))
+    racks = Counter(filter(None, labels))
+    domains = case.gang.compute_domains if case.gang else ()
+    size = max((each.required_nodes for each in domains if each.blocking), default=0)
+    spans = len(racks) > 1 and size > max(racks.values()) and not case.details.topology_level
+    return bool(racks) and not spans
+
+
 def _scopes(case: Case, pod: Json) -> Iterator[Scope]:
     scene = case.scene
     nvlink = BUILT_IN_LEVELS["nvlink"]
-    labelled = _is_quorum(case) and any(label(node, nvlink) for node in scene.all("Node"))
-    if labelled:
+    if _is_quorum(case) and _keeps_to_one_rack(case):
         yield Scope(((names.COMPUTE_DOMAINS, _domains(pod)),), "nvlink", nvlink)
-    in_group = names.SET_REPLICA, names.SCALING_GROUP, names.GROUP_REPLICA
     for part, keys in (
-        (scene.template, in_group[:1]),
-        (scene.part("podCliqueScalingGroups", objects.group_of(pod)), in_group),
-        (scene.part("cliques", label(pod, names.CLIQUE)), (*in_group, names.CLIQUE)),
+        (scene.template, _IN_GROUP[:1]),
+        (scene.part("podCliqueScalingGroups", objects.group_of(pod)), _IN_GROUP),
+        (scene.part("cliques", label(pod, names.CLIQUE)), (*_IN_GROUP, names.CLIQUE)),
     ):
         constraint = part.get("topologyConstraint") or {}
         level = (constraint.get("pack") or {}).get("required") or constraint.get("packDomain")
@@ -163,12 +265,21 @@ def _scopes(case: Case, pod: Json) -> Iterator[Scope]:
             yield Scope(tuple((key, label(pod, key)) for key in keys), level, scene.levels[level])
 
 
-def _domain_of_peers(scene: Scene, scope: Scope, states: Sequence[NodeState]) -> str | None:
+def _takes_as_much(pod: Json, shape: Shape) -> bool:
+    """Roughly, as the planner checks what follows from it."""
+    return _pod_requests(pod).is_accelerated == shape.requests.is_accelerated
+
+
+def _peers(scene: Scene, scope: Scope) -> Iterator[Json]:
     def value(pod: Json, key: str) -> str:
         return _domains(pod) if key == names.COMPUTE_DOMAINS else label(pod, key)
 
     peers = (p for p in scene.pods() if all(value(p, key) == v for key, v in scope.labels))
-    homes = {node_of(pod) for pod in peers if objects.is_live(pod)}
+    return filter(objects.is_live, peers)
+
+
+def _domain_of_peers(scene: Scene, scope: Scope, states: Sequence[NodeState]) -> str | None:
+    homes = set(map(node_of, _peers(scene, scope)))
     values = (state.node.labels.get(scope.key) for state in states if state.node.name in homes)
     return next(filter(None, values), None)
 

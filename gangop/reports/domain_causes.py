@@ -4,8 +4,8 @@ import shlex
 
 from gangop.api import names
 from gangop.manifests.documents import dig
-from gangop.reports import objects
-from gangop.reports.findings import Case, Findings, compact, fix, look
+from gangop.reports import data_loss, objects, scaling_in
+from gangop.reports.findings import Case, Findings, Rank, advice, compact, fix, look
 from gangop.reports.objects import label, name_of, node_of
 from gangop.reports.words import listed
 
@@ -22,6 +22,7 @@ def unjoined(case: Case) -> Findings:
     selector = "resource.nvidia.com/computeDomain"
     daemons = case.kubectl("get", "pods", "-A", "-o", "wide", "-l", selector, namespace="")
     domains = case.kubectl("describe", "computedomains")
+    yield advice("Get NVIDIA's DRA driver working: its controller, and its daemon on each node.")
     yield look("See the domain, and the driver's daemons.", domains, daemons)
 
 
@@ -32,37 +33,45 @@ def unsatisfiable(case: Case) -> Findings:
         body = {key: domain[key] for key in ("apiVersion", "kind")}
         body |= {"metadata": kept, "spec": domain["spec"] | {"numNodes": size}}
         yield fix(
-            f"Make {name} again with {size} nodes, as its size cannot be changed.",
+            f"Make {name} again with {size} nodes, as its numNodes cannot be changed.",
             case.kubectl("delete", "computedomain", name),
             f"printf %s {shlex.quote(compact(body))} | {case.kubectl('create', '-f', '-')}",
         )
-    yield fix("Scale the set until its pods make the domain's number.", case.edit)
-    patch = case.patch("pcs", case.scene.name, {"computeDomainMode": "NonBlocking"})
-    yield fix("If the driver does not hold pods until the domain is full, say so.", patch)
+    yield advice("Scale the set so that it has exactly numNodes pods in the ComputeDomain.")
+    yield from _override(case)
+
+
+def _override(case: Case) -> Findings:
+    """Offered unless the driver has itself shown that it blocks."""
+    domains = case.gang.compute_domains if case.gang else case.scene.status.compute_domains
+    blocking = (each for each in domains or () if each.blocking or each.mode == "Blocking")
+    sources = {each.mode_source for each in blocking}
+    if sources - {"Deployment", "DaemonPods"}:
+        patch = case.patch("pcs", case.scene.name, {"computeDomainMode": "NonBlocking"})
+        text = "If your NVIDIA driver starts pods before their domain is full, tell gangop so."
+        yield fix(text, patch, rank=Rank.LAST_RESORT)
 
 
 def full(case: Case) -> Findings:
     members = (p for p in case.scene.all("Pod") if objects.in_compute_domain(p) and node_of(p))
     if gangs := [label(pod, names.GANG) or name_of(pod) for pod in members]:
         yield f"In ComputeDomains of this namespace: {listed(gangs, 6)}."
-    if case.gang and case.gang.spec.base_gang:
-        first = case.gang.spec.cliques[0]
-        yield fix(f"Scale {first.group} back to {first.group_replica}.", case.scale_away(case.gang))
-    yield fix("Scale down to what the domain takes, or give these pods another.", case.edit)
+    yield advice("Give these pods another ComputeDomain, or make theirs again with more nodes.")
+    yield from scaling_in.offer(case)
+    yield from _override(case)
 
 
 def resized(case: Case) -> Findings:
-    suspend, resume = case.gangop("suspend"), case.gangop("resume")
-    owner = f"pcs/{case.scene.name}"
-    wait = case.kubectl("wait", owner, "--for=condition=Suspended", "--timeout=10m")
-    yield fix("Restart every pod, in a domain of the new size.", suspend, wait, resume)
+    text = "If the cluster has room for them all, restart every pod in a domain of the new size."
+    yield fix(text, *case.restart)
+    yield from _override(case)
 
 
 def claim_template(case: Case) -> Findings:
     if "ResourceClaimTemplate" in case.scene.objects:
         there = listed(map(name_of, case.scene.all("ResourceClaimTemplate")), 6) or "none"
         yield f"Of ResourceClaimTemplates, the namespace {case.scene.namespace} has {there}."
-    yield fix("Create it or its ComputeDomain, or correct the name in the set.", case.edit)
+    yield advice("Create the template or its ComputeDomain, or correct its name in the set.")
 
 
 def topology(case: Case) -> Findings:
@@ -74,12 +83,13 @@ def topology(case: Case) -> Findings:
         if bare := [name_of(node) for node in nodes if not label(node, key)]:
             yield f"Without the label {key}: {listed(bare)}."
         labels = case.kubectl("get", "nodes", f"--label-columns={key}", namespace="")
-        yield look("Put the label back, with the value that it had.", labels)
+        yield advice("Put the label back on those nodes, with the value that it had.")
+        yield look("See its value on the other nodes.", labels)
     elif scene.topology_name and scene.get("ClusterTopologyBinding", scene.topology_name):
-        edit = case.kubectl("edit", "clustertopologybinding", scene.topology_name, namespace="")
-        yield fix("Add the level.", edit)
+        level, binding = case.details.topology_level, scene.topology_name
+        yield advice(f"Add the level {level}, with its node label, to the binding {binding}.")
     else:
         if there := listed(map(name_of, scene.all("ClusterTopologyBinding"))):
             yield f"The cluster has the ClusterTopologyBinding {there}."
-        fields = case.kubectl("explain", "clustertopologybinding.spec.levels", namespace="")
-        yield look("Create the binding, or create the set again with a level that exists.", fields)
+        loss = data_loss.if_deleted(scene)
+        yield advice(f"Create the binding, or create the set again with a level that exists.{loss}")

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from gangop.api.podgang import Halt
 from gangop.api.schema import Model
 from gangop.api.status import Reason
-from gangop.reports import liveness, objects, reasons
-from gangop.reports.findings import Case, Findings, Remedy, look
+from gangop.planning.model import compute_domains
+from gangop.reports import failures, liveness, objects, outlook, reasons, rollout_causes
+from gangop.reports.failures import PastFailure
+from gangop.reports.findings import Case, Findings, Rank, Remedy, advice, look
+from gangop.reports.outlook import Step
 from gangop.reports.scene import Gang, Scene
-from gangop.reports.words import counted, lasting, listed
+from gangop.reports.words import counted, listed
 
 MOST_CHAINS = 5
 OPERATOR_DOWN, OPERATOR_BEHIND = "OperatorNotRunning", "OperatorBehind"
@@ -18,6 +21,8 @@ _ORDER = {reason.value: position for position, reason in enumerate(Reason)}
 _EFFECTS = Reason.ROLLOUT_STALLED, Reason.ROLLING_UPDATE, Reason.SCALE_IN_DEFERRED
 # The other way round: the set has the cause, and its gangs only repeat it.
 _SET_WIDE = Reason.INVALID_SPEC, Reason.NAME_CONFLICT, Reason.WRITE_FAILED, Reason.DEADLINE_EXCEEDED
+# A gang that is stopped has the reason of the one that failed.
+_FAILURES = Reason.RESTARTS_EXHAUSTED, Reason.FAILED_BY_RULE
 
 
 class Link(Model):
@@ -34,6 +39,8 @@ class Chain(Model):
     """From the symptom down. Each waits because of the next."""
     causes: list[str]
     remedies: list[Remedy]
+    next: list[Step]
+    """What gangop will do by itself."""
 
 
 class Explanation(Model):
@@ -42,6 +49,8 @@ class Explanation(Model):
     waiting: bool
     summary: str
     chains: list[Chain]
+    failures: list[PastFailure]
+    """The latest few. Between two crashes, a gang looks as if it were only starting."""
     notes: list[str]
 
 
@@ -50,23 +59,34 @@ def explain(scene: Scene) -> Explanation:
     groups = _alike(scene)
     chains = [_of_gangs(scene, group) for group in groups[:MOST_CHAINS]]
     if rest := [path[-1].name for group in groups[MOST_CHAINS:] for path in group]:
-        notes.append(f"Also waiting: {listed(rest)}. `gangop status` has their reasons.")
+        everything = Case(scene).gangop("status")
+        notes.append(f"Also waiting: {listed(rest)}. `{everything}` has their reasons.")
     for link in _of_set(scene):
         own = _chain([link], Case(scene))
-        if link.reason in _EFFECTS and chains:
+        if chains and _explains(own, chains[0]):
             chains[0] = _joined(own, chains[0])
         else:
             others = (chain for chain in chains if chain.links[-1].reason != link.reason)
             chains = sorted([own, *others], key=lambda c: _ORDER.get(c.links[0].reason, 0))
     waiting = any(chain.links[0].reason != Reason.COMPLETED for chain in chains)
     if not scene.is_current or (waiting and liveness.lapse(scene)):
-        notes += ["All but the first is as the operator last saw it."] if chains else []
+        notes += (
+            ["The other waits are as the operator last saw them, and may be over."]
+            if chains
+            else []
+        )
         chains, waiting = [_of_operator(scene), *chains], True
     elif warning := liveness.warning(scene):
         notes.append(warning)
     if not waiting and not scene.spec.get("replicas"):
         scale = Case(scene).kubectl("scale", f"pcs/{scene.name}", "--replicas=1")
         notes.append(f"It is idle, as spec.replicas is 0. To start it: {scale}")
+    notes += rollout_causes.pin(Case(scene), [r for chain in chains for r in chain.remedies])
+    assumed = (each for each in status.compute_domains or () if each.mode_source == "Assumed")
+    # The other waits that a quorum causes say this in their own message.
+    short = any(chain.links[-1].reason == Reason.INSUFFICIENT_CAPACITY for chain in chains)
+    if short and any(each.blocking for each in assumed):
+        notes.append(compute_domains.Mode(True, "Assumed").advice)
     if status.reason and "Pod" not in scene.objects:
         notes.append("You may not list pods here, so none is named.")
     if "PodGang" not in scene.objects:
@@ -79,6 +99,7 @@ def explain(scene: Scene) -> Explanation:
         waiting=waiting,
         summary=f"{pods}, {gangs}" if status.observed_generation else "no status",
         chains=chains,
+        failures=failures.latest(scene),
         notes=notes,
     )
 
@@ -133,6 +154,11 @@ def _likeness(scene: Scene, gang: Gang) -> tuple[str, str]:
 
 
 def _culprit(gang: Gang, by_name: dict[str, Gang], short: Sequence[Gang]) -> Gang | None:
+    if gang.spec.halt == Halt.STOPPED:
+        failed = [each for each in by_name.values() if each.spec.halt == Halt.FAILED]
+        failed.sort(key=lambda each: each.spec.set_replica != gang.spec.set_replica)
+        if failed and failed[0].status.reason:
+            return failed[0]
     if gang.status.reason == Reason.WAITING_FOR_BASE_GANG or gang.spec.halt == Halt.STOPPED:
         base = by_name.get(gang.spec.base_gang or "")
         return base if base and base.status.reason else None
@@ -151,47 +177,55 @@ def _of_gangs(scene: Scene, paths: Sequence[Sequence[Gang]]) -> Chain:
         status = longest[depth].status
         level = [longest[depth], *(path[depth] for path in paths if len(path) >= -depth)]
         names = (gang.name for gang in level if gang.status.reason == status.reason)
-        links.append(_link("PodGang", names, status.reason or "", status.message or ""))
+        link = _link("PodGang", names, status.reason or "", status.message or "")
+        if longest[depth].spec.halt == Halt.STOPPED and status.reason in _FAILURES:
+            link = link.model_copy(update={"meaning": "was stopped, as another gang has failed"})
+        links.append(link)
     return _chain(links, Case(scene, longest[-1]))
 
 
 def _chain(links: list[Link], case: Case) -> Chain:
-    inquiries = [*reasons.entry(links[-1].reason).inquiries, _past]
-    return _sorted(links, case, [found for inquire in inquiries for found in inquire(case)])
+    reason = links[-1].reason
+    inquiries = [*reasons.entry(reason).inquiries, rollout_causes.undo, _past]
+    found = [each for inquire in inquiries for each in inquire(case)]
+    return _sorted(links, case, found, outlook.of(case, reason))
 
 
-def _sorted(links: list[Link], case: Case, found: Sequence[str | Remedy]) -> Chain:
-    describe = case.kubectl("describe", "pcs", case.scene.name)
-    fallback = look("Do as the message says. The set's events may tell more.", describe)
+def _sorted(
+    links: list[Link], case: Case, found: Sequence[str | Remedy], steps: list[Step]
+) -> Chain:
     causes = [each for each in found if isinstance(each, str)]
     remedies = [each for each in found if isinstance(each, Remedy)]
-    return Chain(links=links, causes=causes, remedies=remedies or [fallback])
+    if not remedies:
+        remedies.append(look("See its events.", case.kubectl("describe", "pcs", case.scene.name)))
+    if all(each.rank > Rank.ADVICE for each in remedies):
+        remedies.append(advice("Remove the cause that is named above."))
+    unique = {(each.text, *each.commands): each for each in remedies}
+    remedies = sorted(unique.values(), key=lambda each: each.rank)
+    return Chain(links=links, causes=causes, remedies=remedies, next=steps)
 
 
 def _joined(effect: Chain, cause: Chain) -> Chain:
-    stalled = effect.links[0].reason == Reason.ROLLOUT_STALLED
-    both = [*effect.remedies, *cause.remedies] if stalled else cause.remedies
-    unique = {tuple(each.commands) or each.text: each for each in both}
-    links = [*effect.links, *cause.links]
-    return Chain(links=links, causes=cause.causes, remedies=list(unique.values()))
+    is_stalled = effect.links[0].reason == Reason.ROLLOUT_STALLED
+    steps = [*effect.next[:1], *cause.next] if is_stalled else cause.next
+    return cause.model_copy(update={"links": [*effect.links, *cause.links], "next": steps})
+
+
+def _explains(effect: Chain, cause: Chain) -> bool:
+    """A stall has a cause of its own, unless going back would also end the gang's wait."""
+    if effect.links[0].reason != Reason.ROLLOUT_STALLED:
+        return effect.links[0].reason in _EFFECTS
+    return any(each.commands == effect.remedies[0].commands for each in cause.remedies)
 
 
 def _past(case: Case) -> Findings:
-    """Tells of earlier failures, as between two crashes a gang looks as if it were starting."""
+    """Tells what follows from earlier failures."""
     if case.gang is None or case.gang.spec.halt == Halt.SUSPENDED:
         return
-    spec, now = case.gang.spec, case.scene.now
-    failure = spec.last_failure
-    # During its backoff, and once it has ended the gang, the failure is itself the wait.
-    backing_off = failure and failure.reason == case.gang.status.reason and failure.not_before > now
-    if failure and not (backing_off or spec.halt == Halt.FAILED):
-        ago = lasting((now - failure.at).total_seconds())
-        yield f"Attempt {failure.attempt} failed {ago} ago ({failure.reason}): {failure.message}"
-    for past in (spec.last_failure, spec.setback):
+    for past in (case.gang.spec.last_failure, case.gang.spec.setback):
         if past and past.avoid and not case.gang.status.milestones.running:
-            yield f"It has failed on {listed(past.avoid)}, which it now takes last."
-        if past and past.not_before > now and not spec.halt:
-            yield f"It tries again in {lasting((past.not_before - now).total_seconds())}."
+            those = "that node" if len(past.avoid) == 1 else "those nodes"
+            yield f"The gang failed on {listed(past.avoid)}, so gangop tries {those} last."
 
 
 def _of_operator(scene: Scene) -> Chain:
@@ -203,4 +237,5 @@ def _of_operator(scene: Scene) -> Chain:
         meaning="has yet to be seen by the operator" if led else "has no operator acting on it",
         message=liveness.staleness(scene) or "Its status is not being kept up to date.",
     )
-    return _sorted([link], Case(scene), list(liveness.inquire(Case(scene))))
+    step = Step(text="Nothing happens to the set until an operator acts on it.")
+    return _sorted([link], Case(scene), list(liveness.inquire(Case(scene))), [step])

@@ -4,11 +4,26 @@ import json
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import IntEnum, auto
 
-from gangop.api import names
+from pydantic import Field
+
 from gangop.api.schema import Json, Model
 from gangop.api.status import Details
 from gangop.reports.scene import Gang, Scene
+
+
+class Rank(IntEnum):
+    """The order in which remedies are shown."""
+
+    FIRST = auto()
+    CURE = auto()
+    AT_OTHERS_COST = auto()
+    """It stops other work."""
+    ADVICE = auto()
+    LAST_RESORT = auto()
+    """It ends the wait by giving up what waits."""
+    LOOK = auto()
 
 
 class Remedy(Model):
@@ -16,15 +31,22 @@ class Remedy(Model):
     commands: list[str]
     """For a POSIX shell, in order."""
     changes: bool
-    """False if the commands only look."""
+    """False if there are no commands, or if they only look."""
+    rank: Rank = Field(exclude=True)
 
 
-def fix(text: str, *commands: str) -> Remedy:
-    return Remedy(text=text, commands=list(commands), changes=True)
+def fix(text: str, *commands: str, rank: Rank = Rank.CURE) -> Remedy:
+    """Commands that end the wait as they stand, if what the text asks the reader is true."""
+    return Remedy(text=text, commands=list(commands), changes=True, rank=rank)
+
+
+def advice(text: str, rank: Rank = Rank.ADVICE) -> Remedy:
+    """What no command can do, as only the reader knows the value, or has the means."""
+    return Remedy(text=text, commands=[], changes=False, rank=rank)
 
 
 def look(text: str, *commands: str) -> Remedy:
-    return Remedy(text=text, commands=list(commands), changes=False)
+    return Remedy(text=text, commands=list(commands), changes=False, rank=Rank.LOOK)
 
 
 def compact(data: object) -> str:
@@ -47,6 +69,13 @@ class Case:
     def pods(self) -> list[Json]:
         return self.scene.pods(self.gang)
 
+    @property
+    def victims(self) -> list[Json]:
+        """The pods that must leave the gang's nodes, as far as the user may see them."""
+        placement = self.gang.status.placement if self.gang else None
+        uids = set((placement.victims if placement else None) or ())
+        return [pod for pod in self.scene.bound_pods if pod["metadata"]["uid"] in uids]
+
     def command(self, program: str, *words: str, namespace: str | None = None) -> str:
         """In the set's namespace, unless given another or, with "", none."""
         where = self.scene.namespace if namespace is None else namespace
@@ -64,22 +93,19 @@ class Case:
     def patch_template(self, template: Json) -> str:
         return self.patch("pcs", self.scene.name, {"template": template})
 
-    def scale_away(self, gang: Gang) -> str:
-        """Scales a scaled gang's group down until that gang is gone."""
-        first = gang.spec.cliques[0]
-        group = names.join(self.scene.name, gang.spec.set_replica, first.group)
-        return self.kubectl("scale", f"pcsg/{group}", f"--replicas={first.group_replica}")
+    @property
+    def restart(self) -> list[str]:
+        """Deletes all the set's pods, and then starts it again."""
+        owner = f"pcs/{self.scene.name}"
+        wait = self.kubectl("wait", owner, "--for=condition=Suspended", "--timeout=10m")
+        return [self.gangop("suspend"), wait, self.gangop("resume")]
 
     @property
     def operator_logs(self) -> str:
         home = self.scene.operator_namespace
         return self.kubectl("logs", "deployment/gangop", "--tail=50", namespace=home)
 
-    @property
-    def edit(self) -> str:
-        return self.kubectl("edit", "pcs", self.scene.name)
-
 
 Findings = Iterator[str | Remedy]
-"""Causes, as sentences, and remedies, the best first."""
+"""Causes, as sentences, and remedies. Of those of one rank, the best comes first."""
 Inquiry = Callable[[Case], Findings]

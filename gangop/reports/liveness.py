@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from gangop.reports.findings import Case, Findings, fix, look
+from gangop.reports.findings import Case, Findings, advice, look
 from gangop.reports.scene import LEASE, Scene
 from gangop.reports.words import lasting
 
@@ -55,6 +55,7 @@ def inquire(case: Case) -> Findings:
             f"{lease['spec']['holderIdentity']} holds the Lease, so an operator runs. It is busy, "
             f"cannot write, or does not watch the namespace {scene.namespace}."
         )
+        yield advice("If this lasts, remove the cause that the operator's log gives.")
         yield look("See what it says, and which namespaces it watches.", case.operator_logs)
         return
     if words := lapse(scene):
@@ -65,4 +66,4 @@ def inquire(case: Case) -> Findings:
         yield f"You may not read the Lease {home}/{LEASE}, which would tell for sure."
     pods = case.kubectl("get", "deployments,pods", namespace=home)
     yield look("If gangop is installed, see why it is down.", pods, case.operator_logs)
-    yield fix("Otherwise install it, or run it here.", case.command("gangop", "run", namespace=""))
+    yield advice("Start the operator: `gangop install` deploys it, and `gangop run` runs it here.")

@@ -1,5 +1,7 @@
 """Reads Kubernetes' objects as the API server gives them."""
 
+from datetime import datetime
+
 from gangop.api import names
 from gangop.api.schema import Json
 from gangop.operator.cache import pod_status
@@ -35,6 +37,45 @@ def has_ended(pod: Json) -> bool:
 
 def is_terminating(pod: Json) -> bool:
     return "deletionTimestamp" in pod["metadata"]
+
+
+def created(body: Json) -> datetime:
+    return datetime.fromisoformat(body["metadata"]["creationTimestamp"])
+
+
+def gone_by(pod: Json) -> datetime:
+    """The end of a terminating pod's grace period."""
+    return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])
+
+
+def controller_of(body: Json) -> Json | None:
+    owners = body["metadata"].get("ownerReferences") or ()
+    return next((each for each in owners if each.get("controller")), None)
+
+
+def owner_of(pod: Json) -> tuple[str, str]:
+    """The kind and the name of the workload that its user made, which may be the pod itself."""
+    if (owner := controller_of(pod)) is None:
+        return "pod", name_of(pod)
+    if owner["kind"] == "ReplicaSet" and (suffix := label(pod, "pod-template-hash")):
+        return "Deployment", owner["name"].removesuffix(f"-{suffix}")
+    return owner["kind"], owner["name"]
+
+
+def workload_of(pod: Json) -> str:
+    kind, name = owner_of(pod)
+    return f"the {kind} {pod['metadata']['namespace']}/{name}"
+
+
+def priority_of(pod: Json) -> int:
+    return int(pod["spec"].get("priority") or 0)
+
+
+def has_lost_its_kubelet(pod: Json) -> bool:
+    """For a node that is down, Kubernetes unsets Ready alone. A kubelet would unset both."""
+    found = conditions(pod)
+    states = [found.get(kind, {}).get("status") for kind in ("Ready", "ContainersReady")]
+    return states == ["False", "True"] and not (has_ended(pod) or pod["spec"].get("readinessGates"))
 
 
 def is_live(pod: Json) -> bool:

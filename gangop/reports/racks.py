@@ -1,5 +1,6 @@
 """Which gang is on which node, rack by rack."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gangop.api.topology import BUILT_IN_LEVELS
@@ -33,10 +34,19 @@ class Floor(NamedTuple):
     left_out: int
 
 
+def rack_label(
+    topologies: Iterable[Mapping[str, str]], nodes: Sequence[Mapping[str, str]]
+) -> str | None:
+    """Of the level `rack`, the NVLink domain and the zone, the first label that some node has."""
+    named = (levels.get("rack") for levels in topologies)
+    usual = *named, BUILT_IN_LEVELS["nvlink"], BUILT_IN_LEVELS["zone"]
+    return next((key for key in usual if key and any(each.get(key) for each in nodes)), None)
+
+
 def of(scene: Scene, key: str | None = None) -> Floor:
     nodes = {name_of(node): node for node in scene.all("Node")}
-    usual = scene.levels.get("rack"), BUILT_IN_LEVELS["nvlink"], BUILT_IN_LEVELS["zone"]
-    key = key or next((k for k in usual if k and any(label(n, k) for n in nodes.values())), None)
+    labels = [node["metadata"].get("labels") or {} for node in nodes.values()]
+    key = key or rack_label([scene.levels], labels)
     gangs: dict[str, list[str]] = {}
     for gang in scene.gangs:
         for name in gang.nodes:

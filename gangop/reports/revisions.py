@@ -73,6 +73,15 @@ def previous(scene: Scene) -> Revision | None:
     return next((e for e in others if "stable" in e.roles), others[-1] if others else None)
 
 
+def has_the_same_cliques(scene: Scene, revision: Revision) -> bool:
+    """Only such a revision can stand in for the template."""
+    stored = (
+        each for each in scene.children("ControllerRevision") if name_of(each) == revision.name
+    )
+    theirs = {c["name"] for each in stored for c in (each.get("data") or {}).get("cliques", ())}
+    return theirs == {clique["name"] for clique in scene.template["cliques"]}
+
+
 def restart_patch(scene: Scene) -> list[Json]:
     """It fails if the spec has changed since it was read."""
     meta, keys = scene.owner["metadata"], ("uid", "generation")

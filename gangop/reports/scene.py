@@ -1,6 +1,7 @@
 """One set and its surroundings, at one moment."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -12,12 +13,24 @@ from gangop.api.podgang import PodGangSpec, PodGangStatus
 from gangop.api.schema import Json
 from gangop.api.status import ComputeDomainCounts, Condition
 from gangop.api.topology import BUILT_IN_LEVELS
-from gangop.reports.objects import label, name_of
+from gangop.reports.objects import (
+    has_ended,
+    has_lost_its_kubelet,
+    is_ready,
+    label,
+    name_of,
+    node_of,
+    workload_of,
+)
 from gangop.reports.words import natural
 
 LEASE = "gangop"
 # The pods of all namespaces that have a node.
 BOUND_PODS = "BoundPod"
+_SAID_TO_BE_DOWN = re.compile(r"Pod \S+ is on (\S+), which is NotReady\.")
+
+Changes = Mapping[tuple[str, str, str], Json | None]
+"""By kind, namespace and name: the fields to set in an object's spec, or None to delete it."""
 
 
 class Gang(NamedTuple):
@@ -45,6 +58,8 @@ class Scene:
     operator_namespace: str = names.SYSTEM_NAMESPACE
     flags: tuple[str, ...] = ()
     """What a command needs to reach the same cluster."""
+    rehearse: "Callable[[Changes], Iterable[Scene]] | None" = None
+    """What the planner would make of the set after these changes, as time passes."""
 
     @property
     def name(self) -> str:
@@ -86,6 +101,17 @@ class Scene:
     def get(self, kind: str, name: str) -> Json | None:
         return next((each for each in self.all(kind) if name_of(each) == name), None)
 
+    @cached_property
+    def _down(self) -> set[str]:
+        if "Node" in self.objects:
+            return {name_of(node) for node in self.all("Node") if not is_ready(node)}
+        said = " ".join(gang.status.message or "" for gang in self.gangs)
+        silent = filter(has_lost_its_kubelet, self.all("Pod"))
+        return {*_SAID_TO_BE_DOWN.findall(said), *map(node_of, silent)}
+
+    def is_down(self, node: str) -> bool:
+        return node in self._down
+
     def children(self, kind: str) -> list[Json]:
         """Without those of an earlier set of this name, which are about to be collected."""
         uid = self.owner["metadata"]["uid"]
@@ -120,6 +146,14 @@ class Scene:
     def bound_pods(self) -> Sequence[Json]:
         """Of the whole cluster if the user may list those, and otherwise this namespace's pods."""
         return self.objects.get(BOUND_PODS, self.all("Pod"))
+
+    @cached_property
+    def workloads(self) -> dict[str, list[Json]]:
+        """The pods that have a node, by their workload."""
+        found: dict[str, list[Json]] = {}
+        for pod in (each for each in self.bound_pods if node_of(each) and not has_ended(each)):
+            found.setdefault(workload_of(pod), []).append(pod)
+        return found
 
     def written_spec(self, pod: Json) -> Json:
         """The podSpec in the pod's template, which lacks what gangop adds to a pod."""

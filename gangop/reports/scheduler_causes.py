@@ -1,12 +1,11 @@
 """Why the scheduler does not bind pods. Lack of capacity is only one cause."""
 
 import re
-import shlex
 
 from gangop.api.schema import Json
 from gangop.manifests import claims
 from gangop.reports import capacity, census, objects, pod_causes
-from gangop.reports.findings import Case, Findings, Remedy, compact, fix, look
+from gangop.reports.findings import Case, Findings, advice, look
 from gangop.reports.objects import name_of, node_of
 from gangop.reports.words import listed
 
@@ -24,6 +23,11 @@ _VOLUMES = re.compile("persistentvolume|persistent volume|volume node affinity",
 def inquire(case: Case) -> Findings:
     pods = [pod for pod in case.pods if objects.is_live(pod) and not node_of(pod)]
     if not pods:
+        yield advice("Remove the cause that kept the pods from being scheduled.")
+        return
+    if (kind := case.details.kind or "").startswith(("queues.", "podgroups.")):
+        yield look("See what its scheduler has.", case.kubectl("describe", kind))
+        yield advice("Give its queue more room, or change the set's queue or requests.")
         return
     # After a timeout the pods are new, and only the gang's status has the scheduler's words.
     said = " ".join([case.details.component_message or "", *map(objects.trouble, pods)])
@@ -33,11 +37,14 @@ def inquire(case: Case) -> Findings:
     rules = [field for words, field in _RULES.items() if words in said]
     if rules:
         yield f"Nodes are ruled out by {' and by '.join(rules)}."
-        yield fix("Relax the rule, or add nodes that meet it.", case.edit)
+        yield advice("Relax that rule in the podSpec, or add nodes that meet it.")
     if volumes := _VOLUMES.search(said):
+        yield advice("Make its volumes usable on the nodes that it may run on.")
         yield look("See what keeps its volumes from it.", case.kubectl("describe", "pvc"))
     if _NO_CAPACITY.search(said) or (not (rules or volumes) and _may_be_short(case)):
         yield from capacity.inquire(case)
+    elif case.details.component_message and not (rules or volumes):
+        yield advice("Remove the cause that the scheduler gives.")
     yield from _attempts(case, [pod for pod in pods if not objects.gates(pod)])
 
 
@@ -53,14 +60,15 @@ def unusable_claims(case: Case) -> Findings:
         yield from _to_create(case, missing)
         return
     yield f"The operator last found the {kind} {name} {'missing' if absent else 'unusable'}."
+    yield from pod_causes.writers(case)
+    yield advice(f"Make the {kind} {name} usable, by removing the cause above.")
     yield look("See what there is, and its Events.", case.kubectl("describe", kind.lower()))
 
 
 def _to_create(case: Case, missing: dict[tuple[str, str], list[str]]) -> Findings:
     for (kind, name), users in missing.items():
         yield f"There is no {kind} {name}, which is named by {listed(users, 3)}."
-        yield _creation(case, kind, name)
-    yield fix("Or correct the name in the set.", case.edit)
+        yield advice(f"Create the {kind} {name}, or correct its name in the podSpec.")
 
 
 def _may_be_short(case: Case) -> bool:
@@ -82,23 +90,6 @@ def _missing(case: Case, pods: list[Json], said: str) -> dict[tuple[str, str], l
     return found
 
 
-def _creation(case: Case, kind: str, name: str) -> Remedy:
-    spec: Json
-    if kind == claims.VOLUME:
-        version, asked = "v1", "1Gi of the default StorageClass, for one node"
-        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    else:
-        classes = sorted(map(name_of, case.scene.all("DeviceClass")))
-        chosen = next((each for each in classes if "gpu" in each), "gpu.nvidia.com")
-        version, asked = "resource.k8s.io/v1", f"one device of the class {chosen}"
-        request = {"name": "device", "exactly": {"deviceClassName": chosen}}
-        spec = {"devices": {"requests": [request]}}
-    body = compact({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-    create = f"echo {shlex.quote(body)} | {case.kubectl('create', '-f', '-')}"
-    text = f"Create {name}. This asks for {asked}, so change it to what the pods need."
-    return fix(text, create)
-
-
 def _attempts(case: Case, pods: list[Json]) -> Findings:
     if not pods:
         return
@@ -106,8 +97,10 @@ def _attempts(case: Case, pods: list[Json]) -> Findings:
     if refused := [pod for pod in pods if objects.trouble(pod)]:
         yield f"{scheduler} has refused {listed(map(name_of, refused), 3)}."
         describe = case.kubectl("describe", "pod", name_of(refused[0]))
+        yield advice("Remove the cause that the scheduler gives.")
         yield look("See the scheduler's events.", describe)
     else:
         yield f"{scheduler} has not tried {listed(map(name_of, pods), 3)}."
         running = case.kubectl("get", "pods", namespace="kube-system")
-        yield look(f"Check that {scheduler} runs, and that schedulerName is right.", running)
+        yield advice(f"Start {scheduler}, or correct the pods' schedulerName.")
+        yield look("See whether it runs.", running)

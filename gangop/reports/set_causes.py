@@ -1,165 +1,185 @@
 """Waits whose cause is in the set's spec, or in its namespace."""
 
+import difflib
 import re
 from datetime import timedelta
-from fractions import Fraction
 
 from gangop.api import names
-from gangop.api.units import parse_duration, parse_quantity
-from gangop.reports import revisions
-from gangop.reports.findings import Case, Findings, Inquiry, Remedy, fix, look
-from gangop.reports.objects import gates, is_live, name_of
-from gangop.reports.words import counted, listed
-
-_QUOTA = re.compile(r"exceeded quota: ([a-z0-9][-a-z0-9.]*), requested: (\S+), used: (\S+),")
+from gangop.api.podcliqueset import DEFAULT_STARTUP_TIMEOUT
+from gangop.api.status import Reason
+from gangop.api.units import parse_duration
+from gangop.reports import data_loss, objects, quota_causes
+from gangop.reports.findings import Case, Findings, Rank, Remedy, advice, fix, look
+from gangop.reports.objects import name_of
+from gangop.reports.words import listed
 
 
 def invalid(case: Case) -> Findings:
     if case.details.field == "spec.updateStrategy.rollbackTo":
         yield fix("Follow the template again.", case.gangop("rollout", "undo", "--clear"))
-    yield fix("Change the field that is named. Running pods are left alone till then.", case.edit)
+    field = case.details.field or "the field that is named above"
+    yield advice(f"Correct {field}, and apply the set again. Pods that run are left as they are.")
 
 
 def conflict(case: Case) -> Findings:
-    if (kind := case.details.kind) and (name := case.details.name):
-        yield look("See whose it is.", case.kubectl("describe", kind.lower(), name))
-        yield fix("If it is left over, delete it.", case.kubectl("delete", kind.lower(), name))
-        yield look("Or create the set under another name.")
+    kind, name = case.details.kind, case.details.name
+    if not (kind and name):
+        return
+    holder = case.scene.get(kind, name)
+    if holder and objects.is_terminating(holder):
+        yield advice(f"The {kind} {name} is being deleted. If that lasts, see to its finalizers.")
+    elif owner := holder and objects.controller_of(holder):
+        yield f"It belongs to the {owner['kind']} {owner['name']}, which would make it again."
+        yield advice(f"If nothing needs the {owner['kind']} {owner['name']}, delete that.")
+    elif kind != "PersistentVolumeClaim":  # Deleting that could lose someone's data.
+        delete = case.kubectl("delete", kind.lower(), name)
+        yield fix(f"If nothing needs the {kind} {name}, delete it.", delete)
+    if case.details.field == "metadata.name" or kind == "PersistentVolumeClaim":
+        loss = data_loss.if_deleted(case.scene)
+        yield advice(f"Delete the set, and create it under another name.{loss}")
+    yield look("See whose it is.", case.kubectl("describe", kind.lower(), name))
 
 
 def write_failed(case: Case) -> Findings:
-    if found := _QUOTA.search(case.details.component_message or ""):
-        yield look(
-            "Raise the quota, or free some.", case.kubectl("describe", "resourcequota", found[1])
-        )
-    yield look("Remove the cause in the server's words. gangop keeps trying.", case.operator_logs)
+    if found := quota_causes.REFUSAL.search(case.details.component_message or ""):
+        yield advice(f"Have an administrator raise the quota {found[1]}, or free some of it.")
+        yield look("See how much is used.", case.kubectl("describe", "resourcequota", found[1]))
+    else:
+        yield advice("Remove what the API server names above, such as a policy or a webhook.")
+    yield look("See the operator's log.", case.operator_logs)
 
 
 def refused(case: Case) -> Findings:
     """The API server gives its cause only in words, so these are matched."""
-    scene, said = case.scene, case.details.component_message
-    if not said:
-        return
-    if found := _QUOTA.search(said):
-        quota = scene.get("ResourceQuota", found[1]) or {}
-        # gangop deletes a refused gang's gated pods after each try, so they count as missing.
-        kept = sum(is_live(pod) and names.GATE not in gates(pod) for pod in scene.pods())
-        missing = max(scene.status.pods - kept, 1)
-        try:
-            asked, used = _amounts(found[2]), _amounts(found[3])
-            stored = quota.get("status", {}).get("used", {})
-            used |= {name: parse_quantity(amount) for name, amount in stored.items()}
-        except ValueError:  # A webhook may word its refusal as it likes.
-            asked = used = {}
-        if hard := {k: _quantity(used.get(k, 0) + v * missing) for k, v in asked.items()}:
-            sums = listed(f"{name}={amount}" for name, amount in hard.items())
-            yield f"{counted(missing, 'more pod')} like this one would take {found[1]} to {sums}."
-            patch = case.patch("resourcequota", found[1], {"hard": hard})
-            yield fix("Raise the quota.", patch)
-        yield look("Or free some of it.", case.kubectl("describe", "resourcequota", found[1]))
+    said = case.details.component_message or ""
+    if found := quota_causes.REFUSAL.search(said):
+        yield from quota_causes.inquire(case, found)
     elif found := re.search(r'serviceaccount "([a-z0-9][-a-z0-9.]*)" not found', said):
-        yield fix("Create the account.", case.kubectl("create", "serviceaccount", found[1]))
+        yield _correction(case, "ServiceAccount", "serviceAccountName", found[1])
+        create = case.kubectl("create", "serviceaccount", found[1])
+        yield fix(f"If the name {found[1]} is right, create the account.", create)
     elif found := re.search(r"no PriorityClass with name ([a-z0-9][-a-z0-9.]*) was", said):
         create = case.kubectl("create", "priorityclass", found[1], "--value=0", namespace="")
-        yield fix("Create the class. Give it a value above 0 if it is to preempt others.", create)
-        classes = case.kubectl("get", "priorityclasses", namespace="")
-        yield fix("Or correct priorityClassName.", classes, case.edit)
+        yield _correction(case, "PriorityClass", "priorityClassName", found[1])
+        yield fix(
+            f"If the name {found[1]} is right, create the class, with a value above 0 if it is to "
+            "preempt others. An administrator of the cluster has to run this.",
+            create,
+        )
+        yield look("See the classes.", case.kubectl("get", "priorityclasses", namespace=""))
     else:
-        yield fix("Change the podSpec so that the server takes it.", case.edit)
+        yield advice("Change the podSpec, or the policy that refuses it, as the server says above.")
 
 
-def _amounts(text: str) -> dict[str, Fraction]:
-    pairs = (each.partition("=") for each in text.split(","))
-    return {name: parse_quantity(amount) for name, _, amount in pairs}
+def _correction(case: Case, kind: str, field: str, name: str) -> Remedy:
+    others = {name_of(each) for each in case.scene.all(kind)} - {name}
+    text = f"If {name} is a mistake, correct {field}"
+    if near := difflib.get_close_matches(name, others, 1, 0.7):
+        text = f"If {near[0]} is meant, change {field} from {name} to {near[0]}"
+    return advice(f"{text}, and apply the set again.", rank=Rank.FIRST)
 
 
-def _quantity(amount: Fraction) -> str:
-    for unit, size in (("Gi", 2**30), ("Mi", 2**20), ("", 1)):
-        if amount % size == 0:
-            return f"{amount // size}{unit}"
-    return f"{-(-amount * 1000 // 1)}m"
-
-
-def _run_again(case: Case, how: str = "", *first: str) -> Remedy:
+def _run_again(case: Case, start: str, *first: str) -> Remedy:
     saved = case.kubectl("get", "pcs", case.scene.name, "-o", "yaml")
-    text = f"A run that has ended is final. Create the set again{how}. Its pods' logs go with it."
+    text = f"{start}. That deletes the old pods, and their logs."
+    if loss := data_loss.if_deleted(case.scene):
+        return advice(text + loss, rank=Rank.CURE)
     return fix(text, *first, f"{saved} | {case.kubectl('replace', '--force', '-f', '-')}")
 
 
+_KUBELET_FAILURES = "Failed", "BackOff", "FailedMount", "FailedCreatePodSandBox"
+_IF_MENDED = "If the cause was outside the set and has been removed"
+
+
 def deadline(case: Case) -> Findings:
-    if limit := _doubled((case.scene.spec.get("completion") or {}).get("deadline")):
+    if written := (case.scene.spec.get("completion") or {}).get("deadline"):
+        limit = _doubled(written)
         patch = case.patch("pcs", case.scene.name, {"completion": {"deadline": limit}})
-        yield _run_again(case, f", with a deadline of {limit}", patch)
+        yield _run_again(case, f"Create the set again, with a deadline of {limit}", patch)
     else:
-        yield _run_again(case)
+        yield _run_again(case, "Create the set again")
 
 
 def exhausted(case: Case) -> Findings:
     if "completion" in case.scene.spec:
-        yield _run_again(case)
+        yield from failed_by_rule(case)
         return
     most = max((gang.spec.restarts or 0 for gang in case.scene.gangs), default=0) + 3
     patch = case.patch_template({"recovery": {"maxRestarts": most}})
-    yield fix("If the cause has passed, allow 3 more restarts.", patch)
-    yield fix("Or correct the pods' template, which resets the count.", case.edit)
+    yield fix(f"{_IF_MENDED}, allow 3 more restarts.", patch)
+    yield advice("Otherwise correct the pods' template, which also resets the count.")
 
 
-def _doubled(limit: str | None) -> str | None:
-    if limit is None:
-        return None
+def failed_by_rule(case: Case) -> Findings:
+    if "completion" in case.scene.spec:
+        yield _run_again(case, f"{_IF_MENDED}, create the set again")
+        loss = data_loss.if_deleted(case.scene)
+        yield advice(f"Otherwise delete the set, and apply a corrected one.{loss}")
+        return
+    if not any(map(case.scene.strategy.get, ("paused", "rollbackTo"))):
+        yield fix(f"{_IF_MENDED}, restart the set.", case.gangop("rollout", "restart"))
+    yield advice("Correct the pods' template, or change spec.template.recovery.rules.")
+
+
+def spares(case: Case) -> Findings:
+    short = (g.status for g in case.scene.gangs if g.status.reason == Reason.WAITING_FOR_SPARES)
+    held = min((len(each.spares or ()) for each in short), default=0)
+    yield advice("Add nodes, or free some. The gang runs meanwhile.")
+    patch = case.patch_template({"recovery": {"spares": held}})
+    text = f"To do without the rest, lower recovery.spares to {held}."
+    yield fix(text, patch, rank=Rank.LAST_RESORT)
+
+
+def _doubled(limit: str) -> str:
     return f"{-(-2 * parse_duration(limit) // timedelta(minutes=1))}m"
 
 
-def longer(field: str, default: str) -> Inquiry:
-    def inquire(case: Case) -> Findings:
-        limit = _doubled(case.scene.template.get(field) or default)
-        patch = case.patch_template({field: limit})
-        yield fix(f"If it only needs more time, raise {field} to {limit}.", patch)
-
-    return inquire
+def longer_startup(case: Case) -> Findings:
+    """Only after a start that was late, and showed no other fault."""
+    last = case.gang.spec.last_failure if case.gang else None
+    is_late = last and last.reason == Reason.STARTUP_TIMEOUT and not last.pod
+    if not (case.gang and is_late) or any(map(objects.trouble, case.pods)):
+        return
+    # Events outlast the pods that they are about.
+    start = names.join(case.scene.name, case.gang.spec.set_replica, "")
+    events = (e for e in case.scene.all("Event") if e.get("reason") in _KUBELET_FAILURES)
+    if not any(each["involvedObject"].get("name", "").startswith(start) for each in events):
+        limit = _doubled(case.scene.template.get("startupTimeout") or DEFAULT_STARTUP_TIMEOUT)
+        patch = case.patch_template({"startupTimeout": limit})
+        yield fix(f"If the pods only need more time, raise startupTimeout to {limit}.", patch)
 
 
 def suspended(case: Case) -> Findings:
     yield fix("Resume it.", case.gangop("resume"))
 
 
-def paused(case: Case) -> Findings:
-    if case.scene.strategy.get("paused"):
-        yield fix("Let the rollout go on.", case.gangop("rollout", "resume"))
-    if pinned := case.scene.strategy.get("rollbackTo"):
-        yield f"The set is held at {pinned}."
-        yield fix("Follow the template again.", case.gangop("rollout", "undo", "--clear"))
-
-
-def stalled(case: Case) -> Findings:
-    if earlier := revisions.previous(case.scene):
-        undo = case.gangop("rollout", "undo", f"--to-revision={earlier.name}")
-        yield fix(f"Go back to {earlier.name}.", undo)
-    yield fix("Or correct the template, or the rollout's budgets.", case.edit)
-
-
-def rolling(case: Case) -> Findings:
-    yield look("Nothing is needed while it makes progress.", case.gangop("rollout", "status"))
+def evicted_by_kueue(case: Case) -> Findings:
+    if not (case.gang and case.gang.spec.halt):
+        yield advice("If Kueue keeps evicting it, remove the cause that Kueue gives above.")
+    elif "completion" in case.scene.spec:
+        yield _run_again(case, "Create the set again")
+    else:
+        yield fix("Queue it again.", *case.restart)
 
 
 def drain(case: Case) -> Findings:
     used = {node for gang in case.scene.gangs for node in gang.nodes}
-    closed = [name_of(n) for n in case.scene.all("Node") if n["spec"].get("unschedulable")]
+    closed = [name_of(n) for n in case.scene.all("Node") if n.get("spec", {}).get("unschedulable")]
     if nodes := [node for node in closed if node in used]:
         yield f"Cordoned, with pods of this set: {listed(nodes)}."
-        yield fix("Put the drain off.", case.kubectl("uncordon", *nodes, namespace=""))
-    yield fix("If an outage will do, stop the set for the drain.", case.gangop("suspend"))
+        yield fix(
+            "If the drain can wait, call it off.", case.kubectl("uncordon", *nodes, namespace="")
+        )
+    yield advice("To let it go on, give the pods other nodes, or suspend the set until it is over.")
 
 
 def feature(case: Case) -> Findings:
-    slices = case.kubectl("get", "resourceslices", namespace="")
-    yield look("Have the gate turned on, and then delete the slice that is named.", slices)
-    yield fix("Or do without the field that needs it.", case.edit)
+    yield advice("Ask the cluster's administrator to make the change that is named above.")
+    yield advice("If you can do without it, take the field that needs the feature out of the set.")
 
 
 def priority(case: Case) -> Findings:
-    classes = case.kubectl("get", "priorityclasses", namespace="")
-    yield look("To keep its nodes next time, give it a higher priorityClassName.", classes)
+    yield advice("So that it keeps its nodes next time, give it a higher priorityClassName.")
 
 
 def reservation(case: Case) -> Findings:
@@ -170,17 +190,20 @@ def reservation(case: Case) -> Findings:
         users = f", with {status.get('used', '0')} used by {sets}" if sets else ""
         yield f"GPUReservation {name_of(each)} is {status.get('phase', 'Pending')}{where}{users}."
     holders = case.kubectl("describe", "pods", "-l", names.HOLDER)
-    yield look("Free a GPU or a share, or add one. The holders say what they wait for.", holders)
+    yield advice("Stop a set that uses a GPU or a share of one, or add a GPU.")
+    yield look("See what the pods that hold GPUs wait for.", holders)
 
 
-def patience(case: Case) -> Findings:
-    yield look("Nothing is needed: this passes by itself.", case.gangop("status", "--watch"))
+def fleeting(case: Case) -> Findings:
+    yield advice("Nothing is needed, unless this lasts for more than a minute.")
+    yield look("If it does, see the operator's log.", case.operator_logs)
 
 
 def others(case: Case) -> Findings:
-    yield look("See to the gangs that it waits for.", case.gangop("status"))
+    yield advice("Mend the gangs that it waits for.")
+    yield look("See their reasons.", case.gangop("status"))
 
 
 def completed(case: Case) -> Findings:
-    delete = case.kubectl("delete", "pcs", case.scene.name)
-    yield fix("Nothing is needed. Delete the set once you are done with its logs.", delete)
+    loss = data_loss.if_deleted(case.scene)
+    yield advice(f"Nothing is needed. Delete the set once you are done with its logs.{loss}")

@@ -4,6 +4,8 @@ from collections import Counter
 from datetime import datetime
 
 from gangop.api.schema import Model
+from gangop.reports import failures
+from gangop.reports.failures import PastFailure
 from gangop.reports.scene import Gang, Scene
 
 # Each phase is named for the wait that its milestone ends. Ties keep this order.
@@ -45,6 +47,7 @@ class Timeline(Model):
     started_at: datetime
     seconds: float
     gangs: list[Lane]
+    failures: list[PastFailure]
 
     @property
     def last(self) -> Lane | None:
@@ -86,6 +89,7 @@ def of(scene: Scene) -> Timeline:
         started_at=origin,
         seconds=max((round(lane.start + lane.seconds, 6) for lane in lanes), default=0),
         gangs=lanes,
+        failures=failures.latest(scene),
     )
 
 

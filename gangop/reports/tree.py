@@ -18,6 +18,8 @@ class CliqueRow(Model):
     """Absent, as is the next, for a user who may not list pods."""
     ready_pods: int | None
     nodes: list[str]
+    levels: list[str]
+    """The topology levels at which a constraint covers it."""
 
 
 class GangRow(Model):
@@ -86,11 +88,14 @@ def _gang(scene: Scene, gang: Gang) -> GangRow:
     members: dict[str, list[Json]] = {}
     for pod in filter(objects.is_live, scene.pods(gang)):
         members.setdefault(objects.clique_of(pod), []).append(pod)
-    cliques = []
+    domains = (status.placement.domains if status.placement else None) or []
+    replica, cliques = names.join(scene.name, gang.spec.set_replica), []
     for clique in gang.spec.cliques:
         name = names.join(clique.group, clique.group_replica, clique.name)
         pods = members.get(name, [])
         nodes = list(filter(None, map(objects.node_of, pods)))
+        group_replica = names.join(replica, clique.group, clique.group_replica)
+        scopes = replica, group_replica, names.join(replica, name)
         row = CliqueRow(
             name=name,
             pods=0 if gang.spec.halt else clique.replicas - len(clique.finished or ()),
@@ -98,6 +103,7 @@ def _gang(scene: Scene, gang: Gang) -> GangRow:
             scheduled_pods=len(nodes) if known else None,
             ready_pods=sum(map(objects.is_ready, pods)) if known else None,
             nodes=sorted(set(nodes), key=natural),
+            levels=sorted({each.level for each in domains if each.scope in scopes}),
         )
         cliques.append(row)
     return GangRow(
@@ -112,6 +118,6 @@ def _gang(scene: Scene, gang: Gang) -> GangRow:
         scheduled_pods=status.scheduled_pods,
         ready_pods=status.ready_pods,
         nodes=gang.nodes,
-        domains=(status.placement.domains if status.placement else None) or [],
+        domains=domains,
         cliques=cliques,
     )

@@ -25,9 +25,9 @@ def fetch() -> Path:
     return _fetch(f"kubernetes-{KUBERNETES_VERSION}", PACKAGES)
 
 
-def tools(package: str) -> Path:
-    """The same for a program that only tests need, such as helm."""
-    return _fetch(package.replace("=", "-"), (package,))
+def tools(*packages: str) -> Path:
+    """The same for programs that only tests need, such as helm."""
+    return _fetch("-".join(packages).replace("=", "-"), packages)
 
 
 def _fetch(folder: str, wanted: tuple[str, ...]) -> Path:

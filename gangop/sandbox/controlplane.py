@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from gangop.sandbox.pki import Authority
+from gangop.sandbox.pki import LOOPBACK, Authority
 from gangop.sandbox.processes import SandboxError, free_ports, spawn, stopping, tail
 
 START_SECONDS = 120
@@ -19,18 +19,25 @@ _CONTROLLER_FLAGS = "--secure-port=0", "--leader-elect=false", *_FAST_CLIENT
 
 
 class ControlPlane(contextlib.ExitStack):
-    def __init__(self, directory: Path, binaries: Path, gates: str, audit: bool) -> None:
+    def __init__(
+        self, directory: Path, binaries: Path, gates: str, audit: bool, service: str | None = None
+    ) -> None:
+        """`service` is for real nodes: the address of the Service `kubernetes`, to listen on."""
         super().__init__()
+        self._service = service
         self._gates = f"--feature-gates={gates}"
         self.kubeconfig = directory / "kubeconfig"
         self._directory = directory
         self._binaries, self._audit = binaries, audit
         self._authority = Authority(directory / "pki")
-        self._server_certificate, self._server_key = self._authority.issue("server")
+        self._address = service or LOOPBACK
+        issued = self._authority.issue("server", address=self._address)
+        self._server_certificate, self._server_key = issued
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def start_api(self, *flags: str) -> None:
         client_port, peer_port, api_port = free_ports(3)
+        api_port = 443 if self._service else api_port
         ca = self._authority.certificate
         certificate, key = self._server_certificate, self._server_key
         etcd, peer = f"https://127.0.0.1:{client_port}", f"https://127.0.0.1:{peer_port}"
@@ -52,8 +59,8 @@ class ControlPlane(contextlib.ExitStack):
             f"--etcd-cafile={ca}",
             f"--etcd-certfile={certificate}",
             f"--etcd-keyfile={key}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={self._address}",
+            f"--advertise-address={self._address}",
             f"--secure-port={api_port}",
             f"--tls-cert-file={certificate}",
             f"--tls-private-key-file={key}",
@@ -71,12 +78,22 @@ class ControlPlane(contextlib.ExitStack):
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.96.0.0/16",
-            # Endpoints may not be on loopback, and no kubelet would lift a not-ready taint.
-            "--endpoint-reconciler-type=none",
-            "--disable-admission-plugins=TaintNodesByCondition",
+            "--endpoint-reconciler-type=none",  # Endpoints may not be on loopback.
+            *self._node_flags(),
             *flags,
         )
-        self._authority.write_admin_kubeconfig(self.kubeconfig, f"https://127.0.0.1:{api_port}")
+        server = f"https://{self._address}:{api_port}"
+        self._authority.write_admin_kubeconfig(self.kubeconfig, server)
+
+    def _node_flags(self) -> list[str]:
+        if not self._service:  # No simulated kubelet would lift a not-ready taint.
+            return ["--disable-admission-plugins=TaintNodesByCondition"]
+        certificate, key = self._authority.issue("kubelet-client", "system:masters")
+        return [
+            f"--kubelet-client-certificate={certificate}",
+            f"--kubelet-client-key={key}",
+            "--kubelet-preferred-address-types=InternalIP",
+        ]
 
     def _audit_flags(self) -> list[str]:
         """Who wrote what, with no bodies, in logs/audit.log."""
@@ -89,7 +106,7 @@ class ControlPlane(contextlib.ExitStack):
         log = f"--audit-log-path={self._log('audit')}"
         return [f"--audit-policy-file={path}", log, "--audit-log-maxsize=10000"]
 
-    def start_controllers(self) -> None:
+    def start_controllers(self, *flags: str) -> None:
         """Call once the CRDs are in, or the garbage collector ignores them for half a minute."""
         access = f"--kubeconfig={self.kubeconfig}"
         self._start("kube-scheduler", access, self._gates, *_CONTROLLER_FLAGS)
@@ -98,7 +115,7 @@ class ControlPlane(contextlib.ExitStack):
             access,
             *_CONTROLLER_FLAGS,
             # Simulated nodes send no heartbeats.
-            "--controllers=*,-node-lifecycle-controller",
+            "--controllers=*" if self._service else "--controllers=*,-node-lifecycle-controller",
             # Simulated pods need no time to warm up, and their usage does not waver.
             "--horizontal-pod-autoscaler-sync-period=1s",
             "--horizontal-pod-autoscaler-downscale-stabilization=1s",
@@ -106,6 +123,7 @@ class ControlPlane(contextlib.ExitStack):
             f"--root-ca-file={self._authority.certificate}",
             f"--service-account-private-key-file={self._server_key}",
             f"--flex-volume-plugin-dir={self._directory / 'volume-plugins'}",
+            *flags,
         )
 
     def restart_api(self) -> None:

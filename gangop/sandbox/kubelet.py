@@ -1,42 +1,52 @@
 """Plays the kubelet of every simulated node. No container runs: only the status moves.
 
-Annotations on a pod, or else on its node, say how it behaves. See docs/sandbox.md.
+Annotations on a pod, or else on its node, say how it behaves. See docs/reference/sandbox.md.
 """
 
 import ipaddress
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, field
 
 from gangop.kube.client import STRATEGIC_PATCH
 from gangop.kube.resources import PODS, Json
 from gangop.kube.store import Key, key_of
 from gangop.kube.workqueue import WorkQueue
 from gangop.sandbox.nodes import is_simulated
-from gangop.sandbox.world import World, on_either, timestamp
+from gangop.sandbox.pod_states import SIGKILL, SIGTERM, Exit, Report
+from gangop.sandbox.world import World, on_either
 
 BEHAVIOR = "sandbox.gangop.io/behavior"
 START_SECONDS = "sandbox.gangop.io/start-seconds"
 STOP_SECONDS = "sandbox.gangop.io/stop-seconds"
-
+EXIT = "sandbox.gangop.io/exit."  # Followed by a container's name.
 PREFLIGHT = "sandbox.gangop.io/preflight"
 
 _BARRIERS = {"gangop-devices": "gangop.io/devices-ready", "gangop-wait": "gangop.io/released"}
-_PREFLIGHT, _PREFLIGHT_FAILED = "gangop-preflight", "preflight-failed"
+_PREFLIGHT = "gangop-preflight"
+_ENDED = "Succeeded", "Failed"
 _FIRST_ADDRESS = ipaddress.ip_address("10.244.0.1")
+# A word, or the init container that the pod is held in, with its failure if it has failed.
+_Stage = str | tuple[str, Exit | None]
 
 
 @dataclass
 class _Runtime:
     address: str
-    stage: str = ""
+    status: Json
+    """As last reported, which the cache may not show yet."""
+    stage: _Stage = ""
     prepared: bool = False
     starting_since: float | None = None
     stopping_since: float | None = None
     testing: bool = False
+    exits: dict[str, Exit | None] = field(default_factory=dict)
+
+    def report(self, pod: Json) -> Report:
+        return Report(pod, self.status, self.address)
 
 
 class Kubelets:
@@ -78,25 +88,40 @@ class Kubelets:
             # A pod that an earlier simulator started has its devices already.
             running = pod["status"]["phase"] == "Running"
             address = pod["status"].get("podIP") or next(self._addresses)
-            self._runtimes[meta["uid"]] = _Runtime(address, "", running, 0.0 if running else None)
+            since = 0.0 if running else None
+            self._runtimes[meta["uid"]] = _Runtime(address, pod["status"], "", running, since)
         runtime = self._runtimes[meta["uid"]]
         if "deletionTimestamp" in meta:
             command = " ".join(pod["spec"]["containers"][0].get("command", ()))
             ignores_term = "trap '' TERM" in command
             delay = _seconds(knobs, STOP_SECONDS, math.inf if ignores_term else 0.0)
             await self._stop(pod, runtime, delay)
-        elif pod["status"]["phase"] not in ("Succeeded", "Failed"):
+        elif pod["status"]["phase"] not in _ENDED and runtime.status["phase"] not in _ENDED:
             stage = self._stage(pod, runtime, knobs)
             if stage != runtime.stage:
-                await self._report(pod, stage, runtime)
+                await self._report(pod, _status(runtime.report(pod), stage, runtime), runtime)
                 runtime.stage = stage
+            if stage in ("ready", "unready"):
+                await self._end_a_container(pod, runtime, knobs)
 
-    async def _report(self, pod: Json, stage: str, runtime: _Runtime) -> None:
-        status = _status(pod, stage, runtime)
+    async def _end_a_container(self, pod: Json, runtime: _Runtime, knobs: Json) -> None:
+        """Each new value of its annotation ends it once."""
+        for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
+            name = container["name"]
+            how = _exit(knobs, name)
+            if how and how != runtime.exits.get(name):
+                await self._report(pod, runtime.report(pod).exited(name, how), runtime)
+                runtime.exits[name], runtime.stage = how, "exited"
+                self._queue.add(key_of(pod))
+                return
+            runtime.exits[name] = how
+
+    async def _report(self, pod: Json, status: Json, runtime: _Runtime) -> None:
         patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
         await self._world.client.patch(PODS.path(*key_of(pod), "status"), patch, STRATEGIC_PATCH)
+        runtime.status = status
 
-    def _stage(self, pod: Json, runtime: _Runtime, knobs: Json) -> str:
+    def _stage(self, pod: Json, runtime: _Runtime, knobs: Json) -> _Stage:
         behavior = knobs.get(BEHAVIOR, "")
         if behavior == "reject" and not runtime.stage:
             return "reject"
@@ -112,17 +137,20 @@ class Kubelets:
             return "creating"
         return behavior if behavior in ("unready", "crash", "fail", "succeed") else "ready"
 
-    def _init_step(self, pod: Json, runtime: _Runtime, knobs: Json) -> str | None:
+    def _init_step(self, pod: Json, runtime: _Runtime, knobs: Json) -> _Stage | None:
         """The init container that it is held in."""
         for container in pod["spec"].get("initContainers", ()):
             name: str = container["name"]
             if name in _BARRIERS and knobs.get(_BARRIERS[name]) != "true":
-                return name
-            if name == _PREFLIGHT and runtime.stage != "gangop-wait":
-                if knobs.get(PREFLIGHT) == "fail":
-                    return _PREFLIGHT_FAILED
-                if not self._has_met_its_peers(pod, container, runtime) or knobs.get(PREFLIGHT):
-                    return name
+                return name, None
+            if runtime.stage == ("gangop-wait", None):  # It is the last, so the others have passed.
+                continue
+            if failure := _init_failure(knobs, container):
+                return name, failure
+            if name == _PREFLIGHT and (
+                not self._has_met_its_peers(pod, container, runtime) or knobs.get(PREFLIGHT)
+            ):
+                return name, None
         return None
 
     def _has_met_its_peers(self, pod: Json, container: Json, runtime: _Runtime) -> bool:
@@ -144,8 +172,9 @@ class Kubelets:
         grace = meta.get("deletionGracePeriodSeconds", 0)
         runtime.stopping_since = runtime.stopping_since or time.monotonic()
         if grace and self._has_passed(pod, runtime.stopping_since + min(delay, grace)):
-            if meta.get("finalizers"):  # Their owners may wait for the phase.
-                await self._report(pod, "fail", runtime)
+            if pod["status"]["phase"] not in _ENDED and runtime.status["phase"] not in _ENDED:
+                how = Exit(SIGTERM if delay < grace else SIGKILL)
+                await self._report(pod, runtime.report(pod).ended(how), runtime)
             await self._world.delete(PODS, pod, gracePeriodSeconds=0)
 
     def _has_passed(self, pod: Json, moment: float) -> bool:
@@ -162,63 +191,30 @@ def _seconds(knobs: Json, name: str, default: float) -> float:
         return default
 
 
-def _status(pod: Json, stage: str, runtime: _Runtime) -> Json:
-    if stage == "reject":
-        message = "Pod was rejected: the simulated node refuses it"
-        return {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message}
-    now = timestamp()
-    before: Json = next(iter(pod["status"].get("containerStatuses", ())), {})
-    started_at = before.get("state", {}).get("running", {}).get("startedAt", now)
-    restarts = before.get("restartCount", 0) + (stage == "crash")
-    running, done = {"running": {"startedAt": started_at}}, {"terminated": {"exitCode": 0}}
-    initializing = {"waiting": {"reason": "PodInitializing"}}
-    phase, state = {
-        "creating": ("Pending", {"waiting": {"reason": "ContainerCreating"}}),
-        **dict.fromkeys([*_BARRIERS, _PREFLIGHT, _PREFLIGHT_FAILED], ("Pending", initializing)),
-        "ready": ("Running", running),
-        "unready": ("Running", running),
-        "crash": ("Running", {"waiting": {"reason": "CrashLoopBackOff"}}),
-        "fail": ("Failed", {"terminated": {"exitCode": 1, "reason": "Error"}}),
-        "succeed": ("Succeeded", done),
-    }[stage]
-
-    def container(spec: Json, current: object, ready: bool, count: int = 0) -> Json:
-        identity = {"name": spec["name"], "image": spec.get("image", ""), "imageID": ""}
-        return identity | {"state": current, "ready": ready, "restartCount": count}
-
-    inits = pod["spec"].get("initContainers", ())
-    held_in = _PREFLIGHT if stage == _PREFLIGHT_FAILED else stage
-    reached = next((k for k, each in enumerate(inits) if each["name"] == held_in), len(inits))
-
-    def init_container(position: int, spec: Json) -> Json:
-        if position > reached or (stage == "creating" and runtime.starting_since is None):
-            return container(spec, initializing, False)
-        if position == reached and stage == _PREFLIGHT_FAILED:
-            ended = {"exitCode": 1, "reason": "Error", "message": "simulated failure"}
-            return container(spec, {"terminated": ended}, False)
-        busy = spec.get("restartPolicy") == "Always" or position == reached
-        return container(spec, running if busy else done, not busy)
-
-    ready, containers = stage == "ready", pod["spec"]["containers"]
-    conditions = {"Initialized": phase != "Pending", "ContainersReady": ready, "Ready": ready}
-    return {
-        "phase": phase,
-        "podIP": runtime.address,
-        "podIPs": [{"ip": runtime.address}],
-        "startTime": pod["status"].get("startTime", now),
-        "conditions": [_condition(pod, kind, holds, now) for kind, holds in conditions.items()],
-        "initContainerStatuses": [init_container(*each) for each in enumerate(inits)],
-        "containerStatuses": [container(each, state, ready, restarts) for each in containers],
-    }
+def _exit(knobs: Json, container: str) -> Exit | None:
+    """The annotation has an exit code, and then any last words."""
+    given = re.fullmatch(r"(\d{1,3})(?: (.*))?", knobs.get(EXIT + container, ""), re.DOTALL)
+    return Exit(int(given[1]), given[2] or "") if given else None
 
 
-def _condition(pod: Json, kind: str, holds: bool, now: str) -> Json:
-    """Times have whole seconds, so a condition that turns false is dated at least one later."""
-    before = next((c for c in pod["status"].get("conditions", ()) if c["type"] == kind), None)
-    since = now
-    if before and before["status"] == str(holds):
-        since = before["lastTransitionTime"]
-    elif before and not holds:
-        later = datetime.fromisoformat(before["lastTransitionTime"]) + timedelta(seconds=1)
-        since = max(now, f"{later:%Y-%m-%dT%H:%M:%SZ}")
-    return {"type": kind, "status": str(holds), "lastTransitionTime": since}
+def _init_failure(knobs: Json, container: Json) -> Exit | None:
+    if container["name"] == _PREFLIGHT and knobs.get(PREFLIGHT) == "fail":
+        return Exit(1, written="simulated failure")
+    how = _exit(knobs, container["name"])
+    return how if how and how.code and container.get("restartPolicy") != "Always" else None
+
+
+def _status(report: Report, stage: _Stage, runtime: _Runtime) -> Json:
+    match stage:
+        case (name, failure):
+            return report.held_in(name, failure)
+        case "reject":
+            return report.rejected()
+        case "creating":
+            return report.creating(initialized=runtime.starting_since is not None)
+        case "crash":
+            return report.crashing()
+        case "fail" | "succeed":
+            return report.finished(int(stage == "fail"))
+        case _:
+            return report.running(ready=stage == "ready")

@@ -1,7 +1,8 @@
 """Plays NVIDIA's ComputeDomain driver: its controller, its node plugins and its IMEX daemons.
 
 A node joins the domain that a pod bound to it claims. In the default mode its pod then starts. In
-the blocking mode no pod starts until exactly numNodes nodes have joined.
+the blocking mode no pod starts until exactly numNodes nodes have joined. A domain keeps the mode
+that the controller's Deployment had when its DaemonSet was made.
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from gangop.kube.client import MERGE_PATCH
 from gangop.kube.resources import Json
 from gangop.kube.store import Key, key_of
 from gangop.kube.workqueue import WorkQueue
-from gangop.sandbox import nvidia_objects
+from gangop.sandbox import nvidia_install, nvidia_objects
 from gangop.sandbox.nodes import NVLINK, is_simulated
 from gangop.sandbox.nvidia_objects import DOMAIN_MARK, DRIVER
 from gangop.sandbox.world import World, on_either
@@ -33,6 +34,7 @@ class NvidiaDriver:
         on_either(world.claims, self._on_claim)
         on_either(world.domains, self._on_domain)
         on_either(world.templates, self._on_template)
+        on_either(world.daemon_sets, self._on_daemon_set)
 
     async def run(self) -> None:
         await asyncio.gather(
@@ -92,6 +94,11 @@ class NvidiaDriver:
         for domain in self._world.domains:
             self._domains.add(key_of(domain))
 
+    def _on_daemon_set(self, daemons: Json) -> None:
+        uid = daemons["spec"]["selector"].get("matchLabels", {}).get(DOMAIN_MARK)
+        for domain in self._world.domains.find("uid", uid):
+            self._domains.add(key_of(domain))
+
     async def _sync_node(self, name: str) -> None:
         world, node = self._world, self._world.nodes.get("", name)
         if node is None or not is_simulated(node):
@@ -120,16 +127,23 @@ class NvidiaDriver:
         meta, finalizers = domain["metadata"], domain["metadata"].get("finalizers", [])
         wanted = nvidia_objects.claim_template(domain)
         template = world.templates.get(*key_of(wanted))
-        if "deletionTimestamp" in meta:
+        name = nvidia_install.daemon_set_name(meta["uid"])
+        daemons = world.daemon_sets.get(nvidia_install.NAMESPACE, name)
+        if "deletionTimestamp" in meta and daemons:
+            await world.delete(resources.DAEMON_SETS, daemons)
+        elif "deletionTimestamp" in meta:
             if template and template["metadata"].get("labels", {}).get(DOMAIN_MARK) == meta["uid"]:
                 await world.delete(resources.CLAIM_TEMPLATES, template)
             elif DOMAIN_MARK in finalizers:
                 await self._set_finalizers(domain, [f for f in finalizers if f != DOMAIN_MARK])
         elif DOMAIN_MARK not in finalizers:
             await self._set_finalizers(domain, [*finalizers, DOMAIN_MARK])
+        elif daemons is None:
+            body = nvidia_install.daemon_set(meta["uid"], self._is_blocking(domain, None))
+            world.daemon_sets.observed(await world.client.create(resources.DAEMON_SETS, body))
         elif template is None:
             world.templates.observed(await world.client.create(resources.CLAIM_TEMPLATES, wanted))
-        elif (status := self._status(domain)) != domain.get("status"):
+        elif (status := self._status(domain, daemons)) != domain.get("status"):
             path = resources.COMPUTE_DOMAINS.path(*key, "status")
             world.domains.observed(await world.client.patch(path, {"status": status}, MERGE_PATCH))
 
@@ -139,12 +153,18 @@ class NvidiaDriver:
         path = resources.COMPUTE_DOMAINS.path(*key_of(domain))
         await self._world.client.patch(path, patch, MERGE_PATCH)
 
-    def _status(self, domain: Json) -> Json:
+    def _is_blocking(self, domain: Json, daemons: Json | None) -> bool:
+        if mode := domain["metadata"].get("annotations", {}).get(MODE):
+            return bool(mode == "blocking")
+        where = nvidia_install.NAMESPACE, nvidia_install.CONTROLLER
+        workload = daemons or self._world.deployments.get(*where)
+        return nvidia_install.is_blocking(workload) if workload else self._mode == "blocking"
+
+    def _status(self, domain: Json, daemons: Json) -> Json:
         joined = self._world.nodes.find("label", (DOMAIN_MARK, domain["metadata"]["uid"]))
         joined.sort(key=key_of)
         required = domain["spec"].get("numNodes", 0)
-        blocking = domain["metadata"].get("annotations", {}).get(MODE, self._mode) == "blocking"
-        daemons_ready = not blocking or len(joined) == required
+        daemons_ready = not self._is_blocking(domain, daemons) or len(joined) == required
         nodes = [
             {
                 "name": node["metadata"]["name"],

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+LOOPBACK = "127.0.0.1"
 _CONTEXT = "gangop-sandbox"
 
 
@@ -28,13 +29,16 @@ class Authority:
         )
         self.certificate = self._sign("ca", builder)
 
-    def issue(self, user: str, group: str | None = None) -> tuple[Path, Path]:
-        """A certificate and its key, good for a client and for a server on loopback."""
+    def issue(
+        self, user: str, group: str | None = None, address: str = LOOPBACK
+    ) -> tuple[Path, Path]:
+        """A certificate and its key, good for a client, and for a server there or on loopback."""
         key = ec.generate_private_key(ec.SECP256R1())
         subject = [x509.NameAttribute(NameOID.COMMON_NAME, user)]
         if group:
             subject.append(x509.NameAttribute(NameOID.ORGANIZATION_NAME, group))
-        hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+        addresses = map(ipaddress.ip_address, sorted({LOOPBACK, address}))
+        hosts = [x509.DNSName("localhost"), *map(x509.IPAddress, addresses)]
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         builder = (

@@ -4,7 +4,7 @@ import asyncio
 
 from gangop.kube import resources
 from gangop.kube.client import Client
-from gangop.sandbox import nvidia_objects, slurm
+from gangop.sandbox import nvidia_install, nvidia_objects, slurm
 from gangop.sandbox.device_drivers import CLASSES, DeviceDrivers
 from gangop.sandbox.fabric import CLASSES as FABRIC_CLASSES
 from gangop.sandbox.fabric import Fabrics
@@ -14,9 +14,11 @@ from gangop.sandbox.slurm import SlurmBridge
 from gangop.sandbox.world import World, ensure
 
 
-async def install_driver(client: Client) -> None:
+async def install_driver(client: Client, mode: str) -> None:
     await ensure(client, resources.CRDS, nvidia_objects.definition())
     await ensure(client, resources.DEVICE_CLASSES, nvidia_objects.channel_class())
+    for resource, body in nvidia_install.installed(mode == "blocking"):
+        await ensure(client, resource, body)
 
 
 async def install_slurm(client: Client) -> None:

@@ -52,7 +52,7 @@ async def _boot(plane: ControlPlane, client: Client, options: Options) -> None:
     for definition in options.definitions:
         await client.create(resources.CRDS, definition)
     if options.driver != "none":
-        await simulators.install_driver(client)
+        await simulators.install_driver(client, options.driver)
     if options.slurm:
         await simulators.install_slurm(client)
     gpus = bool(options.rdma) or options.slurm

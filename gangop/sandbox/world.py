@@ -49,6 +49,8 @@ class World:
         self.slices = self._watch(resources.RESOURCE_SLICES)
         self.templates = self._watch(resources.CLAIM_TEMPLATES)
         self.domains = self._watch(resources.COMPUTE_DOMAINS, uid=lambda d: [d["metadata"]["uid"]])
+        self.deployments = self._watch(resources.DEPLOYMENTS)
+        self.daemon_sets = self._watch(resources.DAEMON_SETS)
         self._watch(resources.CRDS).on_change(self._api_changed)
 
     async def delete(self, resource: Resource, raw: Json, **options: Any) -> None:

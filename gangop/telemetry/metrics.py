@@ -37,6 +37,7 @@ class Metrics:
         gauge, counter = meter.create_observable_gauge, meter.create_observable_counter
         gauge("gangop.gangs", [self._gangs], "", "Gangs, by phase and reason")
         gauge("gangop.queue.depth", [self._queues], "", "Sets to plan, and admission requests")
+        gauge("gangop.suspect_nodes", [self._suspects], "", "Nodes that all gangs take last")
         gauge("gangop.leader", [self._leader], "", "1 on the leader")
         counter("gangop.idle_gpu", [self._idle], "s", "GPU time held by gangs that are not running")
 
@@ -60,15 +61,18 @@ class Metrics:
 
     def _reset(self) -> None:
         self._depths: Callable[[], Mapping[str, int]] | None = None
+        self._count_suspects: Callable[[], int] | None = None
         self._states = Counter[_Key]({(phase.value, ""): 0 for phase in Phase})
         self._held: dict[_Key, dict[str, float]] = {}
         self._waiting: set[_Key] = set()
         self._idle_gpus = 0.0
 
     @contextlib.contextmanager
-    def leading(self, depths: Callable[[], Mapping[str, int]]) -> Iterator[None]:
+    def leading(
+        self, depths: Callable[[], Mapping[str, int]], suspects: Callable[[], int]
+    ) -> Iterator[None]:
         """A standby reports no gangs, so that a sum over replicas is right."""
-        self._depths = depths
+        self._depths, self._count_suspects = depths, suspects
         try:
             yield
         finally:
@@ -127,6 +131,10 @@ class Metrics:
     def _leader(self, _: CallbackOptions) -> Iterator[Observation]:
         yield Observation(int(self._depths is not None))
 
+    def _suspects(self, _: CallbackOptions) -> Iterator[Observation]:
+        if count := self._count_suspects:
+            yield Observation(count())
+
     def _idle(self, _: CallbackOptions) -> Iterator[Observation]:
         yield Observation(self._idle_total())
 
@@ -162,8 +170,9 @@ def _state(gang: StoredGang) -> _Key:
 
 def _restart(old: StoredGang, new: StoredGang) -> str | None:
     """Rollouts and resumptions are not counted."""
-    if new.spec.last_failure and new.spec.last_failure != old.spec.last_failure:
-        return None if new.spec.halt else new.spec.last_failure.reason
+    failure, before = new.spec.last_failure, old.spec.last_failure
+    if failure and not (before and (before.at, before.message) == (failure.at, failure.message)):
+        return None if new.spec.halt or failure.action == "Replace" else failure.reason
     setback = new.spec.setback if new.spec.setback != old.spec.setback else None
     return setback.reason if setback and new.spec.attempt > old.spec.attempt else None
 

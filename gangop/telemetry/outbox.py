@@ -73,6 +73,9 @@ class Outbox:
         same = bool(old and new and spans.trace_of(old) == spans.trace_of(new))
         if old and (new is None or not same or new.spec.halt):
             self._end_early(old, new)
+        if new and not (old and old.spec.last_failure == new.spec.last_failure):
+            for span in spans.failures(new):
+                self._add(span)
         if new is None or (old and same and old.has_run):
             return
         base = self._gangs.get(new.namespace, new.spec.base_gang or "")

@@ -32,10 +32,16 @@ class Span(Model):
     links: dict[str, str] = {}  # noqa: RUF012
     """By trace, what its gang is to this span."""
     error: str | None = None
+    occasion: str | None = None
+    """What tells it from other spans of that name in its trace."""
+
+    @property
+    def key(self) -> str:
+        return self.name + (self.occasion or "")
 
     @property
     def id(self) -> str:
-        return trace_context.span_id(self.trace, self.name)
+        return trace_context.span_id(self.trace, self.key)
 
     @property
     def is_root(self) -> bool:
@@ -54,7 +60,18 @@ def root(gang: StoredGang, base: StoredGang | None) -> Span:
     links = {trace_of(base): "base_gang"} if base else {}
     if gang.spec.attempt > 1:
         links[trace_context.trace_id(gang.uid, gang.spec.attempt - 1)] = "previous_attempt"
-    attributes: dict[str, str | int] = {
+    return Span(
+        trace=trace_of(gang),
+        name=trace_context.ROOT_SPAN,
+        start=gang.spec.attempt_started_at,
+        end=gang.milestones_of(gang.spec.attempt).running,
+        attributes=_attributes(gang),
+        links=links,
+    )
+
+
+def _attributes(gang: StoredGang) -> dict[str, str | int]:
+    return {
         "k8s.namespace.name": gang.namespace,
         "k8s.podcliqueset.name": gang.spec.pod_clique_set,
         "k8s.podcliqueset.uid": gang.owner or "",
@@ -66,14 +83,33 @@ def root(gang: StoredGang, base: StoredGang | None) -> Span:
         "gangop.minimum_pods": sum(clique.minimum for clique in gang.spec.cliques),
         "gangop.base_podgang": gang.spec.base_gang or gang.name,
     }
-    return Span(
-        trace=trace_of(gang),
-        name=trace_context.ROOT_SPAN,
-        start=gang.spec.attempt_started_at,
-        end=gang.milestones_of(gang.spec.attempt).running,
-        attributes=attributes,
-        links=links,
-    )
+
+
+def failures(gang: StoredGang) -> Iterator[Span]:
+    """Each is in the trace of the attempt that failed, from the exit until gangop acted."""
+    for each in gang.spec.failures:
+        facts = {
+            "gangop.attempt": each.attempt,
+            "gangop.failure.reason": each.reason,
+            "gangop.failure.action": each.action,
+            "gangop.failure.disruption": each.disruption,
+            "gangop.failure.last_words": each.last_words,
+            "gangop.clique": each.clique,
+            "gangop.rank": each.rank,
+            "k8s.pod.name": each.pod,
+            "k8s.node.name": each.node,
+            "k8s.container.name": each.container,
+            "process.exit.code": each.exit_code,
+        }
+        yield Span(
+            trace=trace_context.trace_id(gang.uid, each.attempt),
+            name="gang.failure",
+            occasion=f"/{each.at.isoformat()}/{each.pod}",
+            start=min(each.failed_at or each.at, each.at),
+            end=each.at,
+            attributes=_attributes(gang) | {k: v for k, v in facts.items() if v is not None},
+            error=each.message,
+        )
 
 
 def phases(gang: StoredGang, whole: Span) -> Iterator[Span]:

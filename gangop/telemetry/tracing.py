@@ -41,7 +41,7 @@ class GangTracer:
     def _readable(self, span: Span) -> ReadableSpan:
         return ReadableSpan(
             span.name,
-            _context(span.trace, span.name),
+            _context(span.trace, span.key),
             None if span.is_root else _context(span.trace),
             self._resource,
             span.attributes,

@@ -15,7 +15,7 @@ def test_the_crds_are_not_stale():
 
 
 def test_the_reference_is_not_stale():
-    assert (ROOT / "docs/reference.md").read_text() == reference.text(), "Run `make crds`."
+    assert (ROOT / "docs/reference/api.md").read_text() == reference.text(), "Run `make crds`."
 
 
 def test_the_demo_that_is_packaged_is_the_example():
@@ -36,8 +36,9 @@ def test_every_field_has_a_description(kind):
 
 
 def test_the_manual_explains_every_reason():
-    manual = (ROOT / "docs" / "status.md").read_text()
-    assert [reason for reason in Reason if f"| `{reason}` |" not in manual] == []
+    manual = (ROOT / "docs/reference/status.md").read_text()
+    explained = " ".join(row.split("|")[1] for row in manual.splitlines() if row.startswith("|"))
+    assert [reason for reason in Reason if f"`{reason}`" not in explained] == []
 
 
 def test_durations():

@@ -24,6 +24,7 @@ from tests.builders import (
     group,
     packed,
     pod_spec,
+    segmented,
     strategy,
     topology_binding,
     twelve_plus_six,
@@ -128,6 +129,18 @@ def test_a_cluster_that_is_down_gets_a_note(tmp_path, monkeypatch):
         (tmp_path / "config").write_text(json.dumps(config))
         done = gangop("check", "-f", "-", given=text_of(one()), kubeconfig=tmp_path / "config")
     assert (done.exit_code, "No answer from the API server" in done.stderr) == (0, True)
+
+
+def test_segments_must_each_fit_in_a_rack():
+    racks = [*rack("a", 7), *rack("b", 5), *rack("c", 3)]
+    code, report = check(segmented("s", 12), *racks, *rack("d", 3))
+    assert (code, fits(report)) == (1, ["Never"])
+    assert said(report, "error").startswith(f"{CLIQUE}.topologyConstraint.segments.pack: ")
+    assert "needs 3 segments of 4 pods" in said(report, "error")
+    assert check(segmented("s", 12), *racks, *rack("d", 4))[0] == 0
+    assert f"{CLIQUE}.topologyConstraint.segments.size" in said(
+        check(segmented("s", 6))[1], "error"
+    )
 
 
 def test_the_examples_pass():
@@ -309,3 +322,26 @@ def test_rewording_the_messages_changes_no_finding(monkeypatch, bodies, severity
     after, messages = diagnosis()
     assert any(message.endswith("Hush.") for message in messages)
     assert after == before
+
+
+RANKED = pod_spec(containers=[{"name": "main", "image": "i", "args": ["$(GANGOP_RANK)"]}])
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        (clique_set("s", clique("a"), clique("b")), "a, b"),
+        (clique_set("s", clique("a", 2, pod=RANKED), clique("b", 2)), "b"),
+        (one(), None),
+        (one(replicas=2, pod=RANKED), None),
+        (one(replicas=2, onMemberLoss="RestartGang"), None),
+        (one(replicas=2, onMemberLoss="ReplacePod"), None),
+        (clique_set("s", clique("a", 2), groups=[group("g", ["a"])]), None),
+        (clique_set("s", clique("a", 2), spec=strategy(type="OnDelete")), None),
+    ],
+)
+def test_pods_that_roll_one_by_one_get_a_note(body, named):
+    code, report = check(body)
+    notes = said(report, "note")
+    assert f"The pods of {named} roll one by one" in notes if named else "one by one" not in notes
+    assert (code, said(report, "warning")) == (0, "")

@@ -90,7 +90,9 @@ def test_an_operator_in_a_shell_and_explain_follow_the_install(api):
     api.create("podcliquesets", gang("s", 1), "default")
     (chain,) = json.loads(gangop("explain", "s", "-o", "json").stdout)["chains"]
     assert chain["causes"][0].startswith("The Lease ops/gangop was last renewed")
-    assert "-n ops" in chain["remedies"][0]["commands"][0]
+    commands = [command for remedy in chain["remedies"] for command in remedy["commands"]]
+    assert commands
+    assert all("-n ops" in command for command in commands)
 
 
 def test_an_upgrade_keeps_what_it_is_not_given(api):
@@ -150,3 +152,30 @@ def test_holders_can_be_released_in_some_namespaces_only(api):
         api.create("pods", pod, namespace)
     assert "off 2 holders" in gangop("release-holders", "-n", "a", "-n", "b").stdout
     assert "off 1 holders" in gangop("release-holders").stdout
+
+
+def test_node_requests_are_turned_off_with_the_right_to_make_them_and_stay_off(api):
+    def state():
+        rules = api.get("clusterroles", "", "gangop-workloads")["rules"]
+        verbs = {v for r in rules if "capacitybuffers" in r["resources"] for v in r["verbs"]}
+        return "--node-requests=false" in container(api)["args"], verbs - {"patch"}
+
+    install()
+    assert state() == (False, {"create", "delete"})
+    install("--node-requests=false")
+    install()
+    assert state() == (True, {"delete"})
+    api.delete("deployments", deployment(api))
+    install()
+    assert state() == (True, {"delete"})
+
+
+@pytest.mark.parametrize("command", ["uninstall", "release-holders"])
+def test_an_uninstall_withdraws_the_requests_for_nodes(api, command):
+    install()
+    for plural in "capacitybuffers", "podtemplates":
+        for name, labels in ("ours", {names.NODE_REQUEST: "s-0"}), ("theirs", {}):
+            api.create(plural, {"metadata": {"name": name, "labels": labels}}, "a")
+    assert gangop(command).exit_code == 0
+    left = api.all("capacitybuffers") + api.all("podtemplates")
+    assert [each["metadata"]["name"] for each in left] == ["theirs", "theirs"]

@@ -83,7 +83,7 @@ class Guarded(Link):
         async for page in super().pages(*arguments):
             yield page
 
-    async def watch(self, resource, version, query):
+    async def watch(self, resource, version, query, namespace):
         self.authorize("watch")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(int(query.get("timeoutSeconds", WATCH_SECONDS))):

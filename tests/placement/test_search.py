@@ -66,7 +66,7 @@ def test_a_shortage_has_the_numbers():
     assert denial.level == "nvlink"
     assert denial.shortage == (
         "needs 18 nodes with 4 nvidia.com/gpu in one nvlink domain; "
-        "the best has 16 (1 cordoned, 1 held by another namespace). "
+        "the best has 16 (1 cordoned, 1 used by another namespace). "
         "Add or free nodes, or ask for less"
     )
 

@@ -23,14 +23,16 @@ from tests.builders import (
     packed,
     plain_pod,
     pod_spec,
+    segmented,
     strategy,
     twelve_plus_six,
     versioned,
 )
+from tests.planning.provisioning.helpers import Cloud
 from tests.rig import Rig
 from tests.rule_builders import apart, term
 
-HOSTILE = "\x1b]0;x\x07\x9b2J\u202e<script>alert(1)</script>\nRemedy   forged"
+HOSTILE = "\x1b]0;x\x07\x9b2J\u202e<script>alert(1)</script>\nRemedy   forged alert(1)"
 
 
 def scene_of(rig, name="s", *, without=(), lease_age=None, **fields):
@@ -76,6 +78,31 @@ def short():
     return rig
 
 
+def test_segments_are_counted_as_segments_and_the_remedy_completes_one():
+    rig = Rig(nodes=0)
+    for name, size in ("a", 7), ("b", 6), ("c", 4):
+        rig.add_rack(name, size)
+    rig.cordon("b-node-0", "c-node-0")
+    rig.put(segmented("s", 12, **packed("zone")))
+    rig.settle()
+    chain = chain_of(rig)
+    assert chain.causes == [
+        "The zone domain sandbox-a has capacity for 2 of the 3 segments of 4 pods. "
+        "Of its nvlink domains, a has 7, b has 5 and c has 3.",
+        "b-node-0 and c-node-0 are cordoned.",
+    ]
+    assert commands(chain) == ["kubectl uncordon c-node-0"]
+    rig.cordon("c-node-0", cordoned=False)
+    rig.run()
+    rig.lose("s-0-w-9", with_node=True)
+    chain = chain_of(rig)
+    assert chain.causes[0] == (
+        "The nvlink domain c, where the rest of the segment of pods 8 to 11 is, has no room for "
+        "the pod that waits."
+    )
+    assert commands(chain) == ["kubectl uncordon c-node-1"]
+
+
 def test_scaled_gangs_lead_to_the_base_gang_and_on_to_the_cordoned_node(short):
     chain = chain_of(short)
     assert [(link.names, link.reason) for link in chain.links] == [
@@ -85,7 +112,7 @@ def test_scaled_gangs_lead_to_the_base_gang_and_on_to_the_cordoned_node(short):
     assert chain.causes == [
         "The nvlink domain rack-b has capacity for 11 of the 12 pods.",
         "rack-b-node-7 is cordoned.",
-        "Of the others, rack-a has 4.",
+        "Of the other nvlink domains, rack-a has room for 4.",
     ]
     assert commands(chain) == ["kubectl uncordon rack-b-node-7"]
 
@@ -100,7 +127,7 @@ def test_holders_are_named_and_only_as_many_are_stopped_as_it_takes():
     rig.put(gang("s", 3))
     rig.settle()
     chain = chain_of(rig)
-    assert "rack-node-1 is held by the pod other/second." in chain.causes
+    assert "rack-node-1 is used by the pod other/second." in chain.causes
     assert chain.remedies[0].commands == [
         "kubectl taint node rack-node-2 repair:NoSchedule-",
         "kubectl scale deployment web --replicas=0 -n other",
@@ -203,17 +230,18 @@ def test_room_is_blamed_only_if_the_scheduler_blames_it(words, cause, about_room
         rig.gang("s-0")["status"]["reason"] = reason
         causes = " ".join(explanation.explain(scene_of(rig)).chains[-1].causes)
         assert cause in causes
-        assert ("DRA" in causes, "held by" in causes) == (about_room, about_room)
+        assert ("DRA" in causes, "used by" in causes) == (about_room, about_room)
 
 
 @pytest.mark.parametrize("kind", NAMING)
-def test_a_named_claim_that_is_missing_can_be_created(kind):
+def test_a_named_claim_that_is_missing_is_named(kind):
     scene = scene_of(refused("", **NAMING[kind]))
     scene.objects[kind] = []
     (chain,) = explanation.explain(scene).chains
     (cause,) = chain.causes
     assert cause.startswith(f"There is no {kind} mine, which is named by s-0-w-0")
-    scene.objects[kind].append(json.loads(shlex.split(commands(chain)[0])[1]))
+    assert commands(chain) == [], "only the author knows what it should claim"
+    scene.objects[kind].append({"metadata": {"name": "mine"}})
     assert "There is no" not in explanation.explain(scene).chains[0].causes[0]
 
 
@@ -230,8 +258,8 @@ def test_no_eviction_is_called_enough_under_a_rule_that_is_not_counted():
         rig.settle()
         return repr(chain_of(rig))
 
-    assert "frees enough" in remedies()
-    assert "frees enough" not in (words := remedies(**apart(term("y"))))
+    assert "should be enough" in remedies()
+    assert "enough" not in (words := remedies(**apart(term("y"))))
     assert "leaves out its podAntiAffinity" in words
 
 
@@ -566,3 +594,29 @@ def test_details_are_bounded_and_name_nothing_of_another_namespace():
 def test_a_set_that_has_failed_for_good_still_names_the_gang():
     rig = WAITS["a run that has failed"][0]()
     assert rig.status("PodCliqueSet", "s")["details"] == {"podGang": "s-0"}
+
+
+def test_it_says_when_the_autoscaler_is_asked_again():
+    cloud = Cloud()
+    cloud.put(gang("s", 2))
+    cloud.settle()
+    assert "has asked the autoscaler for nodes, in try 1 of 3" in chain_of(cloud).next[-1].text
+    cloud.wait(1801)  # No nodes have come.
+    step = chain_of(cloud).next[-1]
+    assert step.text.endswith("gangop asks the autoscaler for nodes again.")
+    cloud.wait((step.at - cloud.now).total_seconds() - 1)
+    assert not cloud.requests()
+    cloud.wait(1)
+    assert cloud.requests()
+
+
+def test_it_says_that_a_stranded_gang_moves_to_another_domain():
+    rig = Rig(nodes=2)
+    rig.put(gang("s", 2, **packed("nvlink")))
+    rig.converge()
+    rig.lose("s-0-w-0", with_node=True)
+    assert any("to another nvlink domain" in step.text for step in chain_of(rig).next)
+    rig.add_rack("other", 2)
+    rig.wait(30)
+    rig.converge()
+    assert {pod["spec"]["nodeName"][:5] for pod in rig.pods()} == {"other"}

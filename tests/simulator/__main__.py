@@ -20,6 +20,8 @@ def _attempt(seed, verbose=False):
     except Exception as error:
         digest, reached = None, ()
         failure = str(error) if isinstance(error, AssertionError) else traceback.format_exc()
+        if fault := schedule.fault_of(seed):
+            failure = f"after {fault.__name__}: {failure}"
     return seed, digest, failure, reached, time.process_time() - started
 
 
@@ -47,6 +49,13 @@ def main():
         "--crashes", action="store_true", help="crash at each write of each scenario"
     )
     parser.add_argument("--crowded", action="store_true", help="only the seeds with neighbours")
+    parser.add_argument(
+        "--services",
+        nargs="?",
+        const="",
+        metavar="FAULT",
+        help="only the seeds with a service, and a fault with this in its name",
+    )
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--digests", action="store_true", help="print a digest of each run")
     parser.add_argument("--first", action="store_true", help="stop at the first failure")
@@ -77,6 +86,10 @@ def _explore(options):
     seeds = [
         s for s in options.seeds if not options.crowded or schedule.theme_of(s) in sets.CROWDED
     ]
+    if options.services is not None:
+        seeds = [s for s in seeds if (f := schedule.fault_of(s)) and options.services in f.__name__]
+    if not seeds:
+        sys.exit("No seed in that span is of that kind.")
     for seed, digest, failure, reached, spent in _attempts(seeds, options.jobs):
         paths.update(reached)
         count, failed, seconds = count + 1, failed + (digest is None), seconds + spent

@@ -131,7 +131,8 @@ class Api:
                 *parents, last = (p.replace("~1", "/") for p in operation["path"].split("/")[1:])
                 place = new
                 for part in parents:
-                    if (place := place.get(part)) is None:
+                    place = place[int(part)] if isinstance(place, list) else place.get(part)
+                    if place is None:
                         raise ApiError(422, "Invalid", "the server rejected our request")
                 place[last] = operation["value"]
         else:

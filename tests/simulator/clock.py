@@ -31,11 +31,17 @@ def stamp(later=0):
     return f"{now() + timedelta(seconds=later):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def run(coroutine):
+@contextlib.contextmanager
+def runner():
     jump = _Jump()
     with contextlib.ExitStack() as stack:
         for name, reading in ("monotonic", lambda: jump.seconds), ("process_time", lambda: 0.0):
             stack.enter_context(mock.patch(f"time.{name}", reading))
         stack.enter_context(mock.patch("random.uniform", min))
-        runner = asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(jump))
-        return stack.enter_context(runner).run(coroutine)
+        with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(jump)) as opened:
+            yield opened
+
+
+def run(coroutine):
+    with runner() as opened:
+        return opened.run(coroutine)

@@ -24,6 +24,8 @@ class Controllers:
         self.silent = set()
         """Nodes whose kubelet starts and stops nothing."""
         self.starts = lambda pod: True
+        self.domains_block = True
+        """Whether NVIDIA's driver holds pods until their ComputeDomain is full."""
         self.stop_seconds = 0, 2
         """The least and the most time that a pod takes to stop."""
         self.scheduler = Scheduler(api, self.refusing)
@@ -146,7 +148,8 @@ class Controllers:
         elif meta.get("deletionGracePeriodSeconds"):
             self._stop(pod)
         elif is_live(pod) and not is_ready(pod) and not is_barred(pod) and self.starts(pod):
-            domains = (d for d in self.api.all("computedomains") if self._claims(pod, d))
+            blocking = self.api.all("computedomains") if self.domains_block else ()
+            domains = (d for d in blocking if self._claims(pod, d))
             joined = all(len(d["status"]["nodes"]) >= d["spec"]["numNodes"] for d in domains)
             if joined and meta.get("annotations", {}).get("gangop.io/devices-ready") != "false":
                 status = with_condition(pod, new_condition("Ready", True))

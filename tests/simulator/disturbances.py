@@ -1,6 +1,6 @@
 """What users and hardware do to a running schedule. Each takes the stage and the name of a set."""
 
-from tests.builders import is_ready, version_of
+from tests.builders import clique, group, is_ready, version_of
 from tests.simulator import sets
 from tests.simulator.api import copy, key, uid
 from tests.simulator.history import is_member, owner_of
@@ -88,6 +88,39 @@ def scale_child(stage, name):
         # Waking or idling a part changes the minimum, and so the ranks.
         _rescale(stage, name, handle["spec"]["replicas"] or 99, replicas)
         stage.api.change(plural, handle, {"spec": {"replicas": replicas}})
+
+
+def reshape(stage, name):
+    """Adds or removes a clique or a group, or changes a minimum."""
+    if stage.theme not in (sets.serving, sets.fleet, sets.contending, sets.managed):
+        return
+    template, rng = stage.manifests[name]["spec"]["template"], stage.rng
+    cliques, groups = template["cliques"], template.setdefault("podCliqueScalingGroups", [])
+    new, choice = rng.choice("xyz"), rng.random()
+    if choice < 0.15:
+        cliques[0]["spec"]["minAvailable"] = rng.randint(1, cliques[0]["spec"]["replicas"])
+    elif choice < 0.3 and groups:
+        groups[0]["minAvailable"] = rng.randint(1, groups[0]["replicas"])
+    elif any(each["name"] == new for each in cliques):
+        cliques[:] = [each for each in cliques if each["name"] != new]
+        for each in groups:
+            each["cliqueNames"] = [member for member in each["cliqueNames"] if member != new]
+        groups[:] = [each for each in groups if each["cliqueNames"]]
+    else:
+        cliques.append(clique(new, pod=copy(cliques[0]["spec"]["podSpec"])))
+        # A clique cannot change its group, so its name says where it goes.
+        if new == "x":
+            groups.append(group("h", [new]))
+        elif new == "y" and groups and groups[0]["name"] == "g":
+            groups[0]["cliqueNames"].append(new)
+    _rescale(stage, name, 1, 0)
+    stage.apply(name)
+
+
+def stage_rollout(stage, name):
+    strategy = stage.manifests[name]["spec"].setdefault("updateStrategy", {})
+    strategy |= {"partition": stage.rng.randint(0, 2), "minReadySeconds": stage.rng.choice([0, 5])}
+    roll(stage, name)
 
 
 def suspend(stage, name):
@@ -201,7 +234,7 @@ ALL = (
     *(delete_set, recreate_set, roll, roll, roll, pause, reword, invalidate, suspend),
     *(scale_set, scale_child, scale_child, delete_child, delete_pod, delete_pod, end_pod),
     *(remove_node, cordon, silence_node, refuse_on_node, refuse_on_node, crash, strike_feature),
-    *(replace_node, refuse_pod),
+    *(replace_node, refuse_pod, reshape, reshape, reshape, stage_rollout),
 )
 
 

@@ -96,6 +96,22 @@ class History:
             minimum_is_among(each, self.pods[attempt].values()) for each in self.specs[attempt]
         )
 
+    def may_start_alone(self, pod):
+        """Whether its model replica has been created whole, and comes back beside another gang."""
+        owner, gang, _ = attempt = attempt_of(pod)
+        replica = label(pod, "podcliqueset-replica-index")
+        others = (own for at, own in self.pods.items() if at[0] == owner and at[1] != gang)
+        released = (p for own in others for p in own.values() if uid(p) in self.released)
+        if all(label(each, "podcliqueset-replica-index") != replica for each in released):
+            return False
+        for spec in (each for each in self.specs[attempt] if each.get("replaces")):
+            groups = {each["name"]: each.get("group") for each in spec["cliques"]}
+            world = groups.get(label(pod, "clique")), group_replica(pod)
+            own = [c for c in spec["cliques"] if (c.get("group"), c.get("groupReplica")) == world]
+            if own and minimum_is_among({"cliques": own}, self.pods[attempt].values()):
+                return True
+        return False
+
     def was_released(self, attempt):
         out = [pod for pod in self.pods[attempt].values() if uid(pod) in self.released]
         return any(minimum_is_among(each, out) for each in self.specs[attempt])

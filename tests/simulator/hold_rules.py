@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from tests.builders import condition, is_gated, is_live, is_placeholder, nominated, pin
-from tests.simulator import room
+from tests.simulator import rest, room
 from tests.simulator.api import is_finished, key, uid
 from tests.simulator.filters import priority
 from tests.simulator.history import (
@@ -75,8 +75,6 @@ class HoldRules:
         if new is None or spec.get("halt") or resized or backs_off:
             self._give_up(lambda place: _replica(place.pod) == replica)
             return
-        if _revisions(old) != _revisions(new):  # The pods that it preempted for are not wanted.
-            self._give_up(lambda place: _replica(place.pod) == replica and is_gated(place.pod))
         before, after = (each.get("status", {}).get("placement", {}) for each in (old, new))
         promises = after.get("promises", {})
         for pod in (each for each in self._world.pods() if uid(each) in promises):
@@ -106,7 +104,7 @@ class HoldRules:
 
     def _on_loss(self, pod, new, ours):
         place = self._places.get(_slot(pod))
-        if place and (not ours or uid(place.pod) == uid(pod)):
+        if place and (not ours or (uid(place.pod) == uid(pod) and not self._is_edited(pod))):
             del self._places[_slot(pod)]
         if "nodeName" not in pod["spec"] or is_victim(pod):
             return
@@ -114,6 +112,16 @@ class HoldRules:
             self._expect(Place(pod["spec"]["nodeName"], pod, "a rollout or a restart"))
         elif not ours and new and not is_finished(new):
             asyncio.get_running_loop().call_later(self._history.news_seconds(), self._linger, pod)
+
+    def _is_edited(self, pod):
+        """Whether a gated pod goes because its gang has another revision, or has handed it over."""
+        gang = self._api.get("podgangs", key(pod)[0], label(pod, "podgang"))
+        return is_gated(pod) and any(
+            each.get("revision") != label(pod, "revision")
+            or uid(pod) in (given.get("pod") for given in each.get("handovers", {}).values())
+            for each in (gang["spec"]["cliques"] if gang else ())
+            if each["name"] == label(pod, "clique")
+        )
 
     def _linger(self, lost):
         """A pod that someone else deleted has been terminating for long enough to be held."""
@@ -214,7 +222,7 @@ class HoldRules:
 
     def _check_mended(self, refused, since):
         attempt, history = attempt_of(refused), self._history
-        frozen = condition(history.sets[attempt[0]], "Accepted").get("status") != "True"
+        frozen = not rest.is_managed(history.sets[attempt[0]])
         if frozen or not history.is_untroubled() or attempt in history.rebuilt:
             return
         pod = history.pods[attempt][uid(refused)]
@@ -261,10 +269,6 @@ class HoldRules:
 
 def _size(gang):
     return [each["replicas"] for each in gang["spec"]["cliques"]]
-
-
-def _revisions(gang):
-    return [each.get("revision") for each in gang["spec"]["cliques"]]
 
 
 def _is_preempting(pod):

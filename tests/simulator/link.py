@@ -10,6 +10,9 @@ from collections import Counter
 from gangop.kube.client import ApiError, Client
 from tests.simulator.api import parse
 
+# A test installs one of these by giving it a table.
+_NODE_REQUESTS = ("provisioningrequests", "capacitybuffers")
+
 
 class Weather:
     """Each draw follows from its subject, so the order of concurrent calls changes none."""
@@ -70,8 +73,9 @@ class Link(Client):
 
     async def _once(self, method, path, body, query, content_type):
         weather, plural = self._weather, parse(path)[0]
-        if plural in ("podgroups", "topologies"):
-            # They are never installed, and asking again would be a tenth of a run's work.
+        unserved = plural in _NODE_REQUESTS and plural not in self._api.tables
+        if unserved or plural in ("podgroups", "topologies", "queues", "workloads", "localqueues"):
+            # They are not installed, and asking again would be a tenth of a run's work.
             raise ApiError(404, "NotFound", "no such resource", retry_after=3600)
         for tap in self._taps:
             await tap(method, path, body)

@@ -46,10 +46,12 @@ def mutation(invariant, what, target):
 
 
 @mutation(
-    1, "Scaled gangs wait for their base gang to be ready", "planning.scheduling.gates.holds_back"
+    1,
+    "Scaled gangs wait for their base gang to be ready",
+    "planning.scheduling.gates.waits_for_base",
 )
-def _(real, base):
-    return real(base) or not all(c.minimum_ready or c.is_handed_over for c in base.cliques)
+def _(real, gang):
+    return real(gang) or (gang.base is not None and not gang.base.ready)
 
 
 @mutation(
@@ -99,8 +101,8 @@ async def _(real, client, method, path, body, *rest):
 
 @mutation(4, "A spec that is not accepted loses its pods", "planning.plan.sync_children")
 def _(real, snapshot, workloads, *rest):
-    frozen = (each for each in workloads if each.frozen)
-    deletes = [Delete(w.record, "Pod", pod) for w in frozen for pod in w.observed.pods if pod.live]
+    refused = (each for each in workloads if each.frozen or each.fallback)
+    deletes = [Delete(w.record, "Pod", pod) for w in refused for pod in w.observed.pods if pod.live]
     children = real(snapshot, workloads, *rest)
     return replace(children, writes=[*children.writes, *deletes])
 
@@ -137,7 +139,7 @@ def _(real, workload, *rest):
 @mutation(7, "A gang with no capacity gives no reason", "planning.status.waits.Explainer._gated")
 def _(real, explainer, batch):
     wait = real(explainer, batch)
-    return None if wait is explainer.findings.admitted.by_group[batch.group].denial else wait
+    return None if wait and wait.reason == "InsufficientCapacity" else wait
 
 
 @mutation(8, "One worker serves all sets", "operator.reconcile.reconciler.Reconciler.run")
@@ -212,9 +214,31 @@ def _(real, *args):
         return real(*args)
 
 
+@mutation(11, "A lost rank restarts its whole gang", "planning.model.model_replicas.is_tied")
+def _(real, *args):
+    return True
+
+
+@mutation(11, "Replacements wait for the base gang", "planning.scheduling.gates.waits_for_base")
+def _(real, gang):
+    return gang.base is not None and not gang.base.scheduled
+
+
+@mutation(11, "A broken unit takes an unproven revision", "planning.rollout.trial.Trial.may_repair")
+def _(real, *args):
+    return True
+
+
+@mutation(
+    11, "A scale-in takes the highest index", "planning.desired.survivors.Survivors._standing"
+)
+def _(real, *args):
+    return 0
+
+
 def first_complaint(each):
     options = ["--seeds", SEEDS, "--first", "--mutation", str(MUTATIONS.index(each))]
-    options += ["--crowded"] if each.invariant >= 9 else []
+    options += {9: ["--crowded"], 10: ["--crowded"], 11: ["--services"]}.get(each.invariant, [])
     command = [sys.executable, "-m", "tests.simulator", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     return (done.stdout or done.stderr).splitlines()[0 if done.stdout else -1]

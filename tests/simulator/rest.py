@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 
 from gangop.api.status import FLEETING
+from gangop.planning.rollout.accepted_spec import ANNOTATION
 from tests.builders import condition, is_gated, is_ready, pin, version_of
 from tests.simulator.api import key, uid
 from tests.simulator.history import attempt_of, label, minimum_is_among, now, owner_of
@@ -18,8 +19,14 @@ def is_over(owner):
     return any(condition(owner, kind).get("status") == "True" for kind in ("Complete", "Failed"))
 
 
-def is_accepted(owner):
-    return condition(owner, "Accepted").get("status") == "True"
+def is_managed(owner):
+    return any(condition(owner, kind).get("status") == "True" for kind in ("Accepted", "Fallback"))
+
+
+def has_stored_spec(world, owner):
+    own = (each for each in world.api.all("controllerrevisions") if owner_of(each) == uid(owner))
+    latest = max(own, key=lambda each: (each["revision"], key(each)), default=None)
+    return bool(latest) and ANNOTATION in latest["metadata"].get("annotations", ())
 
 
 def members(world, owner):
@@ -31,7 +38,10 @@ def wanted(world, owner):
     (namespace, name), template, counts = key(owner), owner["spec"]["template"], Counter()
     groups = template.get("podCliqueScalingGroups", ())
     grouped = {member: each["name"] for each in groups for member in each["cliqueNames"]}
-    for index in range(owner["spec"]["replicas"]):
+    indices = owner.get("status", {}).get("replicaIndices") or range(owner["spec"]["replicas"])
+    for index in (
+        indices if len(indices) == owner["spec"]["replicas"] else range(owner["spec"]["replicas"])
+    ):
         for each in template["cliques"]:
             group = grouped.get(each["name"])
             plural = "podcliquescalinggroups" if group else "podcliques"
@@ -43,6 +53,15 @@ def wanted(world, owner):
     return +counts
 
 
+def recorded(world, owner):
+    """The pods of each clique, as the PodGangs have them."""
+    counts = Counter()
+    for spec in (g["spec"] for g in world.api.all("podgangs") if owner_of(g) == uid(owner)):
+        for each in spec["cliques"]:
+            counts[str(spec["setReplica"]), each["name"]] += each["replicas"]
+    return +counts
+
+
 def has_converged(world, owner):
     pods, status, spec = members(world, owner), owner.get("status", {}), owner["spec"]
     if status.get("observedGeneration") != owner["metadata"]["generation"]:
@@ -50,11 +69,16 @@ def has_converged(world, owner):
     if "completion" in spec:
         return is_over(owner) and not pods
     found = Counter((label(p, "podcliqueset-replica-index"), label(p, "clique")) for p in pods)
-    if found != wanted(world, owner) or not all(map(is_ready, pods)):
+    on_delete = spec.get("updateStrategy", {}).get("type") == "OnDelete"
+    # Under OnDelete, a running model replica keeps the cliques that it began with.
+    is_behind = on_delete and condition(owner, "Updated").get("status") == "False"
+    if found != wanted(world, owner) and not (is_behind and found == recorded(world, owner)):
+        return False
+    if not all(map(is_ready, pods)):
         return False
     if condition(owner, "Ready").get("status") != "True" or status["readyPods"] != len(pods):
         return False
-    if spec.get("updateStrategy", {}).get("type") == "OnDelete":
+    if on_delete:
         return True
     version = version_of({"spec": spec["template"]["cliques"][0]["spec"]["podSpec"]})
     return not status.get("reason") and all(version_of(pod) == version for pod in pods)
@@ -65,7 +89,7 @@ def overdue(world, history, calm_since):
     for pod in world.pods():
         since = max(history.released.get(uid(pod), now()), calm_since)
         owner = history.sets[owner_of(pod)]
-        if now() - since < SCHEDULING_TIMEOUT + SETTLE_SECONDS or not is_accepted(owner):
+        if now() - since < SCHEDULING_TIMEOUT + SETTLE_SECONDS or not is_managed(owner):
             continue
         if "deviceReadiness" in owner["spec"]["template"]:
             continue
@@ -85,7 +109,9 @@ def unexplained(world, history):
         size = sum(each["replicas"] - len(each.get("finished", ())) for each in spec["cliques"])
         if spec.get("halt") == "Succeeded" or sum(map(is_ready, pods)) >= size:
             continue
-        if _misleads(gang.get("status", {}).get("reason"), pods):
+        reason = gang.get("status", {}).get("reason")
+        # A mistake in the spec holds no gang up while an earlier spec is stored.
+        if _misleads(reason, pods) or (reason == "InvalidSpec" and has_stored_spec(world, owner)):
             yield key(gang)[1]
         for each in gang, owner:
             reason = each.get("status", {}).get("reason")
@@ -102,8 +128,20 @@ def _misleads(reason, pods):
     return reason in FLEETING
 
 
-def gated(world):
-    return [key(pod)[1] for pod in world.pods() if is_gated(pod)]
+async def check_gates_lift(world):
+    """Gangs that time out in turns are never all released at once, so each slot counts alone."""
+    released = set()
+
+    def note(plural, _, pod):
+        if plural == "pods" and pod and not is_gated(pod):
+            released.add(pod["spec"].get("hostname"))
+
+    def have_lifted():
+        return {pod["spec"]["hostname"] for pod in world.pods() if is_gated(pod)} <= released
+
+    world.api.listeners.append(note)
+    await world.until(have_lifted, 600, "Invariant 1: a gate stays while no pod starts")
+    world.api.listeners.remove(note)
 
 
 async def check_quiet(world, history):
@@ -126,4 +164,6 @@ async def check_quiet(world, history):
 
 def leftovers(world):
     tables = (each for each in world.api.tables.items() if each[0] not in _PERMANENT)
-    return [(plural, name) for plural, table in tables for _, name in table]
+    found = ((plural, name) for plural, table in tables for _, name in table)
+    # What is known of nodes is meant to outlast the sets that it was learnt from.
+    return [each for each in found if each != ("configmaps", "gangop-nodes")]

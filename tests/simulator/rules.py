@@ -113,6 +113,7 @@ class Rules:
     def _check_release(self, pod):
         name, node, attempt = key(pod)[1], pin(pod), attempt_of(pod)
         whole = is_direct(pod) or self.history.was_whole(attempt)
+        whole = whole or self.history.may_start_alone(pod)
         assert whole, f"Invariant 2: {name} is released before its gang exists"
         if self.history.sets[owner_of(pod)]["spec"].get("admission", "Fit") != "Fit":
             return

@@ -1,4 +1,7 @@
-"""One seeded run: faults, then calm, then room for all, then rest, then deletion."""
+"""One seeded run: faults, then calm, then room for all, then rest, then deletion.
+
+One seed in five is instead a service that runs, and suffers a single fault.
+"""
 
 import asyncio
 import hashlib
@@ -9,6 +12,8 @@ import orjson
 from tests.simulator import clock, disturbances, neighbour, rest, scaling, sets
 from tests.simulator.history import now
 from tests.simulator.journal import Journal
+from tests.simulator.service_faults import FAULTS
+from tests.simulator.services import Service
 from tests.simulator.stage import Stage
 from tests.simulator.world import World
 
@@ -21,11 +26,37 @@ WATCHES = (
 
 def run(seed, verbose=False):
     """Raises at the first broken rule. Returns a digest of every change, and what was reached."""
-    return clock.run(_schedule(seed, verbose))
+    world = clock.run((_single_fault if fault_of(seed) else _schedule)(seed, verbose))
+    changes = orjson.dumps(world.api.logs, option=orjson.OPT_SORT_KEYS)
+    return hashlib.sha256(changes).hexdigest()[:12], world.reached
+
+
+def fault_of(seed):
+    """None, unless the seed is a service's."""
+    return FAULTS[seed // 5 % len(FAULTS)] if seed % 5 == 4 else None
 
 
 def theme_of(seed):
-    return random.Random(f"schedule {seed}").choice(sets.THEMES)
+    return Service if fault_of(seed) else random.Random(f"schedule {seed}").choice(sets.THEMES)
+
+
+async def _single_fault(seed, verbose):
+    rng, fault = random.Random(f"service {seed}"), fault_of(seed)
+    large = rng.random() < 0.3
+    config = {"direct_launch": rng.random() < 0.8} | ({"incremental_above": 0} if large else {})
+    world = World(seed, **config)
+    stage = Stage(world, Service, rng)
+    world.weather.lag = {kind: rng.choice([0, 0, 0.05, 0.5]) for kind in WATCHES}
+    if verbose:
+        stage.say = Journal(world).say
+        stage.say(f"{fault.__name__}, {config}, {world.weather.lag}")
+    service = Service(stage)
+    with scaling.budgets(world, large):
+        async with world.running():
+            await fault(service)
+            await service.come_to_rest()
+    world.reached.add("a service that outlasts a fault")
+    return world
 
 
 async def _schedule(seed, verbose):
@@ -51,8 +82,7 @@ async def _schedule(seed, verbose):
             if stage.shares:
                 stage.shares.check_at_rest()
             await _clear(stage)
-    changes = orjson.dumps(world.api.logs, option=orjson.OPT_SORT_KEYS)
-    return hashlib.sha256(changes).hexdigest()[:12], world.reached
+    return world
 
 
 async def _storm(stage):
@@ -86,9 +116,7 @@ async def _converge(stage):
         await neighbour.check_isolation(world, stage.rng)
     if not world.controllers.starts(None):
         await asyncio.sleep(5)
-        await world.until(
-            lambda: not rest.gated(world), 600, "Invariant 1: a gate stays while no pod starts"
-        )
+        await rest.check_gates_lift(world)
     world.controllers.starts = lambda pod: True
     world.controllers.wake()
 

@@ -4,15 +4,16 @@ import asyncio
 import itertools
 
 from tests.builders import compute_domain, is_ready
-from tests.simulator import sets
+from tests.simulator import room, sets
 from tests.simulator.api import copy, key, uid
 from tests.simulator.crowd import Crowd
 from tests.simulator.fabric import Fabric
-from tests.simulator.history import is_direct
+from tests.simulator.history import is_direct, is_loss, is_member, owner_of
 from tests.simulator.policies import Ban, Reviewer
 from tests.simulator.quota import PodQuota
 from tests.simulator.rest import members, wanted
 from tests.simulator.rules import Rules
+from tests.simulator.service_rules import ServiceRules
 from tests.simulator.share_rules import ShareRules
 from tests.simulator.world import NAMESPACE
 
@@ -21,6 +22,7 @@ class Stage:
     def __init__(self, world, theme, rng):
         self.world, self.api, self.theme, self.rng = world, world.api, theme, rng
         self.rules = Rules(world)
+        ServiceRules(world, self.rules.history)
         self.ban = Ban(world)
         self.ban.on_refusal = self.rules.direct.refused
         Reviewer(world)
@@ -33,6 +35,14 @@ class Stage:
         self.resized = set()
         """Sets whose pods may no longer make the number of their domain."""
         self.say = lambda words: None
+        world.observe(self._excuse_rebuilding)
+
+    def _excuse_rebuilding(self, plural, old, new):
+        """One lost pod can cost its peers a move to another rack, or a domain of another size."""
+        if plural == "pods" and is_loss(old, new) and is_member(old) and self.api.actor != "gangop":
+            owner = self.rules.history.sets[owner_of(old)]
+            if room.is_packed(owner) or key(owner)[1] in self.resized:
+                self.rules.excuse(uid(owner))
 
     async def build(self):
         if self.crowd:
@@ -119,6 +129,7 @@ class Stage:
         for name, manifest in self.manifests.items():
             manifest["spec"].pop("suspend", None)
             manifest["spec"].get("updateStrategy", {}).pop("paused", None)
+            manifest["spec"].get("updateStrategy", {}).pop("partition", None)
             self.apply(name)
         if self.has_domains:
             scaled = (wanted(self.world, self.stored(name)) or {} for name in self.manifests)

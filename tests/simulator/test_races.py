@@ -73,7 +73,7 @@ async def test_a_released_pod_keeps_its_room_and_its_timeout_when_its_podgang_is
 
 @both_paths
 @simulated
-async def test_a_gang_that_loses_surplus_under_an_invalid_spec_says_why_it_stays_short(
+async def test_a_gang_that_loses_surplus_under_an_invalid_spec_gets_it_back(
     direct_launch,
 ):
     async with cluster(2, direct_launch=direct_launch) as world:
@@ -83,7 +83,7 @@ async def test_a_gang_that_loses_surplus_under_an_invalid_spec_says_why_it_stays
         await asyncio.sleep(5)
         world.api.delete("pods", world.pods("s-0-a-1")[0])
         await asyncio.sleep(10)
-        assert world.api.all("podgangs")[0]["status"].get("reason") == "InvalidSpec"
+        assert (len(world.ready()), world.status("s")["reason"]) == (2, "InvalidSpec")
 
 
 @pytest.mark.parametrize("direct", [True, False])
@@ -191,7 +191,7 @@ async def test_an_older_set_that_cannot_use_a_quotas_room_does_not_keep_it_from_
 
 @both_paths
 @simulated
-async def test_a_scaled_gang_that_rolls_behind_a_refused_base_names_the_refusal(direct_launch):
+async def test_a_scaled_gang_that_rolls_does_not_wait_for_a_refused_base(direct_launch):
     def pair(version):
         cliques = clique("a", pod=versioned(version)), clique("b", pod=versioned(version))
         rolling = strategy(type="Coherent", maxUnavailable=2)
@@ -206,8 +206,8 @@ async def test_a_scaled_gang_that_rolls_behind_a_refused_base_names_the_refusal(
         world.api.admit = lambda *write: None if len(world.ready()) == 3 else admit(*write)
         world.apply(pair(2))
         await asyncio.sleep(60)
-        reason = world.api.get("podgangs", "team", "s-0-g-1")["status"].get("reason")
-        assert reason == "PodCreationFailed"
+        base, scaled = (world.api.get("podgangs", "team", n)["status"] for n in ("s-0", "s-0-g-1"))
+        assert (base["reason"], scaled["phase"]) == ("PodCreationFailed", "Running")
 
 
 @both_paths
@@ -237,7 +237,7 @@ async def test_a_scaled_gang_that_lost_its_pods_restarts_its_replica_only_once(d
         await world.until(world.is_converged)
         world.delete("nodes", "n0", "")
         await asyncio.sleep(25)
-        assert world.api.get("podgangs", "team", "s-0")["spec"]["restarts"] == 1
+        assert [gang["spec"]["attempt"] for gang in world.api.all("podgangs")] == [2, 2]
         world.add_node("n1")
         await world.until(lambda: len(world.ready()) == 2)
 

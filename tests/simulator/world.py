@@ -15,14 +15,14 @@ from tests.simulator.cluster import CHANNELS, Controllers
 from tests.simulator.link import Link, Weather
 
 NAMESPACE, GPUS = "team", "gpu.nvidia.com"
-PLURALS = {"DeviceClass": "deviceclasses"}
-_CLUSTER_WIDE = ("Node", "ResourceSlice", "DeviceClass")
+PLURALS = {"DeviceClass": "deviceclasses", "StorageClass": "storageclasses"}
+_CLUSTER_WIDE = ("Node", "ResourceSlice", "DeviceClass", "StorageClass")
 
 
 class World:
-    def __init__(self, seed=0, **config):
+    def __init__(self, seed=0, controllers=Controllers, **config):
         self.api, self.weather = Api(), Weather(seed)
-        self.controllers = Controllers(self.api, self.weather)
+        self.controllers = controllers(self.api, self.weather)
         self.config, self.faults, self.link = Config(**config), [], None
         self.taps, self.starts = [], 0
         self.reached = set()

@@ -57,10 +57,11 @@ def test_each_phase_is_one_span_under_the_root_that_pods_point_to():
         ("gang.schedule", 3),
         ("gang.start", 40),
         ("gang", 43),
+        ("gang.failure", 0),
     ]
-    root = spans[-1].context
+    root = spans[-2].context
     assert traceparent == f"00-{root.trace_id:032x}-{root.span_id:016x}-01"
-    assert {span.parent.span_id for span in spans[:-1]} == {root.span_id}
+    assert {span.parent.span_id for span in spans if span.parent} == {root.span_id}
 
 
 def test_a_gang_that_is_deleted_early_still_gets_its_root():

@@ -1,6 +1,7 @@
 """Reduces nodes and topologies to records."""
 
 import sys
+from datetime import datetime
 
 from gangop.api.schema import Json
 from gangop.operator.cache.parsing import stored_fields
@@ -20,7 +21,17 @@ def node(raw: Json, _: object) -> NodeRecord:
     allocatable = needs.amounts(raw.get("status", {}).get("allocatable"))
     features = frozenset(map(sys.intern, raw.get("status", {}).get("declaredFeatures") or ()))
     read = Node(labels[OWN_NAME], labels, allocatable, tuple(taints), features)
-    return NodeRecord(**stored_fields(raw), node=read)
+    conditions = raw.get("status", {}).get("conditions", ())
+    ready: Json = next((each for each in conditions if each["type"] == "Ready"), {})
+    created = meta.get("creationTimestamp")
+    changed = ready.get("lastTransitionTime") or created
+    return NodeRecord(
+        **stored_fields(raw),
+        node=read,
+        is_ready=ready.get("status", "True") == "True",
+        readiness_changed=changed and datetime.fromisoformat(changed),
+        created=created and datetime.fromisoformat(created),
+    )
 
 
 def topology_binding(raw: Json, _: object) -> TopologyBinding:

@@ -18,12 +18,14 @@ from gangop.api.reservation import GPUReservationSpec, GPUReservationStatus
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.schema import Json
 from gangop.api.units import stored_quantity
-from gangop.operator.cache import older_forms, pod_claims, pod_identity, pod_status
+from gangop.backends import kueue
+from gangop.operator.cache import container_exits, older_forms, pod_claims, pod_identity, pod_status
 from gangop.placement import needs
 from gangop.placement.nodes import Occupant
 from gangop.placement.selectors import label_selector
 from gangop.planning.model import records
-from gangop.planning.rollout import history
+from gangop.planning.rollout import accepted_spec, history
+from gangop.planning.spec.controls import read_controls
 from gangop.planning.spec.domain_scopes import group_in
 from gangop.planning.spec.parsed_spec import read_spec
 
@@ -38,11 +40,17 @@ class Quota(records.Stored):
     headroom: Mapping[str, Fraction]
     scope: object
 
+    @property
+    def is_exceeded(self) -> bool:
+        return any(left < 0 for left in self.headroom.values())
+
 
 def stored_fields(raw: Json) -> Json:
     meta = raw["metadata"]
     owners = [ref["uid"] for ref in meta.get("ownerReferences", ()) if ref.get("controller")]
-    replica = meta.get("labels", {}).get(names.SET_REPLICA, "")
+    labels = meta.get("labels", {})
+    replica = labels.get(names.SET_REPLICA, "")
+    set_name = labels.get(names.SET) if labels.get(names.MANAGED_BY) == names.MANAGER else None
     return {
         "namespace": sys.intern(meta.get("namespace", "")),
         "name": meta["name"],
@@ -50,7 +58,14 @@ def stored_fields(raw: Json) -> Json:
         "owner": sys.intern(owners[0]) if owners else None,
         "deleting": "deletionTimestamp" in meta,
         "replica": int(replica) if replica.isdecimal() else None,
+        "set_name": sys.intern(set_name) if set_name else None,
+        "orphan": _orphan(meta) if set_name and not owners else None,
     }
+
+
+def _orphan(meta: Json) -> records.Orphan:
+    references = json.dumps(meta.get("ownerReferences", []))
+    return records.Orphan(meta.get("resourceVersion", ""), references)
 
 
 def versioned_fields(raw: Json) -> Json:
@@ -77,6 +92,7 @@ def clique_set(raw: Json, previous: records.CliqueSet | None) -> records.CliqueS
         created=_created(raw),
         parsed=parsed,
         problems=problems,
+        controls=read_controls(raw.get("spec", {})),
         labels=raw["metadata"].get("labels", {}),
         # kubectl's is a copy of the whole object.
         annotations={k: v for k, v in annotations.items() if not k.startswith("kubectl.")},
@@ -153,32 +169,47 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     annotations = meta.get("annotations", {})
     slot, attempt, revision = pod_identity.read(raw)
     tenancy = _tenancy(raw, bool(slot))
+    has_set = pod_identity.has_set(meta)
+    set_name = pod_identity.set_name(raw, slot, has_set) if slot else None
+    marked = slot if set_name else None
     # A fraction that has lost its owner is still on its GPU, and must not pass for a holder.
-    slot = slot if tenancy or pod_identity.has_set(meta) else None
+    slot = slot if tenancy or has_set else None
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     node, promised = spec.get("nodeName"), annotations.get(names.PROMISED) if slot else None
     ready = bool(node) and conditions.get("Ready", {}).get("status") == "True"
     restarts = sum([each.get("restartCount", 0) for each in pod_status.containers(status)])
 
+    if not slot and names.SPARE in meta.get("labels", ()):  # So that it can be adopted.
+        set_name = annotations.get(names.SET)
+
     fields = stored_fields(raw)
     fields["replica"] = slot.replica if slot else None
+    fields["set_name"] = set_name
+    fields["orphan"] = _orphan(meta) if set_name and not fields["owner"] else None
     if "schedulingGates" in spec:
         fields |= _gates(spec)
-    if slot and not (node or names.GATE in fields.get("gates", ())):
+    spare = _spare(meta) if has_set and not slot else None
+    if (slot or spare) and not (node or names.GATE in fields.get("gates", ())):
         fields["pinned"] = _pin(spec)
     if "resourceClaims" in spec or "extendedResourceClaimStatus" in status:
         fields |= pod_claims.fields(spec, status)
-    if (slot or tenancy) and not ready:
+    if (slot or tenancy or spare) and (not ready or status.get("phase") == "Failed"):
         fields["trouble"] = pod_status.trouble(status, conditions)[: pod_status.LONGEST_TROUBLE]
-    if not node and pod_status.is_refused(conditions):
+    if (spare and node) or (not node and pod_status.is_refused(conditions)):
         fields["node_constraints"] = _shared(needs.node_constraints(spec))
     if spec.get("restartPolicy", "Always") != "Always":
         fields["is_job"] = True
         fields["job_since"] = pod_status.bound_at(raw, conditions) if node else None
-    if slot and (restarts or status.get("phase") == "Failed"):
-        fields["exit_code"] = pod_status.exit_code(status)
-    if tenancy:
+    disruption = pod_status.disruption(conditions)
+    if slot and (restarts or disruption or not ready or status.get("phase") == "Failed"):
+        fields |= _endings(spec, status, conditions)
+    if tenancy or spare:
         fields["refused_since"] = pod_status.refused_since(raw, conditions)
+    if kueue.TOTAL in annotations:
+        group = meta.get("labels", {}).get(kueue.GROUP_LABEL, "")
+        marks = annotations.get(kueue.ROLE, ""), annotations[kueue.TOTAL]
+        rest = annotations.get(kueue.SERVING), annotations.get(kueue.LABELS_DIGEST)
+        fields["kueue"] = _shared(records.Membership(group, *marks, *rest))
     if names.DEVICES_READY in annotations:
         fields["awaits_devices"] = annotations[names.DEVICES_READY] == "false"
         fields["preflight"] = pod_status.preflight(spec, status)
@@ -188,6 +219,7 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         **fields,
         created=_created(raw),
         slot=slot,
+        marked_slot=marked,
         attempt=attempt,
         revision=sys.intern(revision),
         node=sys.intern(node) if node else None,
@@ -209,12 +241,37 @@ def pod(raw: Json, previous: records.Pod | None) -> records.Pod:
         bound_at=pod_status.bound_at(raw, conditions) if node and slot and not ready else None,
         stamps=pod_status.stamps(conditions, bool(node), ready) if slot else (None, None),
         at_start_barrier=annotations.get(names.RELEASED) == "false",
-        disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        disruption=disruption,
         initial_hash=sys.intern(annotations.get(names.FOUNDING, "")),
         begun=pod_status.has_begun(status),
         forced=meta.get("deletionGracePeriodSeconds") == 0,
         tenancy=tenancy,
+        spare=spare,
     )
+
+
+def _spare(meta: Json) -> records.Spare | None:
+    gang = meta.get("labels", {}).get(names.SPARE)
+    digest = meta.get("annotations", {}).get(names.SPEC_DIGEST, "")
+    return records.Spare(gang, digest) if gang else None
+
+
+def _endings(spec: Json, status: Json, conditions: Json) -> Json:
+    exits = container_exits.read(spec, status) if status else ()
+    if not (exits or status.get("phase") == "Failed" or pod_status.disruption(conditions)):
+        return {}
+    codes = {each.code for each in exits if each.is_final}
+    others = container_exits.unfinished(spec, status) if codes else {}
+    return {
+        "exits": exits,
+        "unfinished": tuple(others),
+        "is_finishing": codes == {0} and all(others.values()),
+        "has_crashed": any(codes),
+        "is_rejected": pod_status.is_rejected(status),
+        "conditions": frozenset(
+            k for k, each in conditions.items() if each.get("status") == "True"
+        ),
+    }
 
 
 def _gates(spec: Json) -> Json:
@@ -229,7 +286,9 @@ def _gates(spec: Json) -> Json:
 
 def foreign_pod(raw: Json, previous: records.Pod | None) -> records.Pod:
     """A pod of an unwatched namespace, which takes capacity but must never be touched."""
-    return dataclasses.replace(pod(raw, previous), slot=None, tenancy=None, evictable=False)
+    return dataclasses.replace(
+        pod(raw, previous), slot=None, tenancy=None, spare=None, evictable=False
+    )
 
 
 def placeholder(raw: Json, previous: records.Pod | None) -> records.Pod:
@@ -330,7 +389,20 @@ def revision(raw: Json, previous: records.Revision | None) -> records.Revision:
     cliques = previous.cliques if previous else {}
     if is_ours(raw) and not cliques:
         cliques = history.read(meta["name"], raw.get("data") or {})
-    return records.Revision(**versioned_fields(raw), number=raw["revision"], cliques=cliques)
+    annotations = dict(meta.get("annotations", {})) if cliques else {}
+    text = annotations.pop(accepted_spec.ANNOTATION, None)
+    if previous and previous.accepted_text == text:
+        accepted = previous.accepted
+    else:
+        accepted = accepted_spec.read(meta["name"], text, cliques) if text else None
+    return records.Revision(
+        **versioned_fields(raw),
+        number=raw["revision"],
+        cliques=cliques,
+        accepted_text=text,
+        accepted=accepted,
+        annotations=annotations,
+    )
 
 
 def bare(raw: Json, _: object) -> records.Stored:

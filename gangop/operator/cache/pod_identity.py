@@ -34,6 +34,15 @@ def has_set(meta: Json) -> bool:
     return any(each["kind"] == SET.name and each.get("controller") for each in owners)
 
 
+def set_name(raw: Json, slot: Slot, has_set: bool) -> str | None:
+    """The set whose Services select the pod. With no set for an owner, its hostname must agree."""
+    name = raw["metadata"].get("labels", {}).get(names.SET)
+    if not name:
+        return None
+    in_set = has_set or raw["spec"].get("subdomain") == names.join(name, slot.replica)
+    return sys.intern(name) if in_set and (has_set or _is_named_for(raw, Identity(slot))) else None
+
+
 def _parsed(values: list[str]) -> Identity:
     replica, group_replica, clique, index, attempt, revision = values
     try:

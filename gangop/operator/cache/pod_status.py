@@ -1,5 +1,6 @@
 """Reads what the scheduler and the kubelet say of a pod."""
 
+import re
 import sys
 from datetime import datetime
 
@@ -8,6 +9,8 @@ from gangop.api.schema import Json
 
 LONGEST_TROUBLE = 600
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_STATES = "terminated", "running"
+_WORD = re.compile(r"\w\w")
 
 
 def is_refused(conditions: Json) -> bool:
@@ -29,9 +32,13 @@ def trouble(status: Json, conditions: Json) -> str:
         state = container.get("state", {})
         if (reason := state.get("waiting", {}).get("reason")) and reason not in _ORDINARY_WAITS:
             return f"container {container['name']}: {reason}"
-        if words := _exit(container, state):
+        if words := summary(container, state):
             return words
-    return next(filter(None, (_exit(c, c.get("lastState", {})) for c in seen)), "")
+    own = status.get("containerStatuses", ())
+    ended, running = ([c["name"] for c in own if key in c.get("state", {})] for key in _STATES)
+    if ended and running:
+        return f"container {ended[0]} has exited with 0, and {running[0]} still runs"
+    return next(filter(None, (summary(c, c.get("lastState", {})) for c in seen)), "")
 
 
 def _exit(container: Json, state: Json) -> str:
@@ -43,10 +50,30 @@ def _exit(container: Json, state: Json) -> str:
     return f"container {container['name']}: {', '.join(details).strip()}"
 
 
-def exit_code(status: Json) -> int | None:
-    states = (each.get(key, {}) for key in ("state", "lastState") for each in containers(status))
-    codes = (state.get("terminated", {}).get("exitCode") for state in states)
-    return next(filter(None, codes), None)
+def summary(container: Json, state: Json) -> str:
+    """The message can be 80 lines of a log. The last line that has words in it says the most."""
+    ended = state.get("terminated", {})
+    lines = (line for line in ended.get("message", "").splitlines()[::-1] if _WORD.search(line))
+    return _exit(container, {"terminated": ended | {"message": next(lines, "").strip()[:300]}})
+
+
+def disruption(conditions: Json) -> str | None:
+    """Why the pod is told to stop. Kueue has a condition of its own for that."""
+    for kind in "DisruptionTarget", "TerminationTarget":
+        if kind in conditions and conditions[kind].get("status") == "True":
+            return str(conditions[kind].get("reason") or kind)[:128]
+    return None
+
+
+def is_rejected(status: Json) -> bool:
+    """Whether the kubelet has refused the pod, as it does when a device plugin is broken."""
+    if status.get("phase") != "Failed" or not status.get("reason"):
+        return False
+    never_ran = not any(each.get("state", {}).keys() - {"waiting"} for each in containers(status))
+    is_evicted = status["reason"] in ("Evicted", "DeadlineExceeded")
+    return status.get("message", "").startswith("Pod was rejected") or (
+        never_ran and not is_evicted
+    )
 
 
 def bound_at(raw: Json, conditions: Json) -> datetime:
@@ -74,7 +101,9 @@ def preflight(spec: Json, status: Json) -> str | None:
     for each in status.get("initContainerStatuses", ()):
         if each["name"] == names.PREFLIGHT:
             # The kubelet retries a failed init container, which must not hide the failure.
-            words = _exit(each, each.get("state", {})) or _exit(each, each.get("lastState", {}))
+            last = each.get("lastState", {})
+            is_rerun = last.get("terminated", {}).get("reason") == "RestartingAllContainers"
+            words = _exit(each, each.get("state", {})) or _exit(each, {} if is_rerun else last)
             if status.get("phase") in ("Running", "Succeeded"):
                 return None
             if words or "terminated" in each.get("state", {}):

@@ -4,15 +4,17 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gangop.api import names
 from gangop.api.schema import Json
 from gangop.api.units import stored_quantity
 from gangop.kube import resources
 from gangop.kube.store import Store
-from gangop.operator.cache.parsing import stored_fields
+from gangop.operator.cache.parsing import stored_fields, versioned_fields
 from gangop.placement.selectors import NodeTerm, Requirement, Selector, label_selector
 from gangop.placement.storage import ANYWHERE, Space, Terms, Volume, all_of
 from gangop.placement.volume_needs import DISKS, Traits
-from gangop.planning.model.records import Stored, record
+from gangop.planning.model.records import Slot, Stored, record
+from gangop.planning.model.volumes import SlotClaim
 
 _CLASS = "volume.beta.kubernetes.io/storage-class"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -35,7 +37,7 @@ _ZONE_LABELS = {
 
 
 @record
-class VolumeClaim(Stored):
+class VolumeClaim(SlotClaim):
     traits: Traits
     selector: Selector
     volume: str
@@ -94,6 +96,7 @@ class VolumeStores:
             _claim,
             volume=lambda each: (each.volume,) if each.volume else (),
             unbound=lambda each: () if each.bound else (each.traits.storage_class,),
+            of=_by_set,
         )
         self.volumes: Store[PersistentVolume] = watch(
             resources.VOLUMES,
@@ -110,6 +113,21 @@ class VolumeStores:
             resources.CSI_NODES, _node, topology=lambda each: each.topology_keys
         )
         self.namespaces: Store[Namespace] = watch(resources.NAMESPACES, _namespace)
+
+
+def _by_set(claim: VolumeClaim) -> list[tuple[str, str, int | None]]:
+    """Under the set's name, once with its replica and once with None."""
+    name = claim.given_to
+    return [(claim.namespace, name, each) for each in {None, claim.replica}] if name else []
+
+
+def _slot(labels: Mapping[str, str]) -> Slot | None:
+    try:
+        group_replica = int(labels[names.GROUP_REPLICA]) if names.GROUP_REPLICA in labels else None
+        replica, index = int(labels[names.SET_REPLICA]), int(labels[names.POD_INDEX])
+        return Slot(replica, group_replica, labels[names.CLIQUE], index)
+    except (KeyError, ValueError):
+        return None
 
 
 def _bytes(quantity: object) -> int:
@@ -129,8 +147,12 @@ def _traits(raw: Json, size: object) -> Traits:
 
 def _claim(raw: Json, _: object) -> VolumeClaim:
     spec, annotations = raw["spec"], raw["metadata"].get("annotations") or {}
+    marks = raw["metadata"] if names.SET in (raw["metadata"].get("labels") or ()) else {}
     return VolumeClaim(
-        **stored_fields(raw),
+        **versioned_fields(raw),
+        labels=marks.get("labels", {}),
+        owners=marks.get("ownerReferences") or (),
+        slot=_slot(marks["labels"]) if marks else None,
         traits=_traits(raw, ((spec.get("resources") or {}).get("requests") or {}).get("storage")),
         selector=label_selector(spec.get("selector") or {}),
         volume=spec.get("volumeName", ""),

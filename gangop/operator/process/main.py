@@ -9,10 +9,11 @@ import sys
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import kopf
 
+from gangop.api import names
 from gangop.kube import resources
 from gangop.kube.client import Client
 from gangop.kube.connection import LONGEST_REQUEST_SECONDS
@@ -122,7 +123,13 @@ async def _host(
     options.networking.error_backoffs = itertools.repeat(2.0)
     options.watching.server_timeout = LONGEST_REQUEST_SECONDS - 30
     await kopf.operator(
-        registry=registry, settings=options, standalone=True, clusterwide=True, stop_flag=stop
+        registry=registry,
+        settings=options,
+        standalone=True,
+        clusterwide=True,
+        stop_flag=stop,
+        # kopf would look its user up in /etc/passwd, and a pod may run under any UID.
+        identity=cast(Any, names.MANAGER),
     )
     for task in tasks:
         if not task.cancelled():

@@ -37,7 +37,7 @@ class Observers:
 
     async def _measure(self, manager: Manager) -> None:
         cache, metrics = manager.cache, self.metrics
-        with metrics.leading(manager.depths):
+        with metrics.leading(manager.depths, lambda: len(manager.suspects.suspects)):
             cache.gangs.on_change(metrics.on_gang)
             cache.pods.on_change(partial(metrics.on_pod, partial(_gpus, cache)))
             for gang in cache.gangs:

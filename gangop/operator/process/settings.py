@@ -24,6 +24,8 @@ class Settings:
     watch_namespace: tuple[str, ...] = ()
     watch_timeout: timedelta = timedelta(minutes=3)
     direct_launch: bool = Config.direct_launch
+    node_requests: bool = Config.node_requests
+    node_request_timeout: timedelta = Config.node_request_timeout
     leader_election: bool = True
     lease_namespace: str | None = None
     lease_name: str = "gangop"
@@ -54,6 +56,8 @@ class Settings:
             own_namespace=own_namespace,
             own_account=own_account,
             direct_launch=self.direct_launch,
+            node_requests=self.node_requests,
+            node_request_timeout=self.node_request_timeout,
             holders=holders,
             samples=samples,
         )

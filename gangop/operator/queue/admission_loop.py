@@ -30,7 +30,7 @@ class AdmissionLoop:
     def __init__(self, cache: Cache, clock: Callable[[], datetime]) -> None:
         self.tracker = CapacityTracker(cache, clock)
         self.tracker.on_change = self._on_change
-        self.queue = Queue(self.tracker.cluster, self.tracker)
+        self.queue = Queue(self.tracker.cluster, self.tracker, clock)
         self.turns = AttachQueue()
         self.arrivals = Arrivals(cache, clock)
         self._slow_lane, self._clock = SlowLane(), clock

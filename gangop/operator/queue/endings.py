@@ -10,6 +10,9 @@ from gangop.planning.scheduling import preemption
 
 # A job that has passed a waiting gang is waited for at least this long after it started.
 SHORT_JOB = timedelta(minutes=30)
+# A gang that has lost a node waits this long for any job. If it gave its other nodes away, it
+# would then need that many jobs to end, and not just one.
+REPLACEMENT_WAIT = timedelta(days=1)
 
 
 class Endings:
@@ -40,10 +43,17 @@ class Endings:
                 yield pod, end
             elif self._cache.is_abandoned(pod):
                 yield pod, now + SHORT_JOB
-            elif (since := self._job_since(pod)) and _has_passed(request, pod, since):
+            elif pod.owner in request.owners:
+                continue  # Once its own set's pods have ended, it may not be needed any more.
+            elif since := self._job_since(pod):
+                has_lost_pods = request.refill and not request.leaving
+                ends = [request.since + REPLACEMENT_WAIT] if has_lost_pods else []
                 # No job says how long it will run. Giving it as long as the request had waited
                 # means that a stream of long jobs cannot starve the request either.
-                yield pod, since + max(SHORT_JOB, since - request.since)
+                if _has_passed(request, pod, since):
+                    ends.append(since + max(SHORT_JOB, since - request.since))
+                if ends:
+                    yield pod, max(ends)
 
     def _like_short_lived(self, request: AdmissionRequest) -> Iterator[tuple[Pod, datetime]]:
         """People also run jobs as sets that they delete. Once one has come and gone while the

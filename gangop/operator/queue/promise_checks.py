@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from gangop.operator.queue import slow_lane
+from gangop.operator.queue import release_order, slow_lane
 from gangop.operator.queue.tracker import CapacityTracker
 from gangop.placement.keys import PodKey
 from gangop.placement.queue import OutOfTime
@@ -27,6 +27,8 @@ class PromiseChecks:
     broken: set[PodKey] = field(default_factory=set)
     obstructed: set[PodKey] = field(default_factory=set)
     """Pods whose nodes can take them only once their victims have gone, or that are to move."""
+    out_of_turn: set[str] = field(default_factory=set)
+    """Gated pods that could take the devices of a pod that has yet to be allocated its own."""
 
     def check(
         self, promises: Sequence[Mapping[Any, str]], victims: Set[str], pods: Iterable[Pod]
@@ -36,6 +38,8 @@ class PromiseChecks:
                 for own in promises:
                     self._check_gated(own.items())
                 self._check_released(pods)
+                for own in promises:
+                    self._check_order(own)
         except OutOfTime:
             # What is too costly to check stands, and the scheduler will have the last word.
             waiting = not victims.isdisjoint(self.tracker.cluster.homes)
@@ -67,6 +71,13 @@ class PromiseChecks:
                 self._watch(next(iter(own)))
             else:
                 self.broken.update(own)
+
+    def _check_order(self, promises: Mapping[PodKey, str]) -> None:
+        if self.obstructed.issuperset(promises):
+            return
+        for uid in release_order.out_of_turn(self.tracker, promises):
+            self.out_of_turn.add(uid)
+            self._watch(uid)
 
     def _check_released(self, pods: Iterable[Pod]) -> None:
         """A pinned pod has lost its node only if the scheduler and the fit both say so."""

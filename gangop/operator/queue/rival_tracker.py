@@ -16,8 +16,8 @@ T = TypeVar("T")
 class RivalTracker:
     def __init__(self, cache: Cache, mark: Callable[[str, int], None]) -> None:
         self.pending: Map[Rival, int] = Map()
-        self.device_jobs: Map[PodSelector, int] = Map()
-        """Other workloads' running jobs with devices, of which more can come at any moment."""
+        self.device_users: Map[PodSelector, int] = Map()
+        """Other workloads' running pods with devices, of which more can come at any moment."""
         self.with_places: set[tuple[str, int]] = set()
         """The set replicas that count on some place, since the last new rival came."""
         self._mark = mark
@@ -28,16 +28,12 @@ class RivalTracker:
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         before, rival = (rivals.rival_of(pod) if pod else None for pod in (old, new))
-        job = _device_job(new)
-        is_news = (rival and rival not in self.pending) or (job and job not in self.device_jobs)
+        last, job = (rivals.successors_of(pod) if pod else None for pod in (old, new))
+        is_news = (rival and rival not in self.pending) or (job and job not in self.device_users)
         self.pending = _recounted(self.pending, before, rival)
-        self.device_jobs = _recounted(self.device_jobs, _device_job(old), job)
+        self.device_users = _recounted(self.device_users, last, job)
         while is_news and self.with_places:
             self._mark(*self.with_places.pop())
-
-
-def _device_job(pod: Pod | None) -> PodSelector | None:
-    return rivals.selector_of(pod) if pod and pod.job_since and pod.live and not pod.slot else None
 
 
 def _recounted(counts: Map[T, int], old: T | None, new: T | None) -> Map[T, int]:

@@ -13,6 +13,7 @@ from gangop.operator.queue.endings import Endings
 from gangop.operator.queue.ledger import Ledger
 from gangop.operator.queue.rival_tracker import RivalTracker
 from gangop.operator.queue.rule_tracker import RuleTracker
+from gangop.operator.queue.suspect_tracker import SuspectTracker
 from gangop.operator.queue.volume_tracker import VolumeTracker
 from gangop.operator.queue.watcher import Watcher
 from gangop.placement.admission import AdmissionRequest
@@ -35,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 # Promises that are in doubt are checked again this soon after any change of capacity.
 RECHECK_SECONDS = 1.0
+_BELOW_ALL = -(2**31)
 
 
 class CapacityTracker:
@@ -62,6 +64,7 @@ class CapacityTracker:
         self.devices = DeviceTracker(cache, self.cluster, watcher)
         self.rules = RuleTracker(cache, self.cluster, watcher)
         self.volumes = VolumeTracker(cache, self.cluster, watcher)
+        self.suspects = SuspectTracker(cache, self.cluster, clock)
 
     @property
     def stored_victims(self) -> Iterable[str]:
@@ -96,11 +99,12 @@ class CapacityTracker:
     def keep(self, vacancies: Mapping[Vacancy, Pod], shown: Set[Vacancy]) -> None:
         """The scheduler counts a placeholder on top of the pod that is leaving, and so must we."""
         for vacancy, pod in vacancies.items():
-            counts = vacancy in shown or pod.uid not in self.cluster.homes
-            is_known = vacancy in self.ledger.vacancies(vacancy.owner)
-            if not is_known or counts != (vacancy in self.cluster.homes):
+            counts = vacancy in shown or self.cluster.homes.get(pod.uid) != pod.node
+            known = self.ledger.vacancies(vacancy.owner).get(vacancy)
+            is_known, has_moved = known is not None, bool(known and known.node != pod.node)
+            if not is_known or has_moved or counts != (vacancy in self.cluster.homes):
                 self.ledger.hold(vacancy, pod, self._occupant(pod) if counts else None)
-                self._changed(not counts and is_known)
+                self._changed(has_moved or (is_known and not counts))
 
     def release(self, vacancies: Iterable[Vacancy]) -> None:
         if sum(map(self.ledger.release, vacancies)):
@@ -114,8 +118,9 @@ class CapacityTracker:
         )
 
     def reserved_for(self, request: AdmissionRequest) -> frozenset[OccupantKey]:
-        vacancies = self.vacancies_of(request.key if request.refill else ())
-        return vacancies | request.key if request.has_promises else frozenset(vacancies)
+        vacancies = self.vacancies_of(request.leaving or (request.key if request.refill else ()))
+        own: frozenset[OccupantKey] = vacancies | request.leaving
+        return own | request.key if request.has_promises else own
 
     def outranked_by(self, request: AdmissionRequest) -> frozenset[Vacancy]:
         preempts = request.preempts and not request.surplus
@@ -131,6 +136,7 @@ class CapacityTracker:
         self._watching.add((owner, replica))
 
     def shapes(self, keys: Sequence[PodKey]) -> list[Shape] | None:
+        self.suspects.refresh()  # Every decision begins here.
         pods = [pod for key in keys if (pod := self.pod(key)) and pod.live and pod.node_constraints]
         if len(pods) < len(keys):
             return None
@@ -150,7 +156,8 @@ class CapacityTracker:
         lowest = min(self.cluster.priorities, default=request.priority)
         preempts = request.preempts and not request.surplus and lowest < request.priority
         preempts = preempts and self._has_a_scheduler(request)
-        if not (preempts or (request.refill and self.vacancies_of(request.key))):
+        spares = self._own_spares(request)
+        if not (preempts or spares or (request.refill and self.vacancies_of(request.key))):
             return []
         now, may_follow = self._clock(), self._may_follow(request)
         uids = (uid for uid in {*self.endings.mortal, *self.evicted} if may_follow(uid))
@@ -160,12 +167,24 @@ class CapacityTracker:
         )
         soonest = sorted(going, key=lambda pod: (pod.gone_by or now, pod.name))
         victims = [Victim(frozenset([pod.uid])) for pod in soonest]
+        victims += spares
         if preempts:
             staying = [p for p in self._placed() if not p.deleting and p.uid not in self.evicted]
             gangs_of = partial(self._cache.gangs.find, "owner")
             budgets_in = cache(partial(self._cache.budgets.find, "namespace"))
-            victims += preemption.candidates(request, staying, gangs_of, self._quorums, budgets_in)
+            victims += preemption.candidates(
+                request, staying, self._cache.sets_by_uid, gangs_of, self._quorums, budgets_in
+            )
         return victims
+
+    def _own_spares(self, request: AdmissionRequest) -> list[Victim]:
+        """A set's pods go before its spares. Victims are stored, so the pods must exist."""
+        spares = [pod for owner in request.owners for pod in self._cache.pods.find("spare", owner)]
+        asking = self.pod(next(iter(request.key))) if spares else None
+        if not (asking and asking.slot):
+            return []
+        own = sorted(p.uid for p in spares if p.node and p.namespace == asking.namespace and p.live)
+        return [Victim(frozenset([uid]), (_BELOW_ALL,)) for uid in own if uid not in self.evicted]
 
     def _has_a_scheduler(self, request: AdmissionRequest) -> bool:
         """So that a misspelt schedulerName costs no victim, it must have bound some pod."""
@@ -231,7 +250,10 @@ class CapacityTracker:
         if old:
             lost = new is None or new.uid != old.uid or new.finished
             if lost and old.node and old.slot and not old.finished and self._may_be_replaced(old):
-                self.ledger.hold(Vacancy(old.owner or "", old.slot), old, self._occupant(old))
+                vacancy = Vacancy(old.owner or "", old.slot)
+                known = self.ledger.vacancies(vacancy.owner).get(vacancy)
+                if not known or known.node == old.node:  # A slot that moves has its place already.
+                    self.ledger.hold(vacancy, old, self._occupant(old))
         elif new and new.promised:
             # The capacity passes from the planned pod to the real one, so none is freed.
             self.ledger.planned.pop(key := PlannedPod(new.namespace, new.name), None)
@@ -261,7 +283,7 @@ class CapacityTracker:
                     del self._waiters[uid]
             adjust(self.evicted, victims if gang and gang.placement.evicting else (), step)
         for pod in map(self.pod, (after.evicting and after.victims) or ()):
-            if pod and pod.slot and pod.owner:
+            if pod and pod.owner and (pod.slot or pod.spare):
                 self.mark(pod.owner)
 
     def _on_node(self, old: records.NodeRecord | None, new: records.NodeRecord | None) -> None:

@@ -26,8 +26,11 @@ class Resolved(NamedTuple):
     missing: Missing | None = None
 
 
-def resolve(stores: VolumeStores, pod: Pod, mount: Mount, *, is_led: bool = False) -> Resolved:
-    """`is_led` says that another pod that uses the claim is with the scheduler already."""
+def resolve(
+    stores: VolumeStores, pod: Pod, mount: Mount, *, is_led: bool, is_alone: bool
+) -> Resolved:
+    """`is_led` says that another pod that uses the claim is with the scheduler already, and
+    `is_alone` that no other pod uses it."""
     if mount.disk:
         return Resolved(mount.disk)
     name = mount.claim(pod.name)
@@ -39,7 +42,9 @@ def resolve(stores: VolumeStores, pod: Pod, mount: Mount, *, is_led: bool = Fals
         return Resolved(missing=Missing(CLAIM, name, trouble))
     volume = stores.volumes.get("", claim.volume) if claim.volume else _set_aside(stores, claim)
     storage_class = stores.classes.get("", claim.traits.storage_class)
-    own = "" if mount.ephemeral else f"{claim.namespace}/{name}"
+    # With no id, the pods of a clique keep one shape, and are placed together at little cost.
+    is_private = mount.ephemeral or (is_alone and pod.slot is not None and pod.slot == claim.slot)
+    own = "" if is_private else f"{claim.namespace}/{name}"
     one_pod = bool(own) and "ReadWriteOncePod" in claim.traits.access_modes
     driver = storage_class.provisioner if storage_class else ""
     need, also = VolumeNeed(own, driver, one_pod=one_pod), list[Terms]()
@@ -49,7 +54,7 @@ def resolve(stores: VolumeStores, pod: Pod, mount: Mount, *, is_led: bool = Fals
             f"{volume.driver}/{volume.handle}" if own and volume.driver and not one_pod else own
         )
         need = need._replace(id=shared, driver=volume.driver)
-        also += (volume.volume.terms, *(volume.zones if own else ()))
+        also += (volume.volume.terms, *(() if mount.ephemeral else volume.zones))
     elif storage_class and storage_class.waits and not (claim.volume or pod.node):
         unbound = Unbound(claim.traits, claim.selector, claim.selected_node is not None)
         near = _labels_to_share(stores, unbound, storage_class) if own and not one_pod else ()

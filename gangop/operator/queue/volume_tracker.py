@@ -2,25 +2,28 @@
 
 from collections.abc import Iterable, Set
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 
 from gangop.operator.cache import volumes
 from gangop.operator.cache.cache import Cache
-from gangop.operator.queue import volume_claims
-from gangop.operator.queue.volume_claims import Resolved
+from gangop.operator.queue import volume_claims, volume_reach
+from gangop.operator.queue.volume_claims import CLAIM, Resolved
 from gangop.operator.queue.watcher import Watcher
 from gangop.placement.capacity import ClusterCapacity
-from gangop.placement.needs import NodeConstraints, PodRequests
+from gangop.placement.needs import Missing, NodeConstraints, PodRequests
 from gangop.placement.nodes import Occupant
 from gangop.placement.volume_needs import Mount, VolumeNeed
-from gangop.planning.model.records import Pod, Stored
+from gangop.planning.model.records import CliqueSet, Pod, Stored
+from gangop.planning.model.snapshot import Window
+from gangop.planning.model.volumes import SetVolumes
 
 _Key = tuple[str, str]
 
 
 @lru_cache(maxsize=4096)
 def _with_storage(requests: PodRequests, storage: tuple[VolumeNeed, ...]) -> PodRequests:
-    return requests._replace(storage=storage)
+    """The names of claims go, as they would give each pod a shape of its own."""
+    return requests._replace(storage=storage, volumes=())
 
 
 def _claims(pod: Pod) -> Set[_Key]:
@@ -28,6 +31,13 @@ def _claims(pod: Pod) -> Set[_Key]:
         return frozenset()
     mounts = pod.occupant.requests.volumes
     return {(pod.namespace, each.claim(pod.name)) for each in mounts if not each.disk}
+
+
+def _may_write(pod: Pod, claim: str) -> bool:
+    """A pod that is deleted before it is bound never runs."""
+    mounts = (each for each in pod.occupant.requests.volumes if each.claim(pod.name) == claim)
+    may_run = pod.node or not (pod.gated or pod.deleting)
+    return bool(may_run) and not all(each.read_only for each in mounts)
 
 
 class VolumeTracker:
@@ -64,7 +74,8 @@ class VolumeTracker:
             name = self._stale.pop()
             self._cluster.set_supply(name, volume_claims.supply(self._stores, name))
         resolved = [self._resolve(pod, mount) for mount in mounts]
-        troubles = (own.missing, *(each.missing for each in resolved))
+        dead = (self._on_dead_node(pod, mount.claim(pod.name), own) for mount in mounts)
+        troubles = chain([own.missing], (each.missing for each in resolved), dead)
         shared = ((each.need.id, label) for each in resolved for label in each.need.near)
         return own._replace(
             missing=next(filter(None, troubles), None),
@@ -72,9 +83,39 @@ class VolumeTracker:
             together=(*own.together, *shared),
         )
 
+    def of_set(self, owner: CliqueSet, window: Window | None) -> SetVolumes:
+        keys = ((owner.namespace, owner.name, k) for k in (window.replicas if window else [None]))
+        claims = [claim for key in keys for claim in self._stores.claims.find("of", key)]
+        writers, stranded = dict[str, list[Pod]](), set[str]()
+        for name in (claim.name for claim in claims):
+            for uid in sorted(self._users.get((owner.namespace, name), ())):
+                if _may_write(pod := self._cache.pods_by_uid[uid], name):
+                    writers.setdefault(name, []).append(pod)
+                elif self._is_stranded(pod, name):
+                    stranded.add(name)
+        return SetVolumes(claims, writers, stranded)
+
+    def _volume(self, pod: Pod, name: str) -> volumes.PersistentVolume | None:
+        claim = self._stores.claims.get(pod.namespace, name)
+        return self._stores.volumes.get("", claim.volume) if claim else None
+
+    def _is_stranded(self, pod: Pod, name: str) -> bool:
+        own, volume = pod.node_constraints, self._volume(pod, name)
+        if not (own and volume and pod.gated):
+            return False
+        return volume_reach.is_stranded(self._cluster, volume, own.tolerations)
+
+    def _on_dead_node(self, pod: Pod, name: str, own: NodeConstraints) -> Missing | None:
+        volume = self._volume(pod, name)
+        words = volume_reach.trouble(self._cluster, volume, own.tolerations) if volume else None
+        if not (volume and words):
+            return None
+        return Missing(CLAIM, name, words, not volume_reach.is_local(volume))
+
     def _resolve(self, pod: Pod, mount: Mount) -> Resolved:
-        is_led = (pod.namespace, mount.claim(pod.name)) in self._released
-        return volume_claims.resolve(self._stores, pod, mount, is_led=is_led)
+        key = pod.namespace, mount.claim(pod.name)
+        is_led, is_alone = key in self._released, self._users.get(key, set()) <= {pod.uid}
+        return volume_claims.resolve(self._stores, pod, mount, is_led=is_led, is_alone=is_alone)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old:
@@ -86,6 +127,9 @@ class VolumeTracker:
             for key in _claims(new):
                 for index in (self._users,) if new.gates else (self._users, self._released):
                     index.setdefault(key, set()).add(new.uid)
+                if not old and len(self._users[key]) == 2:  # The first is no longer alone on it.
+                    for uid in self._users[key]:
+                        self._watcher.recount(uid)
 
     def _on_claim(self, old: volumes.VolumeClaim | None, new: volumes.VolumeClaim | None) -> None:
         claims = list(filter(None, (old, new)))

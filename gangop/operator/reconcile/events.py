@@ -5,11 +5,12 @@ from datetime import datetime
 from gangop.api import names
 from gangop.api.podgang import Phase
 from gangop.api.schema import Json
-from gangop.api.status import Reason
+from gangop.api.status import NODES_REQUESTED, Reason
 from gangop.planning.model.records import Stored, Versioned
 
 LONGEST_MESSAGE = 1024
 _NORMAL_REASONS = {
+    NODES_REQUESTED,
     Phase.RUNNING,
     Phase.SUCCEEDED,
     Reason.COMPLETED,

@@ -33,11 +33,16 @@ T = TypeVar("T")
 FEW_PODS = 8  # A smaller launch is over so soon that it needs no turn.
 LONGEST_TURN_SECONDS = 1.0
 _PREEMPTED = "Preempted by a gang of higher priority."
+# A release that was cut short would leave part of a gang behind, and a request would keep nodes.
+_NEVER_OUTDATED = actions.Release, actions.WithdrawRequest
 _VERBS = {
     actions.Create: "create",
     actions.CreatePlaceholder: "create",
     actions.Nominate: "nominate a node for",
     actions.Delete: "delete",
+    actions.RequestNodes: "create",
+    actions.WithdrawRequest: "delete",
+    actions.Adopt: "adopt",
     actions.CheckPod: "try out",
     actions.Release: "lift the gate of",
     actions.OpenBarrier: "open the start barrier of",
@@ -50,6 +55,8 @@ class Outcome:
     """By set UID, a write that failed and what the server said."""
     unknown: set[str] = field(default_factory=set)
     """Sets with a write that may or may not have happened."""
+    adopted: set[str] = field(default_factory=set)
+    """Sets that have adopted all that the cache showed. It may not have shown everything yet."""
 
 
 class Executor:
@@ -89,6 +96,12 @@ class Executor:
         creates = (write for write in plan.writes if isinstance(write, actions.Create))
         growing = {write.owner.uid: write.owner for write in creates if write.owner}
         growing |= {owner.uid: owner for each in plan.creations for owner in each.owners}
+        adopting = [w.owner for w in plan.writes if isinstance(w, actions.Adopt) and w.owner]
+        # A deletion that orphans a set's objects can show in the cache before it shows on the set.
+        for owner in {each.uid: each for each in adopting}.values():
+            await self._cache.refresh(crds.SET.name, owner.namespace, owner.name)
+            if len(adopting) < actions.WRITES_PER_PASS:
+                outcome.adopted.add(owner.uid)
         # A deleted set's pods can vanish before the set does, so it is read before any is replaced.
         for owner in (each for each in growing.values() if each.uid in self._lost_a_child):
             self._lost_a_child.discard(owner.uid)
@@ -146,8 +159,7 @@ class Executor:
     async def _attempt(self, write: Write, outcome: Outcome) -> None:
         owner, (kind, namespace, name) = write.owner, subject(write)
         assert owner
-        # A release is never cut short, as that would leave part of a gang behind.
-        if not (self._is_current(owner) or isinstance(write, actions.Release)):
+        if not (self._is_current(owner) or isinstance(write, _NEVER_OUTDATED)):
             return
         try:
             await self.write(write)
@@ -155,8 +167,10 @@ class Executor:
             verb = _VERBS.get(type(write), "update")
             message = f"Cannot {verb} the {kind} {name}: {_sentence(error.message)}"
             logger.warning("%s/%s: %s", owner.namespace, owner.name, message)
-            if (
-                isinstance(write, actions.Nominate | actions.CreatePlaceholder)
+            if isinstance(write, actions.Dispensable) or (
+                isinstance(
+                    write, actions.Nominate | actions.CreatePlaceholder | actions.ReturnQuota
+                )
                 and not error.unjudged
             ):
                 self._refusals.refused(
@@ -199,6 +213,8 @@ class Executor:
                 informer.store.observed(await self._client.create(informer.resource, body))
             case actions.Update(kind=kind, target=target, values=values):
                 await self._replace(kind, target, values)
+                if write.event:
+                    await self._announce(kind, target, *write.event)
             case actions.WriteStatus():
                 await self._write_status(write)
             case actions.Release():
@@ -211,9 +227,11 @@ class Executor:
                 where = pod.namespace, pod.name, pod.uid
                 self._cache.pods.observed(await finalizers.drop(self._client, *where))
             case actions.OpenBarrier(target=pod, annotation=annotation):
-                opened = {"metadata": {"uid": pod.uid, "annotations": {annotation: "true"}}}
-                path = resources.PODS.path(pod.namespace, pod.name)
-                self._cache.pods.observed(await self._client.patch(path, opened, MERGE_PATCH))
+                await self._annotate(pod, {annotation: "true"})
+            case actions.Protect(target=pod):
+                await self._annotate(pod, {names.DO_NOT_DISRUPT: "true"})
+            case actions.Annotate(target=pod, annotations=annotations):
+                await self._annotate(pod, dict(annotations))
             case actions.MeetCondition(target=claim):
                 await self.meet_condition(claim)
             case actions.Delete(kind=kind, target=child):
@@ -242,6 +260,11 @@ class Executor:
             informer.store.observed(lingering)
         else:
             informer.store.deleted(*where)
+
+    async def _annotate(self, pod: Stored, annotations: Json) -> None:
+        patch = {"metadata": {"uid": pod.uid, "annotations": annotations}}
+        path = resources.PODS.path(pod.namespace, pod.name)
+        self._cache.pods.observed(await self._client.patch(path, patch, MERGE_PATCH))
 
     async def _patch_status(self, pod: Stored, status: Json) -> None:
         patch = {"metadata": {"uid": pod.uid}, "status": status}
@@ -332,7 +355,7 @@ class Executor:
                 raise
             # A taken name or a full quota says nothing against the template.
             if error.status != 409 and not _is_quota(error):
-                refusal = _refusal(check.pod, error), error.message
+                refusal = _refusal(check.pod, error, "a dry run for the pod"), error.message
                 self._refusals.refused(check.owner, check.key, "", *refusal, self._clock())
                 return
         self._refusals.passed(check.owner, check.key, remember=True, sample=sample)
@@ -424,5 +447,5 @@ def _sentence(words: str) -> str:
     return words.rstrip(". \n") + "."
 
 
-def _refusal(pod: NewPod, error: ApiError) -> str:
-    return f"The API server refused the pod {pod.name}, of {pod.source}: {_sentence(error.message)}"
+def _refusal(pod: NewPod, error: ApiError, what: str = "the pod") -> str:
+    return f"The API server refused {what} {pod.name}, of {pod.source}: {_sentence(error.message)}"

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from gangop.operator.threads import in_thread
 from gangop.planning.desired import scale
+from gangop.planning.model.records import last_accepted
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
 
 T = TypeVar("T")
@@ -34,12 +35,16 @@ def _size(observed: SetSnapshot) -> int:
     recorded = [clique for gang in observed.gangs.values() for clique in gang.spec.cliques]
     pods, cliques = max(len(observed.pods), sum(c.replicas for c in recorded)), len(recorded)
     cliques = max(cliques, len(observed.cliques) + len(observed.groups))
-    if (parsed := observed.record.parsed) and not observed.window:
-        template, copies = parsed.spec.template, parsed.spec.replicas
+    accepted = last_accepted(observed.revisions.values())
+    specs = () if observed.window else (observed.record.parsed, accepted and accepted.parsed)
+    for parsed in filter(None, specs):
+        template = parsed.spec.template
+        copies = max(parsed.spec.replicas, observed.record.controls.replicas or 0)
         grouped = sum(group.replicas * len(group.clique_names) for group in template.groups)
         scaled = sum(each.spec.replicas for each in observed.groups.values())
         cliques = max(cliques, scaled, copies * (len(template.standalone_cliques) + grouped))
         targets = sum(each.spec.replicas for each in observed.cliques.values())
         widest = max(clique.spec.replicas for clique in template.cliques)
-        pods = max(pods, scale.template_size(parsed), targets, scaled * widest)
+        whole = scale.template_size(parsed) * copies // max(parsed.spec.replicas, 1)
+        pods = max(pods, whole, targets, scaled * widest)
     return max(pods, cliques * PODS_PER_CLIQUE)

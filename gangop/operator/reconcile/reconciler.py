@@ -198,7 +198,7 @@ class Reconciler:
                 return
             quotas = self._turns.quotas(sets[0].namespace)
             outcome = await self._executor.execute(decided, quotas)
-        self._needs_live_read |= outcome.unknown
+        self._needs_live_read |= outcome.unknown | outcome.adopted
         changed = any(self._failures.get(each) != outcome.failures.get(each) for each in uids)
         for each in uids:
             self._failures.pop(each, None)

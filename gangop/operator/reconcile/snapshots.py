@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from gangop.api import names
 from gangop.kube.store import Store
 from gangop.operator.cache.cache import Cache
+from gangop.operator.queue import volume_terms
 from gangop.operator.queue.admission_loop import AdmissionLoop
 from gangop.operator.queue.promise_checks import PromiseChecks
 from gangop.operator.reconcile.refusals import Refusals
@@ -66,9 +67,11 @@ class Snapshots:
             installed=cache.installed(),
             forbidden=cache.forbidden(),
             has_quota=bool(quotas),
+            is_over_quota=any(quota.is_exceeded for quota in quotas),
             sets_in_namespace=cache.sets.count("namespace", namespace),
             topologies={binding.name: binding for binding in cache.topologies},
             foreign_budgets=cache.budgets.find("foreign", namespace),
+            kueue=cache.schedulers.of_kueue(namespace, [p for each in sets for p in each.pods]),
             domains=domains,
             claimants=claimants,
             abandoned={p.uid for pods in claimants.values() for p in pods if cache.is_abandoned(p)},
@@ -77,13 +80,16 @@ class Snapshots:
             results=results,
             promises=tracker.ledger.stored,
             promised_nodes=tracker.ledger.promised_nodes() if loose else frozenset(),
+            suspect_nodes=tracker.suspects.refresh(),
             broken=checks.broken,
             obstructed=checks.obstructed,
+            out_of_turn=checks.out_of_turn,
             preempted=frozenset(tracker.evicted),
             vacancies={v: p for v, p in vacancies if not window or v.slot[0] in window.replicas},
             rivals=tracker.rivals.pending,
-            device_jobs=tracker.rivals.device_jobs,
+            device_users=tracker.rivals.device_users,
             nominees=cache.pods.find("nominee", None),
+            volume_terms=dict(volume_terms.of_denied(cache, self.admission.queue, results)),
             claim_templates=templates if cache.informers["ResourceClaimTemplate"].served else None,
             devices={
                 each: tracker.devices.inventory.device(each) for each in self._allocated(sets)
@@ -108,13 +114,15 @@ class Snapshots:
         def named(store: Store[T]) -> dict[str, T]:
             return {child.name: child for child in cache.children(store, owner, window)}
 
+        pods = cache.children(cache.pods, owner, window)
         return SetSnapshot(
             record=owner,
             gangs=named(cache.gangs),
             cliques=named(cache.cliques),
             groups=named(cache.groups),
             services=named(cache.services),
-            pods=cache.children(cache.pods, owner, window),
+            pods=[pod for pod in pods if not pod.spare],
+            spares=[pod for pod in pods if pod.spare],
             window=window,
             group_objects={name: named(store) for name, store in cache.group_objects.items()},
             write_failure=failure,
@@ -123,6 +131,7 @@ class Snapshots:
             domains=named(cache.domains),
             claim_templates=named(cache.claim_templates),
             claims=named(cache.claims),
+            volumes=self.admission.tracker.volumes.of_set(owner, window),
             reservations=cache.reservations.find("sharer", owner.uid),
             placeholders={
                 pod.name: pod
@@ -130,6 +139,8 @@ class Snapshots:
                 if not window or pod.replica in window.replicas
             },
             owned={kind: named(store) for kind, store in cache.owned.items()},
+            # A change to one of these brings a pass over the whole set.
+            strays=() if window else cache.strays(owner),
         )
 
     def _all_victims(self) -> set[str]:
@@ -146,7 +157,8 @@ class Snapshots:
     ) -> Iterator[Mapping[PodKey, str]]:
         """The grants of direct launches. They are not stored, but can go stale like a promise."""
         for key, result in results.items():
-            in_view = not window or self.admission.queue.requests[key].replica in window.replicas
+            request = self.admission.queue.requests[key]
+            in_view = not (request.leaving or (window and request.replica not in window.replicas))
             if in_view and isinstance(result, Grant) and isinstance(next(iter(key)), PlannedPod):
                 yield result.nodes
 
@@ -154,7 +166,8 @@ class Snapshots:
         """Unbound pods with claims, but for those that still wait for gangop to choose a node."""
         homes = self.admission.tracker.cluster.homes
         for each in sets:
-            fitted = each.record.parsed and each.record.parsed.spec.admission == "Fit"
+            parsed = self.cache.as_run(each.record).parsed
+            fitted = parsed and parsed.spec.admission == "Fit"
             unbound = (pod for pod in each.pods if pod.claims and not pod.node)
             yield from (pod for pod in unbound if pod.uid in homes or not fitted)
 

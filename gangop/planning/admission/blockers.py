@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from gangop.api.podgang import Cause
 from gangop.api.status import Details, Reason
 from gangop.planning.model import handovers
 from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
@@ -9,9 +10,11 @@ from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
+from gangop.planning.scheduling import other_waits
 from gangop.planning.scheduling.topology import Topologies
 
 FOREIGN_POD_WAIT = timedelta(seconds=10)
+NEWS = timedelta(seconds=5)
 _DEVICE_KINDS = (
     "ResourceClaim",
     "ResourceClaimTemplate",
@@ -29,11 +32,12 @@ def find(
         gang = batch.gang
         obstacle = batch.prerequisites.obstacle or topologies[gang.owner.uid].obstacle(gang)
         obstacle = (_unreadable(snapshot, batch) if snapshot.forbidden else None) or obstacle
+        if gang.in_doubt:
+            obstacle = obstacle or gang.in_doubt.get(batch.slots[0].clique)
         if wait := obstacle or _backoff(batch, clock) or _predecessors(batch, clock):
             return wait
     if group.queued:
-        message = "Kueue has yet to grant quota. `kubectl get workloads` says why."
-        return Wait(Reason.WAITING_FOR_SCHEDULING_GATE, message)
+        return other_waits.for_quota(snapshot, group)
     return _foreign_pod(snapshot, group, clock) if group.quorum else None
 
 
@@ -71,7 +75,17 @@ def _backoff(batch: PodBatch, clock: Clock) -> Wait | None:
     """A backoff holds only the pods that it is about, and never replacements for their peers."""
     setback, failure = batch.gang.spec.setback, batch.gang.spec.last_failure
     setback = setback if setback and (not batch.refill or setback.pods) else None
-    for cause in setback, (None if batch.refill or batch.surplus else failure):
+    is_own = (
+        failure
+        and failure.action == "Restart"
+        and any(
+            slot.clique.key == failure.clique
+            and slot.handover
+            and slot.handover.cause == Cause.RESTART
+            for slot in batch.slots
+        )
+    )
+    for cause in setback, (failure if is_own or not (batch.refill or batch.surplus) else None):
         if cause and not clock.has_passed(cause.not_before):
             message = f"{cause.message} It tries again at {cause.not_before:%H:%M:%S} UTC."
             said = setback.scheduler_message if setback and cause is setback else None
@@ -84,6 +98,11 @@ def _predecessors(batch: PodBatch, clock: Clock) -> Wait | None:
     if not (awaited := list(handovers.awaited(batch, clock.now))):
         return None
     clock.requeue(min(moment for _, moment in awaited))
+    # A first failure has no backoff, in which the set would say what has happened.
+    failure = batch.gang.spec.last_failure
+    is_first = failure and failure.streak <= 1 and failure.action in ("Restart", "Ignore")
+    if failure and is_first and not clock.has_passed(failure.at + NEWS):
+        return Wait(Reason(failure.reason), f"{failure.message} Its other pods are being stopped.")
     return Wait(
         Reason.WAITING_FOR_TERMINATION,
         "Its earlier pods have yet to end. gangop waits for their grace period, and then for "

@@ -6,9 +6,10 @@ from gangop.api.crds import GANG
 from gangop.api.status import Details, Reason
 from gangop.placement.admission import NO_MOVE, Denial, Grant, RequestKey
 from gangop.placement.keys import PodKey
-from gangop.planning.admission import requests
+from gangop.planning.admission import requests, vacancies
 from gangop.planning.admission.requests import Candidate
 from gangop.planning.admission.results import Admitted
+from gangop.planning.model import compute_domains, segments
 from gangop.planning.model.actions import Update
 from gangop.planning.model.admission_groups import AdmissionGroup, is_queued
 from gangop.planning.model.records import Pod
@@ -42,6 +43,8 @@ class GatedAdmission:
         admission, after = self._result.by_group[group], self._bases_pending(group)
         if after is None or not (group.all_or_nothing or gates.is_due(group.batches[0])):
             return
+        if (is_segment := requests.is_surplus_segment(group)) and not group.has_all_pods:
+            return
         candidates = [
             each
             for each in requests.gated_candidates(group.slots)
@@ -59,11 +62,13 @@ class GatedAdmission:
         promised = (m.key for m in candidates if m.key in m.batch.gang.stored_promises)
         kept = set(promised if sound and not after else ())
         wanting = [each for each in candidates if each.key not in kept]
-        if not group.all_or_nothing:
+        if not (group.all_or_nothing or is_segment):
             del wanting[SURPLUS_PER_REQUEST:]
         answer = None
         if wanting:
-            request = requests.build(self._topologies, wanting, self._clock, after)
+            # A gang that has kept its nodes through an edit has not preempted in vain.
+            pauses = not vacancies.are_inherited(self._snapshot, group)
+            request = requests.build(self._topologies, wanting, self._clock, after, pauses=pauses)
             answer = self._snapshot.results.get(request.key)
             answer = None if answer == NO_MOVE else answer
             if not sound and isinstance(answer, Grant) and _is_stored(answer, gangs):
@@ -101,14 +106,15 @@ class GatedAdmission:
 
     def _are_in_their_domains(self, candidates: Sequence[Candidate]) -> bool:
         """A promise can be older than the binding of the peers whose domain it has to share."""
-        nodes: dict[tuple[Gang, Clique], set[str]] = {}
+        nodes: dict[tuple[Gang, Clique, int], set[str]] = {}
         for batch, slot, pod, _ in candidates:
             if node := batch.gang.stored_promises.get(pod.uid):
-                nodes.setdefault((batch.gang, slot.clique), set()).add(node)
+                index = segments.first(*slot)
+                nodes.setdefault((batch.gang, slot.clique, index), set()).add(node)
         return all(
             (self._snapshot.node_labels(node) or {}).get(each.label) == each.value
-            for (gang, clique), promised in nodes.items()
-            for each in self._topologies[gang.owner.uid].constraints(gang, clique)
+            for (gang, clique, index), promised in nodes.items()
+            for each in self._topologies[gang.owner.uid].constraints(gang, clique, index)
             if each.required and each.value
             for node in promised
         )
@@ -175,6 +181,9 @@ class GatedAdmission:
             name = next((domain.name for domain in claimed if domain and domain.num_nodes), None)
             details = Details(kind="ComputeDomain", name=name, topology_level=denial.level)
         message = f"{who} {denial.shortage}.{self._outlook(denial)}"
+        if group.quorum:
+            owner = group.batches[0].gang.owner
+            message += compute_domains.mode(owner, self._snapshot.config).caveat
         if requests.has_often_timed_out(group):
             message += " It preempts no one until it has been bound, or its template has changed."
         elif group.all_or_nothing and (moment := requests.preempts_from(group, self._clock)):
@@ -191,14 +200,14 @@ class GatedAdmission:
     def _outlook(self, denial: Denial) -> str:
         """Whether nodes are kept for the gang, and if not, what is in its way."""
         if denial.holds:
-            return " Nodes are kept for it, as the pods in its way are going to end."
+            return " Nodes are kept for it, and it gets them once the pods on them have ended."
         pods = [pod for uid in denial.blockers if (pod := self._snapshot.pods_by_uid.get(uid))]
         if not pods:
             return ""
         namespace = self._snapshot.sets[0].record.namespace
         own = min((pod.name for pod in pods if pod.namespace == namespace), default=None)
-        whose = f"such as {own}" if own else "of other namespaces"
-        return f" No nodes are kept for it, as pods {whose} are in its way and not about to end."
+        whose = f"that use them, such as {own}," if own else "of other namespaces that use them"
+        return f" gangop keeps no nodes for it, because pods {whose} are not about to end."
 
 
 def _is_stored(grant: Grant, gangs: Sequence[Gang]) -> bool:

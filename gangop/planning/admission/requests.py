@@ -1,12 +1,13 @@
 """Builds the admission request for some pods of a group, for a direct and a gated launch alike."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from gangop.api.status import Reason
 from gangop.placement.admission import AdmissionRequest, PodSet, RequestKey
 from gangop.placement.keys import PodKey
+from gangop.planning.model import segments
 from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot, PodBatch
 from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock
@@ -36,6 +37,8 @@ def build(
     candidates: Sequence[Candidate],
     clock: Clock,
     after: tuple[RequestKey, ...] = (),
+    *,
+    pauses: bool = True,
 ) -> AdmissionRequest:
     """The candidates are of one group. `after` are the requests that must be granted first."""
     cliques: dict[Clique, list[Candidate]] = {}
@@ -48,20 +51,27 @@ def build(
     seniority = gang.owner.seniority, bool(gang.base), index, gang.spec.set_replica, pods[0].name
     # No pod is preempted for a gang that has another gate, or that has often failed to bind.
     preempts = all(pod.preempts and len(pod.gates) == 1 for pod in pods)
+    is_paused = pauses and preempts_from(group, clock)
     return AdmissionRequest(
         key=frozenset(candidate.key for candidate in candidates),
-        pod_sets=tuple(_pod_set(topologies, own) for own in cliques.values()),
+        pod_sets=tuple(each for own in cliques.values() for each in _pod_sets(topologies, own)),
         owners=tuple(sorted({batch.gang.owner.uid for batch in group.batches})),
         priority=min(pod.occupant.priority for pod in pods),
         seniority=seniority,
         since=max(pod.created for pod in pods),
         replica=gang.spec.set_replica,
-        preempts=preempts and not (has_often_timed_out(group) or preempts_from(group, clock)),
+        preempts=preempts and not (has_often_timed_out(group) or is_paused),
         surplus=not group.all_or_nothing,
         refill=all(map(replaces_pods, group.batches)),
         after=after,
+        whole=is_surplus_segment(group),
         avoid=frozenset().union(*(batch.gang.avoided for batch in group.batches)),
     )
+
+
+def is_surplus_segment(group: AdmissionGroup) -> bool:
+    """Its pods go together, as the first alone might take a domain with no room for the rest."""
+    return not group.all_or_nothing and segments.of(group.batches[0].slots[0].clique) is not None
 
 
 def has_homes(batch: PodBatch) -> bool:
@@ -70,7 +80,10 @@ def has_homes(batch: PodBatch) -> bool:
 
 def replaces_pods(batch: PodBatch) -> bool:
     """Whether it replaces pods of a minimum that was bound, or pods that were handed over."""
-    known = batch.gang.milestones.scheduled is not None and not batch.gang.started
+    gang, clique = batch.gang, batch.slots[0].clique
+    known = (
+        gang.has_been_scheduled(clique) if gang.started else gang.milestones.scheduled is not None
+    )
     return has_homes(batch) or (not batch.surplus and (batch.refill or known))
 
 
@@ -87,12 +100,13 @@ def preempts_from(group: AdmissionGroup, clock: Clock) -> datetime | None:
     return None if end is None or clock.has_passed(end) else end
 
 
-def _pod_set(topologies: Topologies, candidates: Sequence[Candidate]) -> PodSet:
+def _pod_sets(topologies: Topologies, candidates: Sequence[Candidate]) -> Iterator[PodSet]:
     batch, clique = candidates[0].batch, candidates[0].slot.clique
     topology = topologies[batch.gang.owner.uid]
-    constraints = topology.constraints(batch.gang, clique)
-    if batch.refill and candidates[0].pod.occupant.requests.is_accelerated:
-        constraints += topology.near_peers(batch.gang, clique, constraints)
+    keys = {each.slot.pod_index: each.key for each in candidates}
     # A pod stays on the node that is held for it. A swap would leave one unheld for a moment.
-    homes = tuple((m.key, home) for m in candidates if (home := m.pod.nominated or m.slot.home))
-    return PodSet(topology.role(clique), tuple(m.key for m in candidates), constraints, homes)
+    homes = {m.slot.pod_index: home for m in candidates if (home := m.pod.nominated or m.slot.home)}
+    follows = batch.refill and candidates[0].pod.occupant.requests.is_accelerated
+    for each in topology.pod_sets(batch.gang, clique, keys, homes):
+        near = topology.near_peers(batch.gang, clique, each.constraints) if follows else ()
+        yield each._replace(constraints=(*each.constraints, *near))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Set
 
-from gangop.api.status import Reason
+from gangop.api.status import DENIED, Reason
 from gangop.placement.keys import Vacancy
 from gangop.planning.admission.requests import has_homes, replaces_pods
 from gangop.planning.admission.results import Admission
@@ -21,14 +21,7 @@ _FAILURES = (
     Reason.DEVICE_BINDING_FAILED,
     Reason.PREFLIGHT_FAILED,
 )
-# A gang that is denied nodes after a setback gives the setback as its reason.
-_DENIALS = (
-    Reason.INSUFFICIENT_CAPACITY,
-    Reason.PLACEMENT_LOST,
-    Reason.POD_CREATION_FAILED,
-    Reason.PREEMPTED,
-    Reason.SCHEDULING_TIMEOUT,
-)
+_DENIALS = *DENIED, Reason.POD_CREATION_FAILED
 
 
 def keeps_capacity(snapshot: Snapshot, group: AdmissionGroup, admission: Admission) -> bool:
@@ -39,6 +32,8 @@ def keeps_capacity(snapshot: Snapshot, group: AdmissionGroup, admission: Admissi
     is_creating = not (admission.blocker or group.has_all_pods)
     if is_creating and snapshot.is_stalled(group.batches[0].gang.owner):
         return False
+    if any(batch.gang.in_doubt for batch in group.batches):
+        return True
     if not any(map(has_homes, group.batches)):
         return not admission.blocker
     if blocker := admission.blocker:
@@ -53,10 +48,17 @@ def _waits_in_vain(batch: PodBatch) -> bool:
     gang = batch.gang
     first = None if gates.is_due(batch) else gang.base if gates.waits_for_base(gang) else gang
     status = first.stored.status if first and first.stored else None
+    if first and status and status.attempt != first.spec.attempt:
+        return False
     if status and status.reason == Reason.WAITING_FOR_CLAIMS:
         # A named claim is missing. One that Kubernetes generates comes in a moment.
         return bool(status.details and status.details.name)
     return status is not None and status.reason in _DENIALS
+
+
+def is_deferred(batch: PodBatch) -> bool:
+    """Whether it cannot use its nodes soon. A move waits only for its domain to be made again."""
+    return bool(batch.deferral) and not any(slot.has_moved for slot in batch.slots[:1])
 
 
 def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:
@@ -65,11 +67,18 @@ def kept(group: AdmissionGroup, amended: Set[GangKey]) -> Iterator[Vacancy]:
         gang = batch.gang
         # Until its spec is stored, it is not known whether a lost pod's gang will restart.
         undecided = not gang.is_steady or gang.key in amended
-        if batch.deferral or not (undecided or replaces_pods(batch)):
+        if is_deferred(batch) or not (undecided or replaces_pods(batch)):
             continue
         for slot in batch.slots:
             if slot.pod is None or slot.pod.uid not in gang.stored_promises:
                 yield of(gang, slot)
+
+
+def are_inherited(snapshot: Snapshot, group: AdmissionGroup) -> bool:
+    """Whether places are kept for the group that were held for gated pods before an edit."""
+    slots = group.slots if snapshot.vacancies else ()
+    pairs = ((snapshot.vacancies.get(of(batch.gang, slot)), slot.pod) for batch, slot in slots)
+    return any(old and new and old.gated and old.revision != new.revision for old, new in pairs)
 
 
 def of(gang: Gang, slot: PendingSlot) -> Vacancy:

@@ -10,7 +10,7 @@ from gangop.planning.model import owned
 from gangop.planning.model.actions import WRITES_PER_PASS, Create, Update, Write
 from gangop.planning.model.admission_groups import Prerequisites
 from gangop.planning.model.owned import metadata
-from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.records import CliqueSet, PodGroup
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang, GangKey, Replica, ScaleTarget, Workload
@@ -93,7 +93,10 @@ def _gang(gang: Gang) -> Iterator[Write | Wait]:
         meta["labels"][names.GANG] = gang.name
         yield Create(gang.owner, GANG.name, _body(GANG.name, meta, gang.spec.to_json()))
     elif gang.stored.spec != gang.spec:
-        yield Update(gang.owner, GANG.name, gang.stored, {"/spec": gang.spec.to_json()})
+        failure, known = gang.spec.last_failure, gang.stored.spec.failures
+        is_new = failure and all((f.at, f.message) != (failure.at, failure.message) for f in known)
+        event = (failure.reason, failure.message) if failure and is_new else None
+        yield Update(gang.owner, GANG.name, gang.stored, {"/spec": gang.spec.to_json()}, event)
     if gang.stored and gang.stored.deleting:
         yield owned.in_the_way(GANG.name, gang.stored)
 
@@ -105,8 +108,24 @@ def _group_objects(
     if any(backend.packs for backend in gang.backends) and (wait := topology.obstacle(gang)):
         yield wait  # Its PodGroup must not lose a required level, so that is left as it is.
         return
-    for backend, name, spec in podgroups.objects(gang, groups):
+    for backend, group, spec in podgroups.objects(gang, groups):
         head = {"apiVersion": backend.api.api_version, "kind": backend.api.kind}
-        wanted = owned.body(gang.owner, gang.spec.set_replica, head, name, spec)
-        if step := owned.keep(snapshot, gang.owner, backend.api.name, wanted):
+        wanted = owned.body(gang.owner, gang.spec.set_replica, head, group.name, spec)
+        labels, _ = backend.passed_on(group.settings)
+        _, annotations = backend.passed_on(group.own_settings)
+        if labels or annotations:
+            annotations[_COPIED_ANNOTATIONS] = ",".join(sorted(labels | annotations))
+        meta = wanted["metadata"]
+        meta["labels"] |= labels
+        meta["annotations"] |= annotations
+        step = owned.keep(snapshot, gang.owner, backend.api.name, wanted)
+        stored = snapshot.get_object(backend.api.name, group.name)
+        if isinstance(stored, PodGroup) and not isinstance(step, Wait):
+            copied = stored.annotations.get(_COPIED_ANNOTATIONS, "").split(",")
+            values = {"/spec": spec} if step else {}
+            for key, had in ("labels", stored.labels), ("annotations", stored.annotations):
+                kept = {k: v for k, v in had.items() if k not in (_COPIED_ANNOTATIONS, *copied)}
+                values |= {f"/metadata/{key}": new} if (new := kept | meta[key]) != had else {}
+            step = Update(gang.owner, backend.api.name, stored, values) if values else None
+        if step:
             yield step

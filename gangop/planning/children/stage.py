@@ -4,13 +4,20 @@ A gang's pods are left alone until its prerequisites are stored. So a crash betw
 needs no recovery code: the next pass finds the same work to do.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
 
 from gangop.api.crds import CLIQUE, GANG, SCALING_GROUP
-from gangop.planning.children import autoscalers, disruption_budgets, replica_objects
+from gangop.planning.children import (
+    autoscalers,
+    disruption_budgets,
+    kueue_quota,
+    replica_objects,
+    volume_claims,
+)
+from gangop.planning.children.volume_waits import VolumeWaits
 from gangop.planning.devices import device_objects, initial_members, managed_domains, shared_claims
 from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.model.actions import WRITES_PER_PASS, Delete, Write
@@ -21,7 +28,7 @@ from gangop.planning.model.results import Clock, StageResult
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Gang, GangKey, Workload
-from gangop.planning.pods import start_order
+from gangop.planning.pods import pod_volumes, start_order
 from gangop.planning.recovery import completion
 from gangop.planning.scheduling import podgroups
 from gangop.planning.scheduling.podgroups import PodGroups
@@ -52,8 +59,9 @@ def sync_children(
     clock, writes, given_up = Clock(now), list[Write](), list[tuple[Gang, Pod]]()
     prerequisites, unclaimable = dict[GangKey, Prerequisites](), dict[Clique, Wait]()
     notices: dict[str, list[Wait]] = {workload.record.uid: [] for workload in workloads}
+    keys: set[Hashable] = set()
     for workload in workloads:
-        uid, pod_groups = workload.record.uid, podgroups.describe(snapshot, workload)
+        uid, pod_groups = workload.record.uid, podgroups.describe(snapshot, workload, clock)
         due, found = replica_objects.sync(snapshot, workload, topologies[uid], pod_groups)
         kinds: list[Iterable[Step]] = [pod_groups.writes, due]
         if not workload.frozen:
@@ -71,10 +79,15 @@ def sync_children(
                 device_objects.writes(snapshot, workload),
                 managed_domains.writes(snapshot, workload, clock),
                 shared_claims.writes(snapshot, workload),
+                volume_claims.writes(snapshot, workload, found),
+                kueue_quota.writes(snapshot, workload, pod_groups.of_kueue, found, clock, keys),
             ]
             # While some of a gang's gated pods are made again, the rest must stay gated.
             remade = (gang.key for gang in prepared if outdated[gang])
             found = found | {key: found[key]._replace(are_met=False) for key in remade}
+            if workload.observed.volumes.claims or pod_volumes.has_templates(workload.record):
+                volumes = VolumeWaits(snapshot, workload.observed.volumes, clock)
+                found |= {g.key: volumes.added_to(found[g.key], g) for g in workload.active_gangs}
         for steps in *kinds, completion.clean_up(workload.record, clock):
             # Each kind of child has its own limit, so one with many writes cannot starve the rest.
             limit = len(writes) + WRITES_PER_PASS
@@ -92,6 +105,7 @@ def sync_children(
         notices=notices,
         given_up=given_up,
         writes=writes,
+        keys=keys,
         requeue_at=clock.requeue_at,
     )
 
@@ -133,7 +147,7 @@ def _leftover_objects(workload: Workload, pod_groups: PodGroups) -> Iterator[Del
     wanted |= {(each.kind, each.name) for replica in replicas for each in replica.scale_targets}
     for gang in workload.gangs:
         own = podgroups.objects(gang, pod_groups.by_gang.get(gang.key, {}))
-        wanted |= {(GANG.name, gang.name), *((backend.api.name, name) for backend, name, _ in own)}
+        wanted |= {(GANG.name, gang.name), *((backend.api.name, g.name) for backend, g, _ in own)}
     # A frozen replica's PodGroups are not worked out, so any of them could still be in use.
     frozen = any(replica.frozen for replica in replicas)
     for kind, stored in (

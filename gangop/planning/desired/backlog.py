@@ -17,6 +17,7 @@ from gangop.api.crds import CLIQUE
 from gangop.api.podgang import GangClique
 from gangop.api.status import FLEETING
 from gangop.planning.desired.demands import Demands
+from gangop.planning.model.indices import Indices
 from gangop.planning.model.members import PodsByClique
 from gangop.planning.model.records import Pod, StoredGang
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot
@@ -68,17 +69,22 @@ class Allowance:
         elif observed.window:
             self._share = self._most * len(self._template.cliques)  # A whole pass has built all.
         self._spare_pods: Counter[str] | None = None
+        # The base gang of each set replica, or a scaled gang where a scale-in has taken that.
+        gangs = sorted(observed.gangs.values(), key=lambda gang: not gang.spec.base_gang)
+        self._first_gangs = {gang.spec.set_replica: gang for gang in gangs}
         self.bases_to_come = False
         """Whether replicas are left out, and nothing says that they would have to wait."""
 
-    def replicas(self, existing: Scales, is_taken: Callable[[int], bool]) -> list[int]:
+    def replicas(
+        self, wanted: Indices, existing: Scales, is_taken: Callable[[int], bool]
+    ) -> list[int]:
         """The new replicas to build beside the existing ones, lowest first."""
-        wanted, line = self._owner.spec.replicas, _Line(*self._demands.of_replica())
+        line = _Line(*self._demands.of_replica())
         sizes = {c.name: c.spec.replicas for c in self._template.standalone_cliques}
         is_idle = not any(sizes.values()) and not any(g.replicas for g in self._template.groups)
         is_stuck = is_idle
         for index, own in existing.items():
-            base = self._observed.gangs.get(names.join(self._owner.name, index))
+            base = self._first_gangs.get(index)
             # Another minimum than the template's says nothing of whether a new replica would fit.
             is_alike = all(bool(t.spec.replicas) == bool(t.spec.template_replicas) for t in own)
             if base and self._is_admitted(base):
@@ -90,7 +96,7 @@ class Allowance:
                 )
         share = self._most if is_idle else self._share
         room, new = max(line.owed(self._most), share // line.weight - line.waiting), []
-        for index in (each for each in range(wanted) if each not in existing):
+        for index in (each for each in wanted if each not in existing):
             if room <= 0:
                 self.bases_to_come = not is_stuck
                 break
@@ -99,7 +105,10 @@ class Allowance:
         return new
 
     def group_replicas(
-        self, scales: Scales, size: Callable[[int, ScaleTarget], int]
+        self,
+        scales: Scales,
+        wanted: Callable[[int, ScaleTarget], Indices],
+        in_base: Mapping[str, Sequence[int]],
     ) -> dict[str, Sequence[int]]:
         """The group replicas to build, by the name of their scale target."""
         targets: dict[str, dict[int, ScaleTarget]] = {}
@@ -112,15 +121,14 @@ class Allowance:
             weight, least, together = self._demands.of_group(group)
             lines = {}
             for replica, target in own_targets.items():
-                indices = range(target.spec.min_available, size(replica, target))
                 line = lines[replica] = _GroupLine(weight, least)
-                self._fill(line, replica, target, indices, existing.get((replica, group), set()))
+                built, first = existing.get((replica, group), set()), set(in_base[target.name])
+                self._fill(line, replica, target, wanted(replica, target), built - first, first)
             room = max(self._share // len(targets) // weight, together)
             room -= sum(line.waiting for line in lines.values())
             _take_turns(lines, room)
             for replica, target in own_targets.items():
-                in_base = range(min(target.spec.min_available, size(replica, target)))
-                found[target.name] = [*in_base, *sorted(lines[replica].built)]
+                found[target.name] = [*in_base[target.name], *sorted(lines[replica].built)]
         return found
 
     def backlog(
@@ -129,7 +137,7 @@ class Allowance:
         """The slots to leave empty for now. `used` are those that have, or have had, a pod."""
         empty = [index for index in indices if index not in used]
         lacking = max(clique.minimum - (len(indices) - len(empty)), 0)
-        if len(empty) <= lacking:
+        if len(empty) <= lacking or clique.name not in self._owner.parsed_cliques:
             return frozenset()
         line = _Line(1, self._demands.of_surplus(clique.name)[0])
         line.admitted = sum(map(self._has_place, live.values()))
@@ -137,6 +145,9 @@ class Allowance:
         owed = line.owed(self._most) if line.admitted or used or line.least > 1 else 0
         spare = self._spare()
         count = min(max(owed, spare[clique.name]), len(empty) - lacking)
+        if segments := self._owner.parsed_cliques[clique.name].template.segments:
+            last = empty[lacking + count - 1] // segments.size if lacking + count else None
+            count += sum(index // segments.size == last for index in empty[lacking + count :])
         spare[clique.name] -= count
         return frozenset(empty[lacking + count :])
 
@@ -155,16 +166,22 @@ class Allowance:
         return self._spare_pods
 
     def _fill(
-        self, line: _GroupLine, replica: int, target: ScaleTarget, wanted: range, existing: Set[int]
+        self,
+        line: _GroupLine,
+        replica: int,
+        target: ScaleTarget,
+        wanted: Indices,
+        existing: Set[int],
+        in_base: Set[int],
     ) -> None:
         """Gives the line what exists, and what it is owed."""
         line.built = [index for index in existing if index in wanted]
         for index in line.built:
             gang = self._observed.gangs.get(names.join(target.name, index))
             line.note(gang is not None and self._is_admitted(gang))
-        base = self._observed.gangs.get(names.join(self._owner.name, replica))
+        base = self._first_gangs.get(replica)
         line.has_base = base is not None and self._is_admitted(base)
-        line.unbuilt = (index for index in wanted if index not in existing)
+        line.unbuilt = (k for k in wanted if k not in existing and k not in in_base)
         if line.has_base or line.least > 1:
             owed = list(islice(line.unbuilt, line.owed(self._most)))
             line.built += owed
@@ -173,10 +190,11 @@ class Allowance:
     def _existing_group_replicas(self) -> dict[tuple[int, str | None], set[int]]:
         groups = {name: each.name for each in self._template.groups for name in each.clique_names}
         specs = (gang.spec for gang in self._observed.gangs.values())
-        recorded = ((s.set_replica, c.group_replica, c.name) for s in specs for c in s.cliques)
+        recorded = ((s.set_replica, c.group, c.group_replica) for s in specs for c in s.cliques)
+        with_pods = ((replica, groups.get(clique), index) for replica, index, clique in self._pods)
         found: dict[tuple[int, str | None], set[int]] = {}
-        for replica, index, clique in (*recorded, *self._pods):
-            found.setdefault((replica, groups.get(clique)), set()).add(index or 0)
+        for replica, group, index in (*recorded, *with_pods):
+            found.setdefault((replica, group), set()).add(index or 0)
         return found
 
     def _is_admitted(self, gang: StoredGang) -> bool:

@@ -3,10 +3,15 @@
 Such a PodGang would claim another's pods, or none. gangop deletes it, and makes it again from them.
 """
 
+from collections.abc import Iterator
+
 from gangop.api import names
 from gangop.api.podgang import GangClique
 from gangop.api.status import Reason
 from gangop.planning.model.records import CliqueSet, StoredGang
+from gangop.planning.model.snapshot import SetSnapshot
+from gangop.planning.spec.parsed_spec import ParsedSpec
+from gangop.planning.spec.problems import Problem, at
 
 _REASONS = frozenset(Reason)
 
@@ -40,13 +45,30 @@ def _has_slots(clique: GangClique) -> bool:
 
 
 def _belongs(owner: CliqueSet, gang: StoredGang, clique: GangClique) -> bool:
-    if owner.parsed is None:
-        return True
-    if clique.name not in owner.parsed.cliques:
+    """A clique that has left the template is no damage. Its pods go in their turn."""
+    base, index = names.join(owner.name, gang.spec.set_replica), clique.group_replica
+    if (clique.group is None) != (index is None) or (index or 0) >= 2 * names.MAX_PODS:
         return False
-    group, index = owner.parsed.group_of.get(clique.name), clique.group_replica
-    if group is None or index is None:
-        return (group, index, clique.group, gang.spec.base_gang) == (None, None, None, None)
-    scaled = (group.name, index) if index >= group.min_available else ()
-    name = names.join(owner.name, gang.spec.set_replica, *scaled)
-    return (clique.group, gang.name) == (group.name, name) and index < 2 * names.MAX_PODS
+    if owner.parsed and clique.name in owner.parsed.cliques:
+        group = owner.parsed.group_of.get(clique.name)
+        if clique.group != (group and group.name):
+            return False
+    return gang.name in (base, names.join(base, clique.group, index))
+
+
+def regrouped(observed: SetSnapshot, parsed: ParsedSpec) -> Iterator[Problem]:
+    """Cliques that the template has put in another group than their pods and PodGangs have.
+
+    A clique's name stands for its group in its pods' slots, so it cannot be in two at once.
+    """
+    specs = (gang.spec for gang in observed.gangs.values())
+    for replica, clique in ((each.set_replica, c) for each in specs for c in each.cliques):
+        group, new = parsed.group_of.get(clique.name), parsed.cliques.get(clique.name)
+        if not new or clique.group == (group and group.name):
+            continue
+        label = clique.group and names.join(observed.record.name, replica, clique.group)
+        pods = (p for p in observed.pods if p.slot and p.slot.clique == clique.name and p.live)
+        if any(pod.occupant.labels.get(names.SCALING_GROUP) == label for pod in pods):
+            remedy = "give it another name there, or put it back."
+            yield at(f"{new.path}.name", f"is {clique.name}, which runs in another group: {remedy}")
+            return

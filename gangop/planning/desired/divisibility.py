@@ -1,6 +1,7 @@
 """Whether a set can be planned a few replicas at a time: only while they are independent."""
 
 from gangop.api.crds import GANG
+from gangop.planning.model.records import Pod
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Workload
 from gangop.planning.spec import sharing, topology_constraints
@@ -18,9 +19,12 @@ def holds(snapshot: Snapshot, workload: Workload) -> bool:
     template, budget = spec.template, spec.disruption_budget
     return not (
         snapshot.has_quota
+        or any(isinstance(each, Pod) and each.live for _, each in observed.strays)
         or snapshot.refusals  # Only a whole pass can tell which of them are over.
         or snapshot.domains
         or spec.suspend
+        or spec.recovery.spares
+        or observed.spares
         or spec.completion
         or spec.binds_together
         or (budget and budget.on_drain == "MoveGang")

@@ -6,12 +6,14 @@ from dataclasses import replace
 from gangop.api import names
 from gangop.api.crds import CLIQUE, SCALING_GROUP
 from gangop.api.scale_targets import ScaleSpec
+from gangop.planning.desired.survivors import Survivors
+from gangop.planning.model.indices import Indices
 from gangop.planning.model.members import PodsByClique
 from gangop.planning.model.records import StoredGang, StoredScaleTarget
 from gangop.planning.model.snapshot import SetSnapshot
 from gangop.planning.model.workload import Gang, ScaleTarget
 from gangop.planning.spec.parsed_spec import ParsedSpec
-from gangop.planning.spec.problems import RECREATE, Problem
+from gangop.planning.spec.problems import Problem
 
 # A preflight gets all its peers' names in one environment variable, which holds 128 KiB.
 MOST_PEERS = 500
@@ -20,12 +22,11 @@ MOST_GANG_CLIQUES = 10_000
 
 
 def extents(pods: PodsByClique) -> dict[tuple[int, str], int]:
-    """By set replica and clique, the scale that the live pods alone show."""
+    """By set replica and standalone clique, the scale that the live pods alone show."""
     found: dict[tuple[int, str], int] = {}
     for (replica, group_replica, clique), members in pods.items():
-        if count := len({index for index, pod in members if pod.live}):
-            extent = count if group_replica is None else group_replica + 1
-            found[replica, clique] = max(extent, found.get((replica, clique), 0))
+        if group_replica is None and (count := len({k for k, pod in members if pod.live})):
+            found[replica, clique] = count
     return found
 
 
@@ -35,6 +36,7 @@ def scale_targets(
     replica: int,
     gangs: Sequence[StoredGang],
     living: Mapping[tuple[int, str], int],
+    survivors: Survivors,
 ) -> list[ScaleTarget]:
     """The scale targets as they should be. A deleted one gets its scale back from what runs."""
     template = parsed.spec.template
@@ -50,13 +52,20 @@ def scale_targets(
     for group in template.groups:
         name = names.join(observed.record.name, replica, group.name)
         stored = observed.groups.get(name)
-        ends = [(c.group_replica or 0) + 1 for c in recorded if c.group == group.name]
-        ends += (living[replica, each] for each in group.clique_names if (replica, each) in living)
-        last = max(ends, default=0 if gangs else None)
+        last = survivors.count(replica, group.name) or (
+            0 if gangs and not _is_added(observed, group.clique_names) else None
+        )
         spec = _spec(stored, group.replicas, group.min_available, last)
-        annotations = group.annotations or {}
-        result.append(ScaleTarget(SCALING_GROUP.name, name, group.name, spec, stored, annotations))
+        known = group.annotations or {}, *survivors.of_group(replica, group.name, spec.replicas)
+        result.append(ScaleTarget(SCALING_GROUP.name, name, group.name, spec, stored, *known))
     return result
+
+
+def _is_added(observed: SetSnapshot, cliques: Sequence[str]) -> bool:
+    """Whether a group with no scale target and no replicas is new, and was not simply idle."""
+    # The latest revision may be the one that adds it.
+    earlier = sorted(observed.revisions.values(), key=lambda each: each.number)[-2:]
+    return any(each.cliques and each.cliques.keys().isdisjoint(cliques) for each in earlier)
 
 
 def of_surge(new: list[ScaleTarget], core: Sequence[Sequence[ScaleTarget]]) -> list[ScaleTarget]:
@@ -66,7 +75,7 @@ def of_surge(new: list[ScaleTarget], core: Sequence[Sequence[ScaleTarget]]) -> l
         if core and target.stored is None:
             largest = max(each[position].spec.replicas for each in core)
             spec = target.spec.model_copy(update={"replicas": largest})
-            result[position] = replace(target, spec=spec)
+            result[position] = replace(target, spec=spec, indices=Indices(largest))
     return result
 
 
@@ -78,6 +87,9 @@ def _spec(
         replicas = template if last is None or 0 < last < minimum else last
     else:
         replicas = stored.spec.replicas if stored.spec.template_replicas == template else template
+        has_risen = stored.spec.min_available <= replicas < minimum
+        if has_risen and not 0 < template < minimum:
+            replicas = minimum
     return ScaleSpec(replicas=replicas, min_available=minimum, template_replicas=template)
 
 
@@ -139,7 +151,7 @@ def scale_problems(
             remedy = f"scale it to at least {minimum}, or to 0 for idle."
             message = f"{field(target)} is {replicas}, below minAvailable {minimum}: {remedy}"
             yield Problem(message, "spec.replicas")
-        hostname = names.join(target.name, max(replicas - 1, 0))
+        hostname = names.join(target.name, max(replicas - 1, target.indices.last, 0))
         if target.kind == SCALING_GROUP.name:
             cliques = (parsed.cliques[name].template for name in groups[target.member].clique_names)
             endings = (names.join(each.name, max(each.spec.replicas - 1, 0)) for each in cliques)
@@ -164,7 +176,7 @@ def base_gang_problems(
             path = "spec.template.podCliqueScalingGroups"
             yield Problem(
                 f"{path} puts {count:,} cliques in a base gang, and a PodGang holds at most "
-                f"{MOST_GANG_CLIQUES:,}: {RECREATE} with a lower minAvailable.",
+                f"{MOST_GANG_CLIQUES:,}: lower minAvailable.",
                 path,
             )
             return
@@ -201,7 +213,7 @@ def gang_size_problems(gangs: Iterable[Gang]) -> Iterator[Problem]:
             path = "spec.template.preflight"
             remedy = "lower minAvailable, or remove it."
             yield Problem(f"{start} {path} takes at most {MOST_PEERS:,}: {remedy}", path)
-        elif minimum > names.MAX_FITTED_PODS and gang.owner.spec.restarts_whole:
+        elif minimum > names.MAX_FITTED_PODS and any(map(gang.cannot_rejoin, gang.cliques)):
             yield Problem(
                 f"{start} RestartGang keeps track of at most {names.MAX_FITTED_PODS:,}: "
                 "lower minAvailable, or set spec.template.recovery.onMemberLoss to ReplacePod.",

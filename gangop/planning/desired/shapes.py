@@ -18,10 +18,12 @@ def shapes(
     targets: list[ScaleTarget],
     size: Callable[[ScaleTarget], int],
     built: Mapping[str, Sequence[int]],
+    in_base: Mapping[str, Sequence[int]],
 ) -> Iterator[tuple[str, Shape]]:
     """The base gang and then the scaled gangs, by name. A gang with no pods does not exist.
 
-    `built` has the group replicas to build, by the name of their scale target.
+    `built` has the group replicas to build, and `in_base` those of the base gang, by the name of
+    their scale target.
     """
 
     def member(name: str, replicas: int, **place: Any) -> GangClique:
@@ -36,8 +38,9 @@ def shapes(
             continue
         group = groups[target.member]
         sizes = [(name, parsed.cliques[name].template.spec.replicas) for name in group.clique_names]
+        first = set(in_base[target.name])
         for index in built[target.name]:
-            name = base if index < group.min_available else names.join(target.name, index)
+            name = base if index in first else names.join(target.name, index)
             cliques = (member(*each, group=group.name, group_replica=index) for each in sizes)
             found.setdefault(name, []).extend(cliques)
     return ((name, shape) for name, shape in found.items() if any(c.replicas for c in shape))

@@ -61,8 +61,9 @@ def devices_of(snapshot: Snapshot, pod: Pod) -> PodDevices:
 
 
 def observe(snapshot: Snapshot, gang: Gang, now: datetime) -> Binding:
+    late = {pod.uid for pod in gang.pods} & snapshot.out_of_turn if snapshot.out_of_turn else set()
     if not any(pod.claims and not pod.node for pod in gang.pods):
-        return Binding()
+        return Binding(held=late)
     waves: dict[int, list[Clique]] = {}
     for clique in gang.cliques:
         waves.setdefault(clique.wave, []).append(clique)
@@ -80,6 +81,9 @@ def observe(snapshot: Snapshot, gang: Gang, now: datetime) -> Binding:
         for uid in (pod.uid for clique in cliques for pod in clique.pods.values()):
             claims = states[uid].claims if uid in states and uid not in waiting else ()
             cleared |= {c.uid: c for c in claims if c.awaits_gang and uid in c.users}
+    # The barrier goes first, or a pod could wait for its turn behind one that waits for it.
+    waits_for_barrier = any(pod.claims and pod.uid in held for pod in gang.pods)
+    held |= late - snapshot.awaiting_gang if waits_for_barrier else late
     writes = [MeetCondition(gang.owner, claim) for claim in cleared.values() if gang.is_steady]
     pods, since = list(states.values()), gang.stored_placement.devices_since
     message = _why_waiting(gang, pods)

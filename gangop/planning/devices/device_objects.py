@@ -1,5 +1,6 @@
 """Keeps the claim templates, and the pool of virtual devices, that a set's pods need."""
 
+import json
 from collections.abc import Iterator
 
 from gangop.api import names
@@ -39,11 +40,29 @@ def problems(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Problem]:
     backends = podgroups.backends_of(snapshot, owner)
     if shared and any(backend.gates for backend in backends):
         yield at(shared[0], "makes named claims, which Kueue does not admit: use one or the other.")
+    for clique in cliques if any(backend.gates for backend in backends) else ():
+        for template in filter(
+            None, map((snapshot.claim_templates or {}).get, clique.claim_templates)
+        ):
+            if field := _uncountable(json.loads(template.spec)):
+                cause = (
+                    f"the ResourceClaimTemplate {template.name}, whose {field} Kueue does not admit"
+                )
+                yield at(clique.path, f"claims {cause}: ask there for an exact count of one class.")
     if spec.binds_together and (other := next((b for b in backends if b.places), None)):
         yield Problem(
             f"bindTogether and the admission OnDemand need binding conditions, which {other.title} "
             "is not known to honour: use the default scheduler."
         )
+
+
+def _uncountable(template: Json) -> str | None:
+    for request in template.get("spec", {}).get("devices", {}).get("requests", ()):
+        if "exactly" not in request:
+            return "firstAvailable"
+        if request["exactly"].get("allocationMode") == "All":
+            return "allocationMode All"
+    return None
 
 
 def missing_templates(snapshot: Snapshot, owner: CliqueSet) -> Iterator[Create]:
@@ -79,7 +98,9 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimab
     for name, body in wanted.items():
         if not snapshot.get_object(KIND, name):
             yield Create(owner, KIND, body)
-    if unwanted := workload.observed.claim_templates.keys() - wanted.keys():
+    # The dry run of a spec that is not accepted needs that spec's templates.
+    unwanted = workload.observed.claim_templates.keys() - wanted.keys()
+    if unwanted and not workload.problem:
         for name in unwanted.difference(*(pod.claim_templates for pod in workload.observed.pods)):
             if not workload.observed.claim_templates[name].deleting:
                 yield Delete(owner, KIND, workload.observed.claim_templates[name])

@@ -14,10 +14,13 @@ GPU, NIC = "gpu", "nic"
 _HEAD = {"apiVersion": "resource.k8s.io/v1", "kind": KIND}
 
 
-def effective(devices: Devices, relaxed: bool) -> Devices:
-    """A preference is first tried as a requirement, as the scheduler would settle too soon."""
+def effective(devices: Devices, relaxed: bool, is_queued: bool = False) -> Devices:
+    """A preference is first tried as a requirement, as the scheduler would settle too soon.
+
+    Kueue admits no request with alternatives, so under Kueue it is then dropped altogether.
+    """
     if relaxed and devices.nic and devices.nic.alignment == "Preferred":
-        nic = devices.nic.model_copy(update={"alignment": "Tried"})
+        nic = devices.nic.model_copy(update={"alignment": "None" if is_queued else "Tried"})
         return devices.model_copy(update={"nic": nic})
     return devices
 

@@ -42,8 +42,12 @@ def _keep(
     snapshot: Snapshot, workload: Workload, name: str, members: Parts, pods: Sequence[Pod]
 ) -> Iterator[Write | Wait | Unclaimable]:
     owner, domain = workload.record, snapshot.get_object(KIND, name)
-    blocks = compute_domains.blocks(owner, snapshot.config)
-    size = sum(clique.spec.replicas for _, clique in members) if blocks else 0
+    count = sum(clique.spec.replicas for _, clique in members)
+    size = count if compute_domains.blocks(owner, snapshot.config) else 0
+    mode = compute_domains.mode(
+        owner, snapshot.config, domain if isinstance(domain, ComputeDomain) else None
+    )
+    misfits = isinstance(domain, ComputeDomain) and mode.blocks and domain.num_nodes != count
     making = f"gangop is making the ComputeDomain {name}. If this lasts, check NVIDIA's controller."
     wait: Wait | None = Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, making)
     template = (snapshot.claim_templates or {}).get(name)
@@ -56,18 +60,20 @@ def _keep(
         wait = owned.in_the_way(KIND, domain)
     elif domain.deleting:
         pass
-    elif domain.num_nodes != size and not any(pod.begun for pod in pods):
-        # Nothing runs in it, so it can be made again at the right size.
+    elif domain.num_nodes != size and not any(
+        (pod.begun and not pod.deleting) or not misfits for pod in pods
+    ):
+        # It is empty, or its size keeps all that are left from starting, so it is made again.
         yield from (Delete(owner, "Pod", pod) for pod in pods if not pod.deleting)
         yield from () if pods else [Delete(owner, KIND, domain)]
     else:
         wait = None if template and template.domain_uid == domain.uid else wait
         yield from _owned_by(workload, domain, pods)
-        if size and domain.num_nodes != size:
+        if misfits:
             message = (
-                f"ComputeDomain {name} was made for {domain.num_nodes} nodes, and now has {size} "
-                "pods. Its size is fixed: to restart them in a new one, set spec.suspend and then "
-                "unset it."
+                f"ComputeDomain {name} was made for {domain.num_nodes} nodes, and now has {count} "
+                "pods. Its size is fixed: to restart them in a new one now, set spec.suspend and "
+                f"then unset it. {mode.advice}"
             )
             yield Wait(Reason.COMPUTE_DOMAIN_RESIZED, message)
     yield from (Unclaimable(clique, wait) for _, clique in members if wait)

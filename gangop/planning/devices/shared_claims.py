@@ -4,9 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from gangop import backends
 from gangop.api import names
 from gangop.api.schema import Json
 from gangop.api.status import Details, Reason
+from gangop.backends import kai
 from gangop.planning.model import owned
 from gangop.planning.model.actions import Create, Delete, Write
 from gangop.planning.model.owned import Unclaimable
@@ -14,6 +16,7 @@ from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Clique, Workload
+from gangop.planning.scheduling import podgroups, queue_settings
 from gangop.planning.spec import sharing
 from gangop.planning.spec.problems import Problem
 from gangop.planning.spec.sharing import ClaimUse
@@ -51,7 +54,7 @@ def writes(snapshot: Snapshot, workload: Workload) -> Iterator[Write | Unclaimab
                 waits[share.claim] = owned.in_the_way(KIND, stored)
             elif stored is None and (source := _source(snapshot, owner, share)):
                 waits[share.claim] = Wait(Reason.CREATING_PODS, "Creating its shared claims.")
-                yield Create(owner, KIND, _body(owner, share, source))
+                yield Create(owner, KIND, _body(snapshot, owner, share, source))
             elif stored is None:
                 waits[share.claim] = _missing(owner, share)
         if wait := waits[share.claim]:
@@ -75,11 +78,16 @@ def _source(snapshot: Snapshot, owner: CliqueSet, share: ClaimUse) -> Json | Non
     return None
 
 
-def _body(owner: CliqueSet, share: ClaimUse, source: Json) -> Json:
+def _body(snapshot: Snapshot, owner: CliqueSet, share: ClaimUse, source: Json) -> Json:
     meta, theirs = owned.metadata(owner, share.replica, share.claim), source.get("metadata")
     for key in ("labels", "annotations"):
         given = theirs.get(key) if isinstance(theirs, dict) else None
         meta[key] = (given if isinstance(given, dict) else {}) | meta.get(key, {})
+    if backends.KAI in podgroups.backends_of(snapshot, owner):
+        # KAI refuses a pod whose shared claim for GPUs is not of the pod's own queue.
+        meta["labels"][kai.QUEUE_LABEL] = backends.KAI.queue(
+            queue_settings.in_effect(snapshot, owner)
+        )
     head = {"apiVersion": "resource.k8s.io/v1", "kind": KIND}
     return head | {"metadata": meta, "spec": source["spec"]}
 

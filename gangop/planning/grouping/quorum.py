@@ -3,7 +3,7 @@
 A node has one channel, so each pod that claims the domain stands for one node.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from gangop.api.names import MAX_QUORUM
@@ -11,6 +11,7 @@ from gangop.api.status import Details, Reason
 from gangop.planning.grouping import subset_sum
 from gangop.planning.model import compute_domains
 from gangop.planning.model.admission_groups import AdmissionGroup, PodBatch
+from gangop.planning.model.compute_domains import Mode
 from gangop.planning.model.connected_groups import linked
 from gangop.planning.model.records import ComputeDomain
 from gangop.planning.model.snapshot import Snapshot
@@ -26,7 +27,7 @@ class Quorums:
 
 
 def fill(
-    snapshot: Snapshot, batches: list[PodBatch], templates: Sequence[str], leaving: Set[str]
+    snapshot: Snapshot, batches: list[PodBatch], templates: Mapping[str, Mode], leaving: Set[str]
 ) -> Quorums:
     """Holds the batches that a quorum cannot use, and joins the others into admission groups."""
     result = Quorums(batches)
@@ -38,9 +39,9 @@ def fill(
     # until the number of held batches no longer changes.
     held = -1
     while held != (held := sum(batch.deferral is not None for batch in result.batches)):
-        for template in templates:
+        for template, mode in sorted(templates.items()):
             if template not in result.unsatisfiable:
-                _fill_domain(snapshot, result, template, leaving)
+                _fill_domain(snapshot, result, template, mode, leaving)
     for template, group in _make_groups(result, templates).items():
         group.crowded |= any(pod.uid in leaving for pod in snapshot.claimants[template])
     return result
@@ -50,7 +51,9 @@ def _is_held(batch: PodBatch | None) -> bool:
     return batch is not None and (batch.deferral is not None or _is_held(batch.parent))
 
 
-def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Set[str]) -> None:
+def _fill_domain(
+    snapshot: Snapshot, result: Quorums, template: str, mode: Mode, leaving: Set[str]
+) -> None:
     domain = snapshot.domains[template]
     released = [p for p in snapshot.claimants[template] if not p.gated and p.uid not in leaving]
     stranded = sum(pod.is_stranded(domain) for pod in released)
@@ -64,7 +67,8 @@ def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Se
     if chosen is None:
         total = taken + sum(batch.claims(template) for batch in claiming)
         usable = taken + sum(batch.claims(template) for batch in free)
-        result.unsatisfiable[template] = wait = _unsatisfiable(domain, total, usable, stranded)
+        wait = _unsatisfiable(domain, mode, total, usable, stranded)
+        result.unsatisfiable[template] = wait
         for batch in free:
             batch.deferral = wait
         return
@@ -72,7 +76,7 @@ def _fill_domain(snapshot: Snapshot, result: Quorums, template: str, leaving: Se
         Reason.COMPUTE_DOMAIN_FULL,
         f"ComputeDomain {domain.name} takes exactly {domain.num_nodes} nodes, and other pods make "
         f"up that number. Scale down, or recreate the domain with a larger numNodes. "
-        f"{compute_domains.SETTING}",
+        f"{mode.advice}",
     )
     for position, (_, minimum, surpluses) in enumerate(items):
         if minimum and position not in chosen:
@@ -116,7 +120,9 @@ def _items(
     return items
 
 
-def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int) -> Wait:
+def _unsatisfiable(
+    domain: ComputeDomain, mode: Mode, total: int, usable: int, stranded: int
+) -> Wait:
     needed, fillable = domain.num_nodes, None
     if stranded:
         cause = (
@@ -142,12 +148,12 @@ def _unsatisfiable(domain: ComputeDomain, total: int, usable: int, stranded: int
         fillable = usable
     return Wait(
         Reason.COMPUTE_DOMAIN_UNSATISFIABLE,
-        f"ComputeDomain {domain.name} needs {needed} nodes, but {cause} {compute_domains.SETTING}",
+        f"ComputeDomain {domain.name} needs {needed} nodes, but {cause} {mode.advice}",
         Details(kind="ComputeDomain", name=domain.name, num_nodes=fillable),
     )
 
 
-def _make_groups(result: Quorums, templates: Sequence[str]) -> dict[str, AdmissionGroup]:
+def _make_groups(result: Quorums, templates: Collection[str]) -> dict[str, AdmissionGroup]:
     """Gives every batch its admission group, and returns those of quorums by claim template."""
     claimed = {batch: batch.claim_templates.intersection(templates) for batch in result.batches}
     members = [batch for batch in result.batches if claimed[batch] and not _is_held(batch)]

@@ -6,14 +6,14 @@ devices. For those there is a *fence*: a placeholder that is bound to the node, 
 and has anti-affinity to the pods that would take them. A pod of higher priority passes both.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from gangop.api import names
 from gangop.api.schema import Json
 from gangop.placement.needs import HOSTNAME, REQUIRED
-from gangop.placement.selectors import Requirement
+from gangop.placement.selectors import Requirement, Selector
 from gangop.planning.model import owned
 from gangop.planning.model.admission_groups import PendingSlot
 from gangop.planning.model.records import Pod
@@ -43,12 +43,20 @@ def name_of(gang: Gang, slot: PendingSlot) -> str:
 
 
 def kept_off(fence: Pod) -> set[PodSelector]:
+    """The rivals that it was made for, without the requirements that spare other pods."""
     terms = (
         (term, namespace)
         for term in fence.occupant.requests.repels
         for namespace in term.namespaces or ()
     )
-    return {PodSelector(namespace, term.selector[: -len(_NOT_OURS)]) for term, namespace in terms}
+    return {
+        PodSelector(namespace, tuple(e for e in term.selector if e.operator in ("In", "Exists")))
+        for term, namespace in terms
+    }
+
+
+def fence_name(gang: Gang, slot: PendingSlot, place: Place, against: Sequence[PodSelector]) -> str:
+    return f"{name_of(gang, slot)}.{owned.digest([place.node, sorted(against)])}"
 
 
 def needs_fence(snapshot: Snapshot, pod: Pod, node: str) -> bool:
@@ -86,16 +94,19 @@ def fence(
     gang: Gang,
     slot: PendingSlot,
     place: Place,
-    against: Collection[PodSelector],
+    name: str,
+    against: Mapping[PodSelector, Selector],
 ) -> Json:
+    """`against` has each rival, with the requirements that spare the pods like it."""
+
     def term(pods: PodSelector) -> Json:
-        both = (each._asdict().items() for each in (*pods.labels, *_NOT_OURS))
+        both = (each._asdict().items() for each in (*pods.labels, *against[pods], *_NOT_OURS))
         wanted = [{field: value for field, value in each if value} for each in both]
         where: Json = {"topologyKey": HOSTNAME, "namespaces": [pods.namespace]}
         return where | {"labelSelector": {"matchExpressions": wanted}}
 
     body, terms = _body(snapshot, gang, slot, place.like), list(map(term, sorted(against)))
-    body["metadata"]["name"] += f".{owned.digest([place.node, terms])}"
+    body["metadata"]["name"] = name
     body["spec"] |= {"nodeName": place.node, "activeDeadlineSeconds": int(LIFETIME.total_seconds())}
     body["spec"]["affinity"] = {"podAntiAffinity": {REQUIRED: terms}}
     return body

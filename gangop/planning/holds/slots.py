@@ -1,8 +1,8 @@
 """Decides how the place of one empty or gated slot is held: by a nomination or a placeholder."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from gangop.api.status import Reason
@@ -20,6 +20,9 @@ from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
 from gangop.planning.scheduling import gates, preemption
 
+# Of the workloads that only might make another pod, a fence names no more than this.
+MOST_GUESSES = 200
+
 
 class Hold(NamedTuple):
     nomination: str | None = None
@@ -28,7 +31,7 @@ class Hold(NamedTuple):
     """What the slot's gated placeholder is to hold."""
     fences_at: Place | None = None
     """Where any fences of the slot are to stay. New ones are made only for the rivals `against`."""
-    against: Set[PodSelector] = frozenset()
+    against: Sequence[PodSelector] = ()
     vacancy: Pod | None = None
     """The pod whose capacity the ledger is to keep for the slot."""
 
@@ -56,15 +59,28 @@ class SlotHolds:
             if gang.stored_promises.get(pod.uid) != node:
                 return Hold(pod.nominated, held, Place(node, pod))
             held = held if held and held.node == node else None
-            wanted = held or pod.nominated or self._is_exposed(batch, pod)
+            is_exposed, place = self._is_exposed(batch, pod), Place(node, pod)
             # The pod takes over from a gated placeholder. Fences stay until it is bound.
             return Hold(
-                node if wanted else None, held if pod.nominated != node else None, Place(node, pod)
+                node if held or pod.nominated or is_exposed else None,
+                held if pod.nominated != node else None,
+                place,
+                self._fenced_against(gang, place) if is_exposed else (),
             )
-        if not admission.keeps_places or batch.deferral or not self._replaces_pods(batch):
+        if (
+            not admission.keeps_places
+            or vacancies.is_deferred(batch)
+            or not self._replaces_pods(batch)
+        ):
             return Hold()
+        if pod and (node := pod.nominated) and node == slot.home:  # Its peers are made again.
+            return Hold(node, None, Place(node, pod), vacancy=replace(pod, node=node))
         fences = (Place(each.node, each) for each in existing if each.node)
         return self._for_successor(batch, slot, held, held or next(fences, None))
+
+    def of_released(self, gang: Gang, place: Place) -> Hold:
+        """For a pod that only another controller's gate keeps from its node."""
+        return Hold(fences_at=place, against=self._fenced_against(gang, place))
 
     def _for_waiting(self, gang: Gang, slot: PendingSlot, place: Place, held: Place | None) -> Hold:
         """Holds the node of a gated pod, while others leave it or end."""
@@ -75,8 +91,7 @@ class SlotHolds:
         only_succeeds = last and last.node == node and gang.key not in self._preempting
         if only_succeeds and not (held or pod.nominated or self._is_worth_showing(place)):
             return Hold(fences_at=place)
-        needs_fence = placeholders.needs_fence(self._snapshot, pod, node)
-        against = self._against(gang, place) if needs_fence else frozenset()
+        against = self._fenced_against(gang, place)
         return Hold(node, held if pod.nominated != node else None, place, against)
 
     def _is_worth_showing(self, place: Place) -> bool:
@@ -107,8 +122,12 @@ class SlotHolds:
             self._rivals[key] = [r for r in self._snapshot.rivals if node and r.wants(node, key[1])]
         return self._rivals[key]
 
-    def _against(self, gang: Gang, place: Place) -> set[PodSelector]:
-        """Who could take its devices: Pending pods, its victims' successors, and the next jobs.
+    def _fenced_against(self, gang: Gang, place: Place) -> Sequence[PodSelector]:
+        needs_fence = placeholders.needs_fence(self._snapshot, place.like, place.node)
+        return self._against(gang, place) if needs_fence else ()
+
+    def _against(self, gang: Gang, place: Place) -> Sequence[PodSelector]:
+        """Who could take its devices: Pending pods, and the successors of pods that have some.
 
         A fence stops no one else, as Kubernetes 1.34 does not try a pod again when it has gone.
         """
@@ -116,7 +135,13 @@ class SlotHolds:
             pods = map(self._snapshot.pods_by_uid.get, self._admitted.promises[gang.key].victims)
             self._victims[gang] = {each for p in pods if p and (each := rivals.selector_of(p))}
         pending = filter(None, (rival.selector for rival in self._wanting(place)))
-        return self._victims[gang].union(pending, self._snapshot.device_jobs)
+        return list(dict.fromkeys((*sorted(self._victims[gang].union(pending)), *self._guesses)))
+
+    @cached_property
+    def _guesses(self) -> Sequence[PodSelector]:
+        """Jobs go first, as they come more often. They have no values in their selectors."""
+        ranked = ((any(e.values for e in s.labels), s) for s in self._snapshot.device_users)
+        return [selector for _, selector in sorted(ranked)[:MOST_GUESSES]]
 
     def _is_exposed(self, batch: PodBatch, pod: Pod) -> bool:
         """Whether a promised pod will not be pinned, or not be bound within a moment."""
@@ -138,27 +163,40 @@ class SlotHolds:
         last = self._predecessor(slot) or snapshot.vacancies.get(vacancies.of(gang, slot))
         if last is None and remembered:  # After a restart of gangop, only a placeholder remembers.
             last = replace(remembered.like, node=remembered.node)
+        if moves := slot.has_moved and not self._predecessor(slot):
+            last = last or self._any_former(slot) or next(iter(gang.spares), None)
+            last = last and replace(last, node=slot.home)
         if last is None or last.node is None or last.uid in snapshot.preempted:
             return Hold()
-        if last.node in gang.avoided or not snapshot.is_schedulable(last.node):
+        # A node on which its pod has crashed is still held, as there may be no other.
+        is_given_up = last.node in gang.avoided and not (last.ready or last.node == slot.home)
+        if is_given_up or not snapshot.is_schedulable(last.node):
             return Hold()
         if last.tenancy:  # A fraction's place is its share, which its holder keeps.
             return Hold()
         place = Place(last.node, last)
         stands_empty = not self._predecessor(slot) and self._is_delayed(batch)
-        if not (held or stands_empty or self._is_worth_showing(place)):
+        if not (held or moves or last.gated or stands_empty or self._is_worth_showing(place)):
             return Hold(fences_at=place, vacancy=last)
-        needs_fence = placeholders.needs_fence(snapshot, last, last.node)
-        against = self._against(gang, place) if needs_fence else frozenset()
         shown = place if placeholders.takes_anything(last) else None
-        return Hold(None, shown, place, against, last)
+        return Hold(None, shown, place, self._fenced_against(gang, place), last)
+
+    def _any_former(self, slot: PendingSlot) -> Pod | None:
+        """A pod to model the slot's placeholder on, if possible its own."""
+        nearest = min(slot.clique.former, key=lambda each: each[0] != slot.pod_index, default=None)
+        return nearest[1] if nearest else None
 
     def _predecessor(self, slot: PendingSlot) -> Pod | None:
-        """The slot's pod that is being deleted, or that has handed over its node."""
+        """The slot's pod that is being deleted, or has handed over its node or its nomination."""
         if slot.clique not in self._leaving:
             bound = (
                 (k, p) for k, p in slot.clique.former if p.node and preemption.takes_capacity(p)
             )
-            self._leaving[slot.clique] = dict(bound)
+            nominees = (
+                (k, replace(p, node=p.nominated))
+                for k, p in slot.clique.former
+                if p.gated and p.live and p.nominated
+            )
+            self._leaving[slot.clique] = dict((*bound, *nominees))
         pod = self._leaving[slot.clique].get(slot.pod_index)
         return pod if pod and (pod.node == slot.home if slot.handover else pod.deleting) else None

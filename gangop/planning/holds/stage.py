@@ -1,4 +1,4 @@
-"""Stage 7, Hold: shows the scheduler which capacity gangop counts on, and only then frees it.
+"""Stage 8, Hold: shows the scheduler which capacity gangop counts on, and only then frees it.
 
 The ledger binds only gangop. Without a hold, any Pending pod would take a node as soon as a victim
 or an outdated pod had left it. So such a pod is deleted only once its node is held.
@@ -14,13 +14,15 @@ from gangop.planning.admission import vacancies
 from gangop.planning.admission.results import Admitted
 from gangop.planning.children.stage import Children
 from gangop.planning.devices.stage import DeviceWaits
-from gangop.planning.holds.slots import SlotHolds
+from gangop.planning.holds import standing
+from gangop.planning.holds.placeholders import Place
+from gangop.planning.holds.slots import Hold, SlotHolds
 from gangop.planning.holds.writer import HoldWriter
 from gangop.planning.model.actions import (
     WRITES_PER_PASS,
     Delete,
 )
-from gangop.planning.model.admission_groups import AdmissionGroup
+from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot
 from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock, StageResult
 from gangop.planning.model.snapshot import Snapshot
@@ -33,6 +35,8 @@ class Held(StageResult):
     """The groups whose holds are still being written. Their gates must stay."""
     evicting: Set[GangKey]
     """The gangs whose nodes are held, so that their victims may go once this is stored."""
+    moving: Set[Gang]
+    """The gangs that go to other nodes, which have yet to be held."""
     new_vacancies: Mapping[Vacancy, Pod]
     shown_vacancies: Set[Vacancy]
     with_places: Set[tuple[str, int]]
@@ -50,7 +54,7 @@ def hold(
     clock = Clock(now)
     writer, decide = HoldWriter(snapshot, clock), SlotHolds(snapshot, devices, admitted)
     unsettled, unheld, new_vacancies = set[AdmissionGroup](), set[str](), dict[Vacancy, Pod]()
-    shown, with_places = set[Vacancy](), set[tuple[str, int]]()
+    shown, with_places, moving = set[Vacancy](), set[tuple[str, int]](), set[Gang]()
     for group, (batch, slot) in ((g, each) for g in groups for each in g.slots):
         gang = batch.gang
         if not gang.is_fitted or admitted.by_group[group].direct is not None:
@@ -58,15 +62,33 @@ def hold(
         existing = writer.take_placeholders(gang, slot)
         wanted = decide.of(batch, slot, existing)
         placed = writer.keep_placeholders(gang, slot, existing, wanted)
-        if wanted.vacancy or slot in admitted.by_group[group].awaited:
+        if wanted.vacancy or wanted.nomination or slot in admitted.by_group[group].awaited:
             with_places.add((gang.owner.uid, gang.spec.set_replica))
         if not (writer.keep_nomination(gang.owner, slot.pod, wanted.nomination) and placed):
             unsettled.add(group)
         if wanted.vacancy:
             new_vacancies[vacancy := vacancies.of(gang, slot)] = wanted.vacancy
-            shown.update([vacancy] if wanted.place else ())
+            shown.update([vacancy] if wanted.place or wanted.vacancy.gated else ())
             unheld.update(() if placed else [wanted.vacancy.uid])
+            if (last := wanted.vacancy).gated and last.nominated == last.node:
+                # Its nomination holds the place until the placeholder does.
+                writer.keep_nomination(gang.owner, last, last.node)
+        if slot.has_moved and not placed:
+            moving.add(gang)
     for workload in workloads:
+        for gang, slot, place in _behind_other_gates(workload):
+            existing = writer.take_placeholders(gang, slot)
+            writer.keep_placeholders(gang, slot, existing, decide.of_released(gang, place))
+            with_places.add((gang.owner.uid, gang.spec.set_replica))
+        for gang in workload.active_gangs:
+            for slot, place in standing.places(snapshot, gang):
+                # It stays when its rival has gone, as the next would only have it made again.
+                existing = writer.take_placeholders(gang, slot)
+                if any(not each.node for each in existing) or standing.is_wanted(snapshot, place):
+                    writer.keep_placeholders(gang, slot, existing, Hold(place=place))
+                else:
+                    writer.keep_placeholders(gang, slot, existing, Hold())
+                    with_places.add((gang.owner.uid, gang.spec.set_replica))
         writer.drop_the_rest(workload)
     waiting = {batch.gang for group in unsettled for batch in group.batches}
     evicting, evictions = set[GangKey](), list[Delete]()
@@ -80,11 +102,13 @@ def hold(
             evictions += _evictions(snapshot, gang, staying)
         if gang.stored_placement.evicting or (staying and gang not in waiting):
             evicting.add(gang.key)
-    due = ((gang.owner, pod) for gang, pod in children.given_up if pod.uid not in unheld)
+    given_up = ((gang, pod) for gang, pod in children.given_up if gang not in moving)
+    due = ((gang.owner, pod) for gang, pod in given_up if pod.uid not in unheld)
     deletions = (Delete(owner, "Pod", pod, pod.uid in snapshot.preempted) for owner, pod in due)
     return Held(
         unsettled=unsettled,
         evicting=evicting,
+        moving=moving,
         new_vacancies=new_vacancies,
         shown_vacancies=shown,
         with_places=with_places,
@@ -92,6 +116,14 @@ def hold(
         keys=writer.keys,
         requeue_at=clock.requeue_at,
     )
+
+
+def _behind_other_gates(workload: Workload) -> Iterator[tuple[Gang, PendingSlot, Place]]:
+    for gang in (each for each in workload.active_gangs if each.open_promises):
+        for clique in gang.cliques:
+            for index, pod in clique.pods.items():
+                if pod.gates and (node := gang.open_promises.get(pod.uid)):
+                    yield gang, PendingSlot(clique, index), Place(node, pod)
 
 
 def _evictions(snapshot: Snapshot, gang: Gang, victims: Sequence[Pod]) -> Iterator[Delete]:

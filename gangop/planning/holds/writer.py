@@ -3,11 +3,13 @@
 If the API server refuses a hold, the set goes on without it, as it would be worse to stall.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
+from datetime import timedelta
 from itertools import chain
 
 from gangop.api.schema import Json
 from gangop.planning.holds import placeholders
+from gangop.planning.holds.bystanders import Bystanders
 from gangop.planning.holds.placeholders import Place
 from gangop.planning.holds.slots import Hold
 from gangop.planning.model.actions import (
@@ -20,11 +22,15 @@ from gangop.planning.model.actions import (
 from gangop.planning.model.admission_groups import PendingSlot
 from gangop.planning.model.records import CliqueSet, Pod
 from gangop.planning.model.results import Clock
+from gangop.planning.model.rivals import PodSelector
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang, Workload
 
-MOST_FENCES = 4  # For one slot.
-MOST_RIVALS_PER_FENCE = 200
+# A fence takes over once its kubelet has had this long to reject it. As a slot has only so many at
+# a time, that also bounds the writes which a stream of rivals can cause.
+OVERLAP = timedelta(seconds=5)
+MOST_FENCES = 4
+MOST_RIVALS = 800  # For one fence, which must fit into etcd.
 
 
 class HoldWriter:
@@ -32,6 +38,7 @@ class HoldWriter:
         self.writes: list[Write] = []
         self.keys: set[Hashable] = set()
         self._snapshot, self._clock = snapshot, clock
+        self._bystanders = Bystanders(snapshot)
         self._unclaimed: dict[str, dict[str, list[Pod]]] = {}
         for each in snapshot.sets:
             by_slot = self._unclaimed[each.record.uid] = {}
@@ -71,29 +78,42 @@ class HoldWriter:
         return fenced
 
     def _keep_fences(self, gang: Gang, slot: PendingSlot, fences: list[Pod], hold: Hold) -> bool:
-        """A fence cannot be changed, so new rivals get a further one.
+        """A fence cannot be changed, so a new rival gets one that takes over from the others.
 
         One that a kubelet has rejected, or that a webhook has changed, still counts. Otherwise it
         would be made again without end.
         """
         place = hold.fences_at
-        unwanted = place is None or (bool(fences or hold.against) and self._is_outranked(place))
-        missing = set() if unwanted else set(hold.against)
+        if place and (fences or hold.against) and self._is_outranked(place):
+            place = None
+        here = {f.name: placeholders.kept_off(f) for f in fences if place and f.node == place.node}
         for fence in fences:
             ends = fence.created + placeholders.LIFETIME
-            if unwanted or not (place and fence.node == place.node) or self._clock.has_passed(ends):
+            is_over = fence.name not in here or self._clock.has_passed(ends)
+            if is_over or self._is_superseded(fence, fences, here):
                 self._delete(gang.owner, fence)
-            if place and fence.node == place.node:
-                missing -= placeholders.kept_off(fence)
-        if not (place and missing) or len(fences) >= MOST_FENCES:
+        against, covered = hold.against[:MOST_RIVALS], set[PodSelector]().union(*here.values())
+        if place is None or covered.issuperset(against) or len(fences) >= MOST_FENCES:
+            return True
+        if (name := placeholders.fence_name(gang, slot, place, against)) in here:
             return True
         if len(self.writes) >= WRITES_PER_PASS:
             return False
-        against = sorted(missing)[:MOST_RIVALS_PER_FENCE]
-        body = placeholders.fence(self._snapshot, gang, slot, place, against)
-        return body["metadata"]["name"] in {f.name for f in fences} or self._create(
-            gang.owner, body
-        )
+        merged = list(dict.fromkeys((*against, *sorted(covered))))[:MOST_RIVALS]
+        terms = {each: self._bystanders.spared_by(each) for each in merged}
+        body = placeholders.fence(self._snapshot, gang, slot, place, name, terms)
+        return self._create(gang.owner, body)
+
+    def _is_superseded(
+        self, fence: Pod, fences: Sequence[Pod], kept_off: Mapping[str, Set[PodSelector]]
+    ) -> bool:
+        def takes_over(other: Pod) -> bool:
+            own, theirs = kept_off[fence.name], kept_off[other.name]
+            is_full = len(theirs) >= MOST_RIVALS and other.created > fence.created
+            return own < theirs or is_full
+
+        later = (f for f in fences if f.live and f.name in kept_off and takes_over(f))
+        return any(self._clock.has_passed(each.created + OVERLAP) for each in later)
 
     def drop_the_rest(self, workload: Workload) -> None:
         """Ends the holds that no slot has asked for, but for the fences of an unbound pod."""

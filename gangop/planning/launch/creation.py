@@ -10,7 +10,7 @@ from gangop.api.schema import Json
 from gangop.planning.admission.results import Admitted
 from gangop.planning.model import handovers
 from gangop.planning.model.actions import CreatePods, Delete, NewPod
-from gangop.planning.model.admission_groups import AdmissionGroup
+from gangop.planning.model.admission_groups import AdmissionGroup, PendingSlot, PodBatch
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.pods.builder import new_pod
 from gangop.planning.scheduling import node_affinity
@@ -42,7 +42,7 @@ def create(
     for group in groups:
         nodes, pods = admitted.by_group[group].direct, []
         for batch, slot in group.slots:
-            if slot.pod is None and slot.pod_index not in slot.clique.in_backoff:
+            if slot.pod is None and not _must_wait(batch, slot):
                 wave = batch.prerequisites.pod_groups.get(slot.clique.wave)
                 pod = new_pod(snapshot, batch.gang, *slot, wave, admitted.shares.get(slot))
                 pinned = replace(pod, build=partial(_pinned, pod, nodes[slot])) if nodes else pod
@@ -78,17 +78,23 @@ def _tier(group: AdmissionGroup) -> int:
     return _SCALED_GANGS if later and not group.quorum else _BASE_GANGS
 
 
+def _must_wait(batch: PodBatch, slot: PendingSlot) -> bool:
+    is_held = slot.pod_index in slot.clique.in_backoff or slot.clique in batch.gang.in_doubt
+    group = batch.prerequisites.pod_groups.get(slot.clique.wave)
+    if group and group.kueue and group.kueue.is_crowded:
+        is_held |= (slot.clique.key, slot.pod_index) in group.kueue.places
+    return is_held or slot in batch.prerequisites.volume_waits
+
+
 def _may_create(group: AdmissionGroup, now: datetime) -> bool:
-    in_backoff = [
-        slot.pod_index in slot.clique.in_backoff for _, slot in group.slots if not slot.pod
-    ]
+    waiting = [_must_wait(batch, slot) for batch, slot in group.slots if not slot.pod]
     return (
         all(earlier.has_all_pods and not earlier.queued for earlier in group.after)
         and all(batch.prerequisites.are_met and not batch.unclaimable for batch in group.batches)
         # A slot never has two live pods, so those that were given up must be on their way out.
         and not any(pod.live for batch in group.batches for pod in batch.gang.to_delete)
         and not any(any(handovers.awaited(batch, now)) for batch in group.batches)
-        and not (any(in_backoff) if group.all_or_nothing else all(in_backoff))
+        and not (any(waiting) if group.all_or_nothing else all(waiting))
     )
 
 

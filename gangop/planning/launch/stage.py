@@ -1,4 +1,4 @@
-"""Stage 8, Launch: creates pods, pinned or gated, and lifts the gates of admitted pods."""
+"""Stage 9, Launch: creates pods, pinned or gated, and lifts the gates of admitted pods."""
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock, StageResult
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Gang, GangKey
+from gangop.planning.moves.stage import Moved
 from gangop.planning.scheduling import node_affinity
 from gangop.planning.scheduling.topology import Topologies, Topology
 
@@ -36,6 +37,7 @@ def launch(
     devices: DeviceWaits,
     groups: Sequence[AdmissionGroup],
     admitted: Admitted,
+    moved: Moved,
     held: Held,
     now: datetime,
 ) -> Launched:
@@ -55,7 +57,10 @@ def launch(
         assert gang.stored
         values = {"/spec": _taken_back(batch, now).spec.to_json()}
         writes.append(Update(gang.owner, GANG.name, gang.stored, values))
-    for batch in (b for b in batches if b.gang not in stuck and b.group not in held.unsettled):
+    staying = {*moved.amended, *moved.undecided, *(gang.key for gang in stuck)}
+    for batch in (
+        b for b in batches if b.gang.key not in staying and b.group not in held.unsettled
+    ):
         topology, binding = topologies[batch.gang.owner.uid], devices.bindings[batch.gang.key]
         writes += _releases(snapshot, topology, batch, binding.held, admitted)
     return Launched(
@@ -74,10 +79,14 @@ def _releases(
     gang, admission = batch.gang, admitted.by_group[batch.group]
     # A gate lifts only once the admission and the nodes are stored, so that a crash loses neither.
     stored = gang.milestones.admitted and (admission.stored or not batch.group.all_or_nothing)
-    for slot in batch.slots if stored and admitted.may_release(batch) else ():
+    # A volume claim can get another writer while a pod is gated.
+    waiting = batch.prerequisites.volume_waits
+    may_start = stored and not (batch.group.all_or_nothing and batch.group.volume_wait)
+    slots = batch.slots if may_start and admitted.may_release(batch) else ()
+    for slot in (each for each in slots if each not in waiting):
         pod = slot.pod
         if pod and pod.uid not in held and slot not in admission.unshared and _is_placed(gang, pod):
-            constraints = topology.constraints(gang, slot.clique)
+            constraints = topology.constraints(gang, *slot)
             affinity = node_affinity.at_release(snapshot, gang, pod, constraints, slot.home)
             selector = node_affinity.domain_selector(snapshot, gang, pod, constraints)
             yield Release(gang.owner, pod, affinity, selector)

@@ -1,6 +1,6 @@
 """The planner's output. Each action rests only on what is already stored, so any may run first."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -26,6 +26,20 @@ class Update:
     target: Versioned
     values: Json
     """New values by JSON pointer."""
+    event: tuple[str, str] | None = None
+    """The reason and message of an Event, to follow once they are stored."""
+
+
+@dataclass(frozen=True)
+class Adopt(Update):
+    """Makes the set an object's controller, once a live read shows that the set still exists."""
+
+
+@dataclass(frozen=True)
+class ReturnQuota(Update):
+    """Lowers the counts of a Workload of Kueue's. A refusal comes back under `key`."""
+
+    key: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,31 @@ class Delete:
     preempted: bool = False
     grace: int | None = None
     """In seconds. None leaves a pod its own grace period."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dispensable:
+    """A write without which the set goes on. Any failure comes back as a refusal under `key`."""
+
+    key: Hashable
+
+
+@dataclass(frozen=True)
+class RequestNodes(Create, Dispensable):
+    pass
+
+
+@dataclass(frozen=True)
+class WithdrawRequest(Delete, Dispensable):
+    pass
+
+
+@dataclass(frozen=True)
+class Protect(Dispensable):
+    """Tells Karpenter to leave a running pod where it is."""
+
+    owner: CliqueSet
+    target: Pod
 
 
 @dataclass(frozen=True)
@@ -80,6 +119,13 @@ class OpenBarrier:
     owner: CliqueSet
     target: Pod
     annotation: str
+
+
+@dataclass(frozen=True)
+class Annotate:
+    owner: CliqueSet | None
+    target: Pod
+    annotations: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -138,7 +184,7 @@ class CheckPod:
     pod: NewPod
 
 
-PodWrite = Release | Nominate | RemoveFinalizer | OpenBarrier
+PodWrite = Release | Nominate | RemoveFinalizer | OpenBarrier | Annotate | Protect
 Write = (
     Create | CreatePlaceholder | Update | Delete | PodWrite | MeetCondition | WriteStatus | CheckPod
 )
@@ -158,6 +204,6 @@ def subject(write: Write) -> tuple[str, str, str]:
             return "ResourceClaim", claim.namespace, claim.name
         case Delete() | Update() | WriteStatus():
             return write.kind, write.target.namespace, write.target.name
-        case Release() | Nominate() | RemoveFinalizer() | OpenBarrier():
+        case Release() | Nominate() | RemoveFinalizer() | OpenBarrier() | Annotate() | Protect():
             return "Pod", write.target.namespace, write.target.name
     raise TypeError(write)

@@ -4,7 +4,7 @@ Only the stage Group fills these in. Later stages read them.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from gangop.api.podgang import Handover
 from gangop.backends import KUEUE
 from gangop.backends.base import Group
 from gangop.planning.model.records import Pod
-from gangop.planning.model.waits import Wait
+from gangop.planning.model.waits import Wait, most_telling
 from gangop.planning.model.workload import Clique, Gang
 
 
@@ -30,6 +30,10 @@ class Prerequisites(NamedTuple):
     """Why the prerequisites cannot be met."""
     pod_groups: Mapping[int, Group] = {}
     """What other schedulers are told of each wave."""
+    volume_waits: Mapping["PendingSlot", Wait] = {}
+    """The slots that may start no pod yet, because of their volume claims."""
+    stuck_slots: Set["PendingSlot"] = frozenset()
+    """The slots whose volumes will be of no use until someone steps in."""
 
 
 class PendingSlot(NamedTuple):
@@ -45,6 +49,11 @@ class PendingSlot(NamedTuple):
     @property
     def handover(self) -> Handover | None:
         return self.clique.handover(self.pod_index)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether its home was found for a move."""
+        return bool(self.handover and self.handover.moved)
 
     @property
     def home(self) -> str | None:
@@ -69,6 +78,13 @@ class PodBatch:
     deferral: Wait | None = None
     """Why it stays gated even when all its pods exist."""
     group: "AdmissionGroup" = field(init=False)
+
+    @property
+    def volume_obstacle(self) -> Wait | None:
+        """Why it cannot start for long, so that no capacity is to be kept for it."""
+        waits, stuck = self.prerequisites.volume_waits, self.prerequisites.stuck_slots
+        found = [waits.get(slot) if slot in stuck else None for slot in self.slots if stuck]
+        return most_telling(found) if all(found) or not self.surplus else None
 
     def claims(self, template: str) -> int:
         return sum(template in slot.clique.claim_templates for slot in self.slots)
@@ -124,6 +140,12 @@ class AdmissionGroup:
         queueing = (b for b in self.batches if any(each.gates for each in b.gang.backends))
         waiting = [is_queued(slot.pod) for batch in queueing for slot in batch.slots if slot.pod]
         return any(waiting) if self.all_or_nothing else bool(waiting) and all(waiting)
+
+    @cached_property
+    def volume_wait(self) -> Wait | None:
+        """Why some of its slots may start no pod. A surplus goes on without those."""
+        waiting = (batch for batch in self.batches if batch.prerequisites.volume_waits)
+        return most_telling(b.prerequisites.volume_waits.get(s) for b in waiting for s in b.slots)
 
     @cached_property
     def awaits_claims(self) -> bool:

@@ -1,27 +1,79 @@
 """What a ComputeDomain's node counts mean for the gangs that claim it, and how to say so."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from gangop.api.status import ComputeDomainCounts, Details, Reason
+from gangop.api.status import ComputeDomainCounts, Details, ModeSource, Reason
 from gangop.planning.model.records import CliqueSet, ComputeDomain, Pod
 from gangop.planning.model.snapshot import Config, Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
 
-SETTING = (
+_OVERRIDE = (
     "If the driver does not block on numNodes, set spec.computeDomainMode: NonBlocking, "
     "or run gangop with --compute-domain-mode=NonBlocking."
 )
+_SOURCES: dict[ModeSource, str] = {
+    "Spec": "as spec.computeDomainMode says",
+    "Flag": "as gangop's --compute-domain-mode says",
+    "Deployment": "as its Deployment shows",
+    "DaemonPods": "as its daemon pods show",
+    "Remembered": "as it last showed",
+    "Assumed": "as gangop assumes until it can read the mode",
+}
 
 
-def blocks(owner: CliqueSet, config: Config) -> bool:
-    mode = owner.parsed.spec.compute_domain_mode if owner.parsed else None
-    return (mode or config.compute_domain_mode) == "Blocking"
+class Mode(NamedTuple):
+    blocks: bool
+    source: ModeSource
+
+    @property
+    def words(self) -> str:
+        verb = "blocks" if self.blocks else "does not block"
+        return f"NVIDIA's driver {verb} on numNodes, {_SOURCES[self.source]}."
+
+    @property
+    def advice(self) -> str:
+        """For a wait that blocking causes. To overrule the driver's own word would not help."""
+        is_seen = self.source in ("Deployment", "DaemonPods")
+        return self.words if is_seen else f"{self.words} {_OVERRIDE}"
+
+    @property
+    def caveat(self) -> str:
+        """To append to a wait that has another cause, but that blocking makes likelier."""
+        return f" {self.advice}" if self.source == "Assumed" else ""
+
+
+def mode(owner: CliqueSet, config: Config, domain: ComputeDomain | None = None) -> Mode:
+    """The mode of this domain, or with none of a domain that is made now."""
+    written = owner.parsed.spec.compute_domain_mode if owner.parsed else None
+    if (setting := written or config.compute_domain_mode) != "Auto":
+        return Mode(setting == "Blocking", "Spec" if written else "Flag")
+    usual = config.driver.blocks is not False
+    if domain and domain.uid in config.driver.exceptions:
+        return Mode(not usual, "DaemonPods")
+    return Mode(usual, config.driver.source)
+
+
+def mode_in(counts: ComputeDomainCounts) -> Mode | None:
+    return Mode(counts.mode == "Blocking", counts.mode_source) if counts.mode_source else None
+
+
+def blocks(owner: CliqueSet, config: Config, domain: ComputeDomain | None = None) -> bool:
+    return mode(owner, config, domain).blocks
+
+
+def is_known_to_block(
+    owner: CliqueSet, config: Config, domain: ComputeDomain | None = None
+) -> bool:
+    """An assumption is enough to hold pods back, but not to delete one that runs."""
+    found = mode(owner, config, domain)
+    return found.blocks and found.source != "Assumed"
 
 
 def is_quorum(domain: ComputeDomain | None, owner: CliqueSet, config: Config) -> bool:
     """Whether the domain lets no pod start until numNodes nodes have joined it."""
-    return blocks(owner, config) and domain is not None and domain.num_nodes > 0
+    return domain is not None and domain.num_nodes > 0 and blocks(owner, config, domain)
 
 
 def claimants(snapshot: Snapshot, template: str) -> list[Pod]:
@@ -46,6 +98,8 @@ def counts(
         template: ComputeDomainCounts(
             name=domain.name,
             blocking=is_quorum(domain, owner, snapshot.config),
+            mode="Blocking" if blocks(owner, snapshot.config, domain) else "NonBlocking",
+            mode_source=mode(owner, snapshot.config, domain).source,
             required_nodes=domain.num_nodes,
             scheduled_nodes=len({pod.node for pod in claimants(snapshot, template) if pod.node}),
             joined_nodes=len(domain.joined),
@@ -80,12 +134,15 @@ def missing(snapshot: Snapshot, templates: Iterable[str]) -> Wait | None:
 def waiting(counts: ComputeDomainCounts, detail: str = "") -> Wait:
     numbers = f"{counts.scheduled_nodes} scheduled, {counts.joined_nodes} joined, "
     numbers += f"{counts.ready_nodes} ready"
-    start = f"ComputeDomain {counts.name}"
-    message = f"{start} needs {counts.required_nodes} nodes: {numbers}. {detail}{SETTING}"
+    start, found = f"ComputeDomain {counts.name}", mode_in(counts)
+    assert found
+    message = f"{start} needs {counts.required_nodes} nodes: {numbers}. {detail}{found.advice}"
     if not counts.blocking:
-        why = "computeDomainMode is NonBlocking" if counts.required_nodes else "numNodes is 0"
+        why = found.words
+        if found.blocks:
+            why += " With numNodes: 0 such a driver starts no pod."
         message = f"{start} is not ready on all of the gang's nodes: {numbers}. "
-        message += f"There is no quorum, as {why}. If this lasts, check the driver's daemon pods."
+        message += f"There is no quorum. {why} If this lasts, check the driver's daemon pods."
     return Wait(Reason.WAITING_FOR_COMPUTE_DOMAIN, message)
 
 

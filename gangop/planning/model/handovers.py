@@ -38,14 +38,15 @@ def restart(
         cliques.append(spec.model_copy(update=changes))
     epoch = (gang.spec.epoch or 0) + 1 if whole_replica else gang.spec.epoch
     attempt = {"attempt": gang.spec.attempt + 1, "attempt_started_at": now, "epoch": epoch}
-    return gang.amended(**attempt, cliques=cliques, unaligned=None)
+    replaces = gang.is_replacement and not whole_replica
+    return gang.amended(**attempt, cliques=cliques, unaligned=None, replaces=replaces or None)
 
 
-def take_back(gang: Gang, now: datetime, with_scaled_gangs: bool = False) -> Gang:
+def take_back(gang: Gang, now: datetime, whole_replica: bool = False) -> Gang:
     """Begins a new attempt that is placed afresh, unless a rollout has taken some of its pods."""
     # With a cause it keeps its handovers, so its pods still count against a rollout's budget.
     cause = Cause.RESTART if any(map(rolling, gang.cliques)) else None
-    return restart(gang, cause, now, with_scaled_gangs and not (gang.base or cause))
+    return restart(gang, cause, now, whole_replica and not cause)
 
 
 def renew(
@@ -68,9 +69,10 @@ def renew(
         given = dict(gang.spec.cliques[gang.cliques.index(clique)].handovers or {})
         for index in sorted(indices):
             pod = clique.pods.get(index)
-            if clique.started or str(index) in given or (pod and taken[clique] is None):
-                ended = (p for k, p in clique.former if k == index and p.finished)
-                pod = pod or next((each for each in ended if not each.deleting), None)
+            ended = (p for k, p in clique.former if k == index and p.has_ended)
+            pod = pod or next((each for each in ended if not each.deleting), None)
+            had_pods = taken[clique] is None and (pod or gang.has_been_scheduled(clique))
+            if clique.started or str(index) in given or had_pods or (pod and pod.has_ended):
                 handover = _handover(clique, index, cause, bad_nodes, pod)
                 if len(given) >= MOST_HOMES:
                     handover = handover.model_copy(update={"node": None})
@@ -131,10 +133,18 @@ def awaited(batch: PodBatch, now: datetime) -> Iterator[tuple[Pod, datetime]]:
     gang = batch.gang
     wait = _patience(gang.owner)
     slots = set(batch.slots)
+    homes = {slot.home for slot in slots if slot.has_moved} if gang.spares else ()
+    for spare in (each for each in gang.spares if each.node in homes and not each.finished):
+        if (moment := (spare.gone_by or now) + wait) > now:
+            yield spare, moment
     for clique in dict.fromkeys(slot.clique for slot in batch.slots):
         for index, pod in clique.former:
             earlier = pod.attempt < gang.spec.attempt and not gang.started
             given_up = earlier or ((clique, index) in slots and clique.handover(index))
+            # Before a move, a pod that was lost had been replaced without a wait already.
+            if (handover := clique.handover(index)) and handover.moved:
+                given_up = given_up and pod.uid == handover.pod
             moment = (pod.gone_by or now) + wait
-            if given_up and pod.node and not pod.finished and moment > now:
+            may_run = pod.node and not pod.finished and pod.node not in gang.unreachable
+            if given_up and may_run and moment > now:
                 yield pod, moment

@@ -1,12 +1,13 @@
 """Which of a clique's pods count as members, and which must go."""
 
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from gangop.api.podgang import GangClique, PodGangSpec
 from gangop.backoff import Backoff
 from gangop.planning.model.pod_slots import usefulness
-from gangop.planning.model.records import ComputeDomain, Pod
+from gangop.planning.model.records import CliqueSet, ComputeDomain, Pod
 
 # A slot's first replacement does not wait, so the first wait is the second step, of 2 s.
 REPLACEMENT_BACKOFF = Backoff(1, 120)
@@ -15,13 +16,18 @@ CliqueKey = tuple[int, int | None, str]
 PodsByClique = Mapping[CliqueKey, list[tuple[int, Pod]]]
 
 
-def by_clique(pods: Iterable[Pod]) -> PodsByClique:
-    """Groups pods, each with its slot index, by their labels. A pod's name is never parsed."""
+def by_clique(pods: Iterable[Pod], owner: CliqueSet) -> PodsByClique:
+    """Groups pods, each with its slot index, by their labels. A pod's name is never parsed.
+
+    The kubelet calls a pod unready once a container has finished. In a run, that is no fault.
+    """
     grouped: dict[CliqueKey, list[tuple[int, Pod]]] = {}
+    is_run = owner.parsed is not None and owner.spec.completion is not None
     for pod in pods:
         if slot := pod.slot:
             key = slot.replica, slot.group_replica, slot.clique
-            grouped.setdefault(key, []).append((slot.pod_index, pod))
+            judged = replace(pod, ready=True) if is_run and pod.is_finishing and pod.live else pod
+            grouped.setdefault(key, []).append((slot.pod_index, judged))
     return grouped
 
 
@@ -31,7 +37,8 @@ def one_per_slot(pods: Iterable[tuple[int, Pod]]) -> dict[int, Pod]:
 
     members: dict[int, Pod] = {}
     for index, pod in pods:
-        if pod.live and (index not in members or merit(pod) > merit(members[index])):
+        is_working = pod.live and not pod.has_crashed
+        if is_working and (index not in members or merit(pod) > merit(members[index])):
             members[index] = pod
     return members
 
@@ -64,7 +71,7 @@ def in_backoff(
     found: dict[int, tuple[Pod, datetime]] = {}
     for index, pod in lost:
         # A deleted pod is replaced at once, unless a finalizer keeps it: then many could pile up.
-        if bool(pod.finalizers) if pod.deleting else pod.finished:
+        if bool(pod.finalizers) if pod.deleting else pod.has_ended:
             count = replacements.get(str(index), 0)
             # The backoff counts from creation, so only a slot whose pods fail quickly has to wait.
             moment = pod.created + (REPLACEMENT_BACKOFF.after(count) if count > 1 else timedelta())

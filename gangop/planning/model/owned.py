@@ -69,10 +69,27 @@ def keep_all(
 
 
 def in_the_way(kind: str, holder: Stored) -> Wait:
-    state = "is not this set's, and gangop never adopts. Delete it, or rename the set"
+    """Why an object that the set needs is not its own, and has not been adopted."""
+    details = Details(kind=kind, name=holder.name)
     if holder.deleting:
         state = "is being deleted, and gangop makes it again once it has gone. Check its finalizers"
-    details = Details(kind=kind, name=holder.name)
+    elif holder.owner and holder.set_name and (kind != "Pod" or holder.replica is not None):
+        state = (
+            f"belongs to another set, named {holder.set_name}. If that was deleted, Kubernetes "
+            "deletes this too, and gangop then makes its own. If not, rename one of the two sets"
+        )
+    elif kind == "Pod":
+        state = (
+            "is in a slot of this set, but has another controller. Delete it, or remove its label "
+            f"{names.SET}, which takes it out of the set's Services"
+        )
+    else:
+        why = "has another controller" if holder.owner else "does not match this set"
+        state = (
+            f"has a name that the set needs, and is not adopted, as it {why}. Delete it if "
+            "nothing needs it, or give the set another metadata.name"
+        )
+        details = Details(kind=kind, name=holder.name, field="metadata.name")
     return Wait(Reason.NAME_CONFLICT, f"The {kind} {holder.name} {state}.", details)
 
 

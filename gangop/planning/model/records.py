@@ -1,7 +1,7 @@
 """What the planner knows of each object: a compact, immutable record."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar, dataclass_transform
 
@@ -16,10 +16,13 @@ from gangop.placement.devices import DeviceId, Holding
 from gangop.placement.needs import NodeConstraints
 from gangop.placement.nodes import Node, Occupant
 from gangop.placement.selectors import NodeTerm, Selector
+from gangop.planning.spec.controls import Controls
 from gangop.planning.spec.parsed_spec import ParsedClique, ParsedSpec
 from gangop.planning.spec.problems import Problem
 
 NO_PLACEMENT = Placement()
+KAI_SCHEMA = "CustomResourceDefinition of KAI"
+"""The name in the cache for the definition of KAI's PodGroup."""
 
 T = TypeVar("T")
 
@@ -28,6 +31,14 @@ T = TypeVar("T")
 def record(cls: type[T]) -> type[T]:
     """Makes a dataclass that only the type checker freezes, as a frozen one is slow to build."""
     return dataclass(slots=True, kw_only=True, unsafe_hash=True)(cls)
+
+
+class Orphan(NamedTuple):
+    """What it takes to give an object a controller, and to keep its other owners."""
+
+    version: str
+    references: str
+    """Its ownerReferences, as JSON."""
 
 
 @record
@@ -40,6 +51,10 @@ class Stored:
     deleting: bool = False
     replica: int | None = None
     """The index of the set replica that the object belongs to, if any."""
+    set_name: str | None = None
+    """The set whose labels it has, whoever controls it."""
+    orphan: Orphan | None = None
+    """Present if it has those labels, and no controller."""
 
     def owner_among(self, sets: "Mapping[str, CliqueSet]") -> "CliqueSet | None":
         """Anyone can write any UID into an owner reference, so the namespace must match too."""
@@ -55,12 +70,22 @@ class Versioned(Stored):
     generation: int = 1
 
 
+class AcceptedSpec(NamedTuple):
+    """The last spec of a set that was accepted."""
+
+    revision: str
+    parsed: ParsedSpec
+    settings: Mapping[str, str]
+    """The labels and annotations that the set had for other schedulers."""
+
+
 @record
 class CliqueSet(Versioned):
     created: datetime
     parsed: ParsedSpec | None
     """None if the spec cannot be read at all."""
     problems: tuple[Problem, ...]
+    controls: Controls
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     status: PodCliqueSetStatus
@@ -85,8 +110,22 @@ class CliqueSet(Versioned):
     @property
     def is_managed(self) -> bool:
         """Whether gangop acts on it, and so replaces and deletes its pods."""
-        conditions = (None if self.deleting else self.status.conditions) or ()
-        return any((each.type, each.status) == ("Accepted", "True") for each in conditions)
+        return not self.deleting and (
+            self._says("Accepted", "True") or self._says("Fallback", "True")
+        )
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the written spec is known not to be accepted."""
+        return bool(self.problems) or self._says("Accepted", "False")
+
+    def under(self, accepted: AcceptedSpec) -> "CliqueSet":
+        """The set as if that spec were the written one."""
+        settings = accepted.settings
+        return replace(self, parsed=accepted.parsed, problems=(), labels=settings, annotations={})
+
+    def _says(self, kind: str, status: str) -> bool:
+        return any((c.type, c.status) == (kind, status) for c in self.status.conditions or ())
 
 
 @record
@@ -155,11 +194,46 @@ class Tenancy(NamedTuple):
     grace: int
 
 
+class Spare(NamedTuple):
+    gang: str
+    digest: str
+    """A hash of the spec that gangop wrote."""
+
+
+class Membership(NamedTuple):
+    """What a pod's labels and annotations tell Kueue of its pod group."""
+
+    group: str
+    role: str
+    total: str
+    serving: str | None
+    labels_digest: str | None
+    """A hash of the queue and the like as gangop wrote them, before any webhook."""
+
+
+class Exit(NamedTuple):
+    """How a container has ended."""
+
+    container: str
+    code: int
+    at: datetime | None
+    words: str
+    """Its termination message, or the end of its log."""
+    summary: str
+    """One line on how it failed. It is empty for the exit code 0."""
+    is_current: bool = False
+    """Whether it has not been started again since."""
+    is_final: bool = False
+    """Whether it is one of the pod's own containers, and will not be."""
+
+
 @record
 class Pod(Stored):
     created: datetime
     slot: Slot | None = None
     """None for a pod without gangop's labels."""
+    marked_slot: Slot | None = None
+    """The slot that its labels and its hostname name, even if no set controls it."""
     attempt: int = 0
     revision: str = ""
     gates: tuple[str, ...] = ()
@@ -175,7 +249,7 @@ class Pod(Stored):
     """The scheduler's or the kubelet's words on why it is not ready."""
     occupant: Occupant
     node_constraints: NodeConstraints | None = None
-    """Kept only while the pod has gangop's gate or the scheduler refuses it, to save memory."""
+    """To save memory, kept only for a spare, a gated pod, or one that the scheduler refuses."""
     node_affinity: str | None = None
     """The own nodeAffinity of a gated pod, as JSON."""
     promised: str | None = None
@@ -191,6 +265,8 @@ class Pod(Stored):
     """When a job was bound."""
     placeholder_of: str | None = None
     """If it is one of this operator's placeholders, the UID of the set."""
+    spare: Spare | None = None
+    kueue: Membership | None = None
     preempts: bool = True
     evictable: bool = True
     """False for a pod that would only come straight back to its node."""
@@ -200,8 +276,18 @@ class Pod(Stored):
     generation: int | None = None
     restarts: int = 0
     """The sum of its containers' restart counts."""
-    exit_code: int | None = None
-    """The exit code of a container that has failed, in this run or before its last restart."""
+    exits: tuple[Exit, ...] = ()
+    """The latest exit of each container that has had one, the earliest first."""
+    unfinished: tuple[str, ...] = ()
+    """Once some of its containers have ended for good, the others."""
+    is_finishing: bool = False
+    """Whether some of its containers have succeeded, and any others are ready."""
+    has_crashed: bool = False
+    """Whether a container has failed for good, even if another keeps the pod running."""
+    is_rejected: bool = False
+    """Whether its kubelet has refused to run it."""
+    conditions: frozenset[str] = frozenset()
+    """The conditions that are true, kept only once something has happened to it."""
     starting: bool = False
     """Whether it is bound, and on its way to being ready for the first time."""
     bound_at: datetime | None = None
@@ -210,8 +296,8 @@ class Pod(Stored):
     """When it was bound, and when it became ready, as the server writes those."""
     at_start_barrier: bool = False
     """Whether its start barrier is still closed."""
-    disrupted: bool = False
-    """Whether it was told to stop, in which case an exit code of 0 proves nothing."""
+    disruption: str | None = None
+    """Why it was told to stop, in which case its exit codes prove nothing."""
     claims: tuple[str, ...] = ()
     """The names of its ResourceClaims, as far as these have been generated."""
     named_claims: tuple[str, ...] = ()
@@ -227,9 +313,11 @@ class Pod(Stored):
     holds_virtual_device: bool = False
     forced: bool = False
     """Whether it was deleted with no grace period, so that it may still run on its node."""
+    disruptable: bool = False
+    """Whether it is a bound member that says nothing to Karpenter about being moved."""
     tenancy: Tenancy | None = None
     refused_since: datetime | None = None
-    """Since when the scheduler has found no node for this holder pod."""
+    """Since when the scheduler has found no node for this holder or spare."""
 
     @property
     def is_holder(self) -> bool:
@@ -244,8 +332,19 @@ class Pod(Stored):
         return not self.deleting and not self.finished
 
     @property
+    def has_ended(self) -> bool:
+        """Whether it can do no more work. It may still take capacity."""
+        return self.has_crashed or self.finished
+
+    @property
     def has_succeeded(self) -> bool:
-        return self.phase == "Succeeded" and not (self.deleting or self.disrupted)
+        return self.phase == "Succeeded" and not (self.deleting or self.disruption)
+
+    def has_completed(self, containers: Collection[str]) -> bool:
+        """Whether it has some of these containers, and all those have exited with 0."""
+        codes = {e.code for e in self.exits if e.is_final and e.container in containers}
+        is_waiting = any(name in containers for name in self.unfinished)
+        return codes == {0} and not (is_waiting or self.deleting or self.disruption)
 
     def is_stranded(self, domain: "ComputeDomain") -> bool:
         """Whether its claim is for an earlier domain of that name."""
@@ -342,18 +441,54 @@ class OwnedObject(Versioned):
 
 
 @record
+class PodGroup(OwnedObject):
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    trouble: str
+    """Its scheduler's words on why it is not scheduled."""
+
+
+@record
+class SchedulerQueue(Stored):
+    is_open: bool
+
+
+@record
+class Definition(Stored):
+    """A CustomResourceDefinition."""
+
+    spec_fields: frozenset[str]
+
+
+@record
 class Revision(Versioned):
     """A ControllerRevision, which holds one version of a set's pod templates."""
 
     number: int
     cliques: Mapping[str, ParsedClique]
     """Empty if it is not gangop's, or cannot be read."""
+    accepted_text: str | None = None
+    """The annotation that has the rest of the set's last accepted spec."""
+    accepted: AcceptedSpec | None = None
+    """That spec, if it is valid."""
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """Its other annotations."""
 
     @property
     def claim_templates(self) -> set[str]:
         return {name for clique in self.cliques.values() for name in clique.claim_templates}
 
 
+def last_accepted(revisions: Iterable[Revision]) -> AcceptedSpec | None:
+    """Only the latest revision can say, as an older one would take the pods back in time."""
+    readable = (each for each in revisions if each.cliques)
+    latest = max(readable, key=lambda each: (each.number, each.name), default=None)
+    return latest.accepted if latest else None
+
+
 @record
 class NodeRecord(Stored):
     node: Node
+    is_ready: bool = True
+    readiness_changed: datetime | None = None
+    created: datetime | None = None

@@ -5,11 +5,16 @@ from typing import NamedTuple
 from gangop.placement import fit
 from gangop.placement.needs import NodeConstraints
 from gangop.placement.nodes import Node
-from gangop.placement.selectors import Requirement, Selector, equalities
+from gangop.placement.selectors import Requirement, Selector
 from gangop.planning.model.records import Pod
 
-# A StatefulSet gives each of its pods another value for these.
-_PER_POD_LABELS = "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index"
+REVISION_LABELS = "pod-template-hash", "controller-revision-hash"
+# A workload gives its next revision, or a StatefulSet its next pod, other values for these.
+_CHANGING_LABELS = (
+    *REVISION_LABELS,
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+)
 
 
 class PodSelector(NamedTuple):
@@ -36,17 +41,28 @@ class Rival(NamedTuple):
         return self.priority <= priority and small and not fit.exclusion(self.constraints, node)
 
 
+def wants_devices(pod: Pod) -> bool:
+    return bool(pod.claim_templates or pod.claims or pod.occupant.requests.is_accelerated)
+
+
 def selector_of(pod: Pod) -> PodSelector | None:
-    """The next job has other values for the same labels, and any other pod has the same ones."""
-    wants_devices = pod.claim_templates or pod.claims or pod.occupant.requests.is_accelerated
-    if pod.slot or not wants_devices:
+    """The next job has other values for the same labels, and any other pod mostly the same."""
+    if pod.slot or not wants_devices(pod):
         return None
-    labels = {k: v for k, v in pod.occupant.labels.items() if k not in _PER_POD_LABELS}
-    if pod.is_job:
-        return PodSelector(
-            pod.namespace, tuple(Requirement(key, "Exists") for key in sorted(labels))
-        )
-    return PodSelector(pod.namespace, equalities(labels))
+    labels = (
+        Requirement(key, "Exists")
+        if pod.is_job or key in _CHANGING_LABELS
+        else Requirement(key, "In", (value,))
+        for key, value in sorted(pod.occupant.labels.items())
+    )
+    return PodSelector(pod.namespace, tuple(labels))
+
+
+def successors_of(pod: Pod) -> PodSelector | None:
+    """The pods that can come at any moment, as this one runs with devices."""
+    # A DaemonSet's pod has no other node to go to, and one with no labels has no controller.
+    is_service = pod.claims and pod.evictable and pod.occupant.labels and not pod.is_holder
+    return selector_of(pod) if pod.node and pod.live and (pod.is_job or is_service) else None
 
 
 def rival_of(pod: Pod) -> Rival | None:

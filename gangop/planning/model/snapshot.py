@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from gangop.api import names
@@ -11,8 +11,11 @@ from gangop.api.schema import Json
 from gangop.placement.admission import AdmissionResult, RequestKey
 from gangop.placement.devices import Device, DeviceId
 from gangop.placement.keys import PodKey, Vacancy
-from gangop.placement.nodes import CORDON, Node
+from gangop.placement.nodes import Node
+from gangop.placement.selectors import NodeTerm
 from gangop.planning.model import records
+from gangop.planning.model.driver_mode import DEFAULT_MODE, DriverMode
+from gangop.planning.model.kueue import KueueObjects
 from gangop.planning.model.records import (
     Claim,
     ClaimTemplate,
@@ -24,6 +27,7 @@ from gangop.planning.model.records import (
 from gangop.planning.model.results import ReplicaCounts
 from gangop.planning.model.rivals import PodSelector, Rival
 from gangop.planning.model.share_requests import HolderSettings, ShareWait
+from gangop.planning.model.volumes import SetVolumes
 from gangop.planning.model.waits import Wait
 
 
@@ -31,7 +35,8 @@ from gangop.planning.model.waits import Wait
 class Config:
     """The operator's settings that bear on decisions."""
 
-    compute_domain_mode: ComputeDomainMode = "Blocking"
+    compute_domain_mode: ComputeDomainMode = DEFAULT_MODE
+    driver: DriverMode = field(default_factory=DriverMode)
     cluster_domain: str = "cluster.local"
     coscheduling_scheduler_name: str = "scheduler-plugins-scheduler"
     barrier_image: str = "busybox:1.37"
@@ -43,6 +48,8 @@ class Config:
     own_account: Json | None = None
     """An owner reference to gangop's ServiceAccount, so that an uninstall ends placeholders."""
     direct_launch: bool = True
+    node_requests: bool = True
+    node_request_timeout: timedelta = timedelta(minutes=30)
     incremental_above: int = 200
     """A set of more pods than this is planned a few replicas at a time."""
     most_waiting_pods: int = 10_000
@@ -83,7 +90,7 @@ class SetSnapshot:
     groups: Mapping[str, records.StoredScaleTarget]
     services: Mapping[str, records.Service]
     pods: Sequence[Pod]
-    group_objects: Mapping[str, Mapping[str, OwnedObject]]
+    group_objects: Mapping[str, Mapping[str, records.PodGroup]]
     """Other schedulers' PodGroups, by the name of their CRD and then by their own."""
     is_stalled: bool = False
     """Whether its writes have failed in so many passes that they may go on doing so."""
@@ -97,7 +104,11 @@ class SetSnapshot:
     claims: Mapping[str, Claim] = field(default_factory=dict)
     reservations: Sequence[records.Reservation] = ()
     """The GPUReservations in which the set has a share."""
+    spares: Sequence[Pod] = ()
     placeholders: Mapping[str, Pod] = field(default_factory=dict)
+    volumes: SetVolumes = field(default_factory=SetVolumes)
+    strays: Sequence[tuple[str, records.Stored]] = ()
+    """Objects that have its labels and another controller or none, each with its kind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,10 +131,19 @@ class CachedObjects:
         return node.labels if (node := self.node(name)) else None
 
     def is_cordoned(self, name: str) -> bool:
-        return (node := self.node(name)) is not None and CORDON in node.taints
+        """An autoscaler's taint counts as a cordon."""
+        return (node := self.node(name)) is not None and node.is_draining
+
+    def not_ready_since(self, name: str | None) -> datetime | None:
+        record: records.NodeRecord | None = self.objects["Node"].get(("", name or ""))
+        return record.readiness_changed if record and not record.is_ready else None
+
+    def is_down(self, name: str | None) -> bool:
+        """Whether a pod's node is NotReady, or has been deleted."""
+        return name is not None and (self.node(name) is None or bool(self.not_ready_since(name)))
 
     def is_schedulable(self, name: str) -> bool:
-        return (node := self.node(name)) is not None and CORDON not in node.taints
+        return (node := self.node(name)) is not None and not node.is_draining
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,10 +156,14 @@ class Snapshot(CachedObjects):
     forbidden: Mapping[str, str]
     """The kinds that gangop may not read, each with its resource name."""
     has_quota: bool
+    is_over_quota: bool
+    """Whether a quota is below what is in use, so that a pod that goes may not come back."""
     sets_in_namespace: int
+    suspect_nodes: Set[str] = frozenset()
     topologies: Mapping[str, records.TopologyBinding]
     foreign_budgets: Sequence[OwnedObject]
     """The namespace's PodDisruptionBudgets that no set owns."""
+    kueue: KueueObjects = field(default_factory=KueueObjects)
 
     # ComputeDomains, by the name of their claim template.
     domains: Mapping[str, ComputeDomain]
@@ -164,15 +188,19 @@ class Snapshot(CachedObjects):
     """Pods of these sets whose promised node can no longer take them."""
     obstructed: Set[PodKey]
     """Those whose promised node can take them only once their victims have gone."""
+    out_of_turn: Set[str]
+    """Gated pods that must wait until pods with competing requests have their devices."""
     preempted: Set[str]
     """The UIDs of the victims that any PodGang is evicting."""
     vacancies: Mapping[Vacancy, Pod]
     """The places that are kept for replacements, each with the pod that had it."""
     rivals: Collection[Rival]
-    device_jobs: Collection[PodSelector]
-    """Other workloads' running jobs with devices."""
+    device_users: Collection[PodSelector]
+    """Other workloads' running pods with devices."""
     nominees: Sequence[Pod]
     """The pods of any workload for which the scheduler is clearing a node."""
+    volume_terms: Mapping[str, Sequence[Sequence[NodeTerm]]]
+    """By the UID of a pod that lacks a node, the node selectors that its volumes add."""
 
     # Devices.
     claim_templates: Mapping[str, ClaimTemplate] | None

@@ -23,3 +23,8 @@ def most_telling(waits: Iterable[Wait | None]) -> Wait | None:
 def quoted(words: str) -> str:
     """Another component's message, in brackets, to follow a clause of ours."""
     return f" ({words.rstrip('. ')})" if words else ""
+
+
+def pods_or_replicas(count: int) -> str:
+    """What a rollout counts in, in words."""
+    return "1 pod or group replica" if count == 1 else f"{count} pods or group replicas"

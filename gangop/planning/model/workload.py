@@ -12,10 +12,12 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar, dataclass_transform
 
 from gangop.api import names
+from gangop.api.crds import SCALING_GROUP
 from gangop.api.devices import Devices
 from gangop.api.podgang import (
     Cause,
     GangClique,
+    Halt,
     Handover,
     Milestones,
     Placement,
@@ -25,7 +27,9 @@ from gangop.api.podgang import (
 from gangop.api.scale_targets import ScaleSpec
 from gangop.api.status import Reason
 from gangop.backends.base import Backend
+from gangop.placement.keys import PlannedPod
 from gangop.planning.model import pod_slots
+from gangop.planning.model.indices import Indices
 from gangop.planning.model.ranks import World, world_of
 from gangop.planning.model.records import CliqueSet, Pod, StoredGang, StoredScaleTarget
 from gangop.planning.model.snapshot import SetSnapshot
@@ -65,6 +69,10 @@ class Clique:
     device_template: str | None = None
     backlog: Set[int] = frozenset()
     """Empty surplus slots that get no pod until more of the others are admitted."""
+    is_reshaped: bool = False
+    """Whether its pods are outdated by a new world size. Only a rollout's view of it says so."""
+    is_kept: bool = False
+    """Whether the partition keeps it on its revision."""
 
     @property
     def key(self) -> str:
@@ -99,7 +107,7 @@ class Clique:
     def is_outdated(self, index: int) -> bool:
         pod = self.pods.get(index)
         revision = pod.revision if pod else self.spec.revision or self.target
-        return revision != self.target and index not in self.finished
+        return (self.is_reshaped or revision != self.target) and index not in self.finished
 
     @cached_property
     def scheduled(self) -> int:
@@ -151,9 +159,18 @@ class Gang:
     to_delete: Sequence[Pod] = ()
     """Pods to delete once the spec that leaves them out is stored."""
     base: "Gang | None" = None
-    """For a scaled gang, the base gang of its set replica, which is scheduled first."""
+    """The first gang of its set replica, unless it is that one. That is the base gang, or else the
+    gang that stands in for it, once a scale-in has taken all that the base gang had."""
     bases_to_come: bool = False
     """Whether its set has base gangs that are yet to be built, and that go before all else."""
+    follows_base: bool = False
+    """Whether its gates wait for the base gang. It is known once the stage Recover has run."""
+    in_doubt: Mapping[Clique, Wait] = field(default_factory=dict)
+    """The cliques that are left as they are until it is known which rank failed first."""
+    spares: Sequence[Pod] = ()
+    """Its spare pods, which the stage Recover adds."""
+    unreachable: Set[str] = frozenset()
+    """The nodes that are down, and whose pods its next ones do not wait for."""
 
     @cached_property
     def key(self) -> GangKey:
@@ -167,6 +184,13 @@ class Gang:
         hostname = self.hostname(clique, index)
         replacement = (clique.spec.replacements or {}).get(str(index), 0)
         return pod_slots.pod_name(self.owner, hostname, self.spec.attempt, replacement)
+
+    def wave_of(self, clique: Clique) -> list[Clique]:
+        return [each for each in self.cliques if each.spec.wave and each.wave == clique.wave]
+
+    def cannot_rejoin(self, clique: Clique) -> bool:
+        """Whether the clique is under RestartGang."""
+        return self.owner.parsed is not None and clique.spec.name in self.owner.parsed.restarting
 
     @property
     def attaches_on_demand(self) -> bool:
@@ -188,11 +212,12 @@ class Gang:
     def avoided(self) -> set[str]:
         """Nodes, and domains as label=value, that its pods should take last.
 
-        A node on which pods failed counts only until the gang has run, and during a handover.
+        A node on which pods failed counts only until the gang has run, and while it is mended.
         """
         spec = self.spec
         found = {*((spec.setback.avoid if spec.setback else None) or ()), *(spec.vacated or ())}
-        if not self.milestones.running or any(clique.handovers for clique in spec.cliques):
+        is_mended = any(c.handovers or c.replacements for c in spec.cliques)
+        if is_mended or not self.milestones.running:
             for failure in (spec.last_failure, self.base.spec.last_failure if self.base else None):
                 found.update((failure.avoid if failure else None) or ())
         return found
@@ -214,6 +239,18 @@ class Gang:
         """The node that is reserved for each pod, by UID, from the PodGang or the pod's own pin."""
         pins = {pod.uid: pod.pinned for pod in self.pods if pod.pinned and self.is_fitted}
         return (self.stored_placement.promises or {}) | pins
+
+    @property
+    def is_replacement(self) -> bool:
+        """Whether any pod that it gets now replaces one of a minimum that was scheduled."""
+        return bool(self.spec.replaces or self.milestones.scheduled)
+
+    def has_been_scheduled(self, clique: Clique) -> bool:
+        """Whether the clique's minimum has had nodes, in this wave or before a restart."""
+        if clique.spec.handovers or (self.is_replacement and not (clique.wave and self.started)):
+            return True
+        known = self.stored.health.get(clique.key) if self.stored else None
+        return clique.wave in self.assembled_waves or bool(known and known.wave == clique.wave)
 
     @property
     def was_rebuilt(self) -> bool:
@@ -299,6 +336,10 @@ class ScaleTarget:
     spec: ScaleSpec
     stored: StoredScaleTarget | None
     annotations: dict[str, str]
+    indices: Indices = field(default_factory=lambda: Indices(0))
+    """The replicas of a group that are within its scale."""
+    extras: Sequence[int] = ()
+    """Those that exist beyond it, with the most useful first."""
 
 
 @value
@@ -329,14 +370,86 @@ class Replica:
         return found
 
     @cached_property
+    def minimums(self) -> Mapping[str | None, int]:
+        """How many model replicas it needs of each group, and under None of standalone cliques."""
+        asked = {group: scale.min_available for group, scale in self._scales.items()}
+        present = Counter(group for group, _ in self.worlds)
+        return {group: min(asked.get(group, 1), count) for group, count in present.items()}
+
+    def shortfall(self, is_up: Callable[[Clique], bool]) -> Counter[str | None]:
+        """How many more replicas each group needs to have up. Any will do, whatever its gang."""
+        up = Counter(
+            group
+            for (group, _), parts in self.worlds.items()
+            if not parts[0][0].spec.halt and all(is_up(clique) for _, clique in parts)
+        )
+        return Counter(self.minimums) - up
+
+    @cached_property
     def available(self) -> bool:
-        """Any of a group's replicas can make up its minAvailable, not only the base gang's."""
-        lacking = Counter[str | None]()
-        for (group, _), parts in self.worlds.items():
-            gang = parts[0][0]
-            lacking[group] += gang.spec.base_gang is None
-            lacking[group] -= not gang.spec.halt and all(c.minimum_ready for _, c in parts)
-        return all(count <= 0 for count in lacking.values())
+        return not self.shortfall(lambda clique: clique.minimum_ready)
+
+    @cached_property
+    def lead(self) -> Gang:
+        """The gang that records a restart of the whole set replica, which the others follow."""
+        return next((g for g in self.gangs if g.spec.halt != Halt.FAILED), self.gangs[0])
+
+    @cached_property
+    def has_started(self) -> bool:
+        """Whether any gang has been scheduled since the set replica last started as a whole."""
+        current = (gang for gang in self.gangs if gang.spec.epoch == self.lead.spec.epoch)
+        return any(g.is_replacement and g.spec.halt in (None, Halt.FAILED) for g in current)
+
+    def can_lose(self, group: str | None) -> bool:
+        """Whether the group would have minAvailable replicas left if one more failed for good."""
+        scale = self._scales.get(group)
+        return bool(scale and scale.replicas - self._failed_replicas[group] > scale.min_available)
+
+    @cached_property
+    def failure(self) -> Gang | None:
+        """The failed gang without which the set replica cannot go on, going by what is stored."""
+        for gang in self._failed:
+            group = gang.spec.cliques[0].group
+            if not gang.spec.base_gang:
+                return gang
+            scale = self._scales.get(group)
+            if scale and scale.replicas - self._failed_replicas[group] < scale.min_available:
+                return gang
+        return None
+
+    @cached_property
+    def _scales(self) -> Mapping[str | None, ScaleSpec]:
+        return {t.member: t.spec for t in self.scale_targets if t.kind == SCALING_GROUP.name}
+
+    @cached_property
+    def _failed(self) -> list[Gang]:
+        return [g for g in self.gangs if g.stored and g.stored.spec.halt == Halt.FAILED]
+
+    @cached_property
+    def _failed_replicas(self) -> Counter[str | None]:
+        worlds = {world_of(clique) for gang in self._failed for clique in gang.spec.cliques}
+        return Counter(group for group, _ in worlds)
+
+
+@dataclass(eq=False)
+class Successor:
+    """The pods that would replace a ready unit, which goes only if they fit."""
+
+    parts: Parts
+    slot: int | None
+    """The slot of the one pod that it stands for. None if it is the minimum of its cliques."""
+    leaving: frozenset[str]
+    revision: str
+    is_confirmed: bool = False
+
+    @cached_property
+    def keys(self) -> Mapping[tuple[Clique, int], PlannedPod]:
+        """What the admission queue knows each of its pods as."""
+        return {
+            (c, k): PlannedPod(gang.owner.namespace, f"{gang.hostname(c, k)}.{self.revision}")
+            for gang, c in self.parts
+            for k in (c.spec.indices if self.slot is None else [self.slot])
+        }
 
 
 @dataclass
@@ -348,6 +461,12 @@ class Progress:
     done: int = 0
     extra: int = 0
     """Units beyond the scale: surge, and a scale-in that has to wait."""
+    kept: int = 0
+    """Outdated units that the partition keeps."""
+    repaired: bool = False
+    """Whether the units that were broken when the rollout began have the new revision."""
+    successors: Sequence[Successor] = ()
+    """Those for which the stage Move has to ask for nodes."""
     has_edits_waiting: bool = False
     impasse: str | None = None
     """Why the rollout can never go on with the set's current settings."""
@@ -371,14 +490,24 @@ class Workload:
     problem: Wait | None = None
     """Why the set is not accepted."""
     frozen: bool = False
+    """Whether it has no spec that it can run under."""
+    fallback: str | None = None
+    """What it runs under, if all of it goes on despite the problem."""
     progress: Progress = field(default_factory=Progress)
     notices: Sequence[Wait] = ()
     """Problems that are reported, but keep no pod from starting."""
     backlog: Backlog = field(default_factory=Backlog)
+    indices: Indices | None = None
+    """The set replicas that are within the scale. A pass over only some does not know them."""
 
     @property
     def record(self) -> CliqueSet:
         return self.observed.record
+
+    @property
+    def obstacle(self) -> Wait | None:
+        """The problem, if it keeps any replica from going on."""
+        return None if self.fallback else self.problem
 
     @property
     def gangs(self) -> Iterator[Gang]:
@@ -400,7 +529,9 @@ class Workload:
         if self.frozen:
             return []
         frozen = {replica.index for replica in self.replicas if replica.frozen}
-        specs = (gang.spec for gang in self.gangs)
+        # A clique that a gang drops keeps its pods until that is stored.
+        specs = [gang.spec for gang in self.gangs]
+        specs += (g.stored.spec for g in self.gangs if g.stored and not g.is_steady)
         known = {(s.set_replica, c.group_replica, c.name) for s in specs for c in s.cliques}
         staying = (pod for pod in self.observed.pods if not pod.deleting)
         unknown = (pod for pod in staying if not pod.slot or pod.slot[:3] not in known)

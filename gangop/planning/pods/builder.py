@@ -12,7 +12,7 @@ from gangop.planning.model.owned import metadata
 from gangop.planning.model.share_requests import AssignedShare
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Clique, Gang
-from gangop.planning.pods import pod_devices, start_order
+from gangop.planning.pods import pod_devices, pod_volumes, start_order
 from gangop.planning.spec import barriers
 
 Environment = dict[str, str | int | None]
@@ -25,6 +25,8 @@ _MARKS = {
     names.DEVICES_READY,
     names.COMPUTE_DOMAINS,
 }
+# The kubelet then puts the end of a failed container's log in the pod's status.
+_LAST_WORDS: Json = {"terminationMessagePolicy": "FallbackToLogsOnError"}
 
 
 def new_pod(
@@ -58,11 +60,12 @@ def _body(
     meta["annotations"] = {k: v for k, v in (template.annotations or {}).items() if k not in _MARKS}
     if group:
         member = next(each for each in group.members if each.name == clique.key)
-        is_initial = clique.spec.wave is not None and index < clique.spec.wave.pods
         for backend in gang.backends:
-            labels, annotations = backend.marks(group, member, is_initial)
+            # The clique's own annotations go before the set's.
+            labels, annotations = backend.marks(group, member, index)
             meta["labels"] |= labels
-            meta["annotations"] |= annotations
+            of_set = backend.passed_on(group.own_settings)[1]
+            meta["annotations"] = of_set | meta["annotations"] | annotations
     identity = (meta["labels"].get(label, "") for label in names.IDENTITY_LABELS)
     meta["annotations"][names.IDENTITY] = "/".join(identity)
     domains = (snapshot.domains.get(claimed) for claimed in clique.claim_templates)
@@ -76,6 +79,7 @@ def _body(
     if priority := spec.get("priorityClassName") or parsed.priority_class:
         spec["priorityClassName"] = priority
     spec = pod_devices.with_claims(spec, meta, gang, clique, index)
+    spec = pod_volumes.with_claims(spec, pod_volumes.mounts(snapshot, gang, clique, index))
     environment = _environment(snapshot, gang, clique, index)
     if template.gpu_share:
         spec = pod_devices.with_share(spec, meta, template.gpu_share, share, snapshot.config)
@@ -147,4 +151,4 @@ def _with_environment(container: Json, environment: Environment) -> Json:
     # Ours come first, so that the user's own can refer to them as $(NAME).
     ours = [{"name": k, "value": str(v)} for k, v in environment.items() if v is not None]
     theirs = [entry for entry in container.get("env") or () if entry["name"] not in environment]
-    return container | {"env": ours + theirs}
+    return _LAST_WORDS | container | {"env": ours + theirs}

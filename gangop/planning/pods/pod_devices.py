@@ -81,8 +81,7 @@ def with_preflight(spec: Json, preflight: Json) -> Json:
     resources = barriers.part(preflight, "resources") or barriers.part(model, "resources")
     claimed = (claim.get("name") for claim in spec.get("resourceClaims") or ())
     claims = [{"name": name} for name in claimed if name != names.VIRTUAL_CLAIM]
-    container = {"terminationMessagePolicy": "FallbackToLogsOnError"} | preflight
-    container |= {"name": names.PREFLIGHT, "resources": resources | {"claims": claims}}
+    container = preflight | {"name": names.PREFLIGHT, "resources": resources | {"claims": claims}}
     return spec | {"initContainers": [container, *(spec.get("initContainers") or ())]}
 
 

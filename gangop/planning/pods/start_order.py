@@ -29,7 +29,7 @@ def awaited(replica: Replica, gang: Gang) -> dict[Clique, str]:
         return {}
     unready = [clique.spec for clique in gang.cliques if not clique.minimum_ready]
     missing = Counter(spec.name for spec in unready)
-    if missing and gang.base is None and gang.milestones.running:
+    if missing and gang.base is None and (gang.milestones.running or gang.spec.replaces):
         # Once the gang has run, any replica of a group will do, as its own may never fit again.
         scaled = (clique for other in replica.gangs[1:] for clique in other.cliques)
         missing -= Counter(c.spec.name for c in scaled if c.spec.replicas and c.minimum_ready)

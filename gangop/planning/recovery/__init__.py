@@ -1,1 +1,1 @@
-"""The stage Recover: what a failure, a timeout, a preemption or a drain does to a gang."""
+"""The stage Recover: what a failure, a timeout or a preemption does to a gang."""

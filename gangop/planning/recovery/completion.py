@@ -13,6 +13,8 @@ from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.results import Clock
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang, Replica, Workload
+from gangop.planning.recovery import hindsight
+from gangop.planning.recovery.failure_policy import is_failed_by_rule
 
 
 class Run(NamedTuple):
@@ -37,6 +39,11 @@ def is_done(replica: Replica) -> bool:
     return stored and any(c.finished for c in cliques) and all(c.is_done for c in cliques)
 
 
+def failed_by_rule(workload: Workload) -> Gang | None:
+    """A gang whose failure ends the whole set, going by what is stored."""
+    return next((g for g in workload.gangs if g.stored and is_failed_by_rule(g.stored.spec)), None)
+
+
 def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run:
     owner, before, now = workload.record, workload.record.status, clock.now
     if final := outcome(owner):
@@ -44,9 +51,13 @@ def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run
         failure = None if complete else Wait(Reason(final.reason), final.message, before.details)
         return Run(before.started_at, before.finished_at, complete, failure)
     settings = owner.parsed.spec.completion if owner.parsed else None
-    failed = (g for g in workload.gangs if _stored_halt(g) == Halt.FAILED and g.spec.halt)
-    # Any failed gang fails a run. A service goes on without a scaled gang, but not without a base.
-    failure = next((waits.get(g) for g in failed if settings or not g.spec.base_gang), None)
+    # Any failed gang fails a run. A service goes on for as long as each group has its minimum.
+    of_service = failed_by_rule(workload), *(replica.failure for replica in workload.replicas)
+    fatal = workload.gangs if settings else filter(None, of_service)
+    failed = (gang for gang in fatal if _stored_halt(gang) == Halt.FAILED and gang.spec.halt)
+    # The end of a run is final, so it waits until a dead node could no longer be the cause.
+    sure = (gang for gang in failed if not (settings and hindsight.may_be_corrected(gang, clock)))
+    failure = next(map(waits.get, sure), None)
     if settings is None or workload.frozen:
         return Run(before.started_at, failure=None if settings else failure)
     assert owner.parsed
@@ -54,7 +65,7 @@ def observe(workload: Workload, waits: Mapping[Gang, Wait], clock: Clock) -> Run
     started = before.started_at or (now if released else None)
     started = None if owner.parsed.spec.suspend else started
     bases = [replica.gangs[0] for replica in workload.replicas if replica.gangs]
-    if bases and not workload.problem and all(_stored_halt(g) == Halt.SUCCEEDED for g in bases):
+    if bases and not workload.obstacle and all(_stored_halt(g) == Halt.SUCCEEDED for g in bases):
         return Run(before.started_at or now, now, complete=True)
     limit = settings.deadline
     if not failure and started and limit and clock.has_passed(started + parse_duration(limit)):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 
 from gangop.api.podgang import Health
 from gangop.api.status import Reason
@@ -18,9 +19,11 @@ from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait, quoted
 from gangop.planning.model.workload import Clique, Gang, GangKey, Parts, Replica
-from gangop.planning.recovery import health
+from gangop.planning.recovery import blame
 from gangop.planning.recovery.failure_policy import FailureCause, PodFailure
 from gangop.planning.recovery.health import laggards
+from gangop.planning.recovery.losses import DELETED, Losses
+from gangop.planning.recovery.lost_nodes import NODE_LOST, LostNodes
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,19 @@ class FailureDetector:
     snapshot: Snapshot
     devices: DeviceWaits
     assessed: Mapping[GangKey, Mapping[str, Health]]
+    lost_nodes: LostNodes
     clock: Clock
 
     def lost_members(self, replica: Replica) -> Iterator[PodFailure]:
-        for gang in filter(_can_fail, replica.gangs):
+        for gang in filter(can_fail, replica.gangs):
             yield from _at_barriers(gang)
             # Only RestartGang keeps a record of members. Otherwise the pods are the only evidence.
-            ended = any(pod.finished for clique in gang.cliques for _, pod in clique.former)
-            if gang.owner.spec.restarts_whole or ended or any(pod.exit_code for pod in gang.pods):
-                yield from _losses(gang, self.assessed[gang.key])
+            former = (pod for clique in gang.cliques for _, pod in clique.former)
+            watched = any(map(gang.cannot_rejoin, gang.cliques)) or any(former)
+            recovery = gang.owner.spec.recovery
+            if watched or recovery.node_lost_after or any(pod.exits for pod in gang.pods):
+                known = self.assessed[gang.key]
+                yield from Losses(self.snapshot, gang, known, self.lost_nodes, self.clock).find()
 
     def breaches(self, replica: Replica) -> Iterator[PodFailure]:
         """Group replicas, and the standalone cliques, that have been below their minimum too long.
@@ -45,7 +52,7 @@ class FailureDetector:
         """
         states = (each for gang in replica.gangs for each in self.assessed[gang.key].values())
         running = any(each.starting_since or each.breached_since for each in states)
-        if not (running and _can_fail(replica.gangs[0])):
+        if not (running and can_fail(replica.lead)):
             return
         worlds = replica.worlds
         expired = {world: why for world, parts in worlds.items() if (why := self._breach(parts))}
@@ -57,10 +64,11 @@ class FailureDetector:
             late = expired[world].reason == Reason.STARTUP_TIMEOUT
             bad = self._bad_nodes(gang, cliques) if late else set()
             failure = PodFailure(FailureCause.BELOW_MINIMUM, gang, cliques, expired[world])
-            yield failure._replace(bad_nodes=bad, has_enough_peers=world[0] in enough)
+            failure = failure._replace(bad_nodes=bad, has_enough_peers=world[0] in enough)
+            yield self._with_cause(failure)
 
     def late_starts(self, replica: Replica) -> Iterator[PodFailure]:
-        for gang, clique in ((g, c) for g in filter(_can_fail, replica.gangs) for c in g.cliques):
+        for gang, clique in ((g, c) for g in filter(can_fail, replica.gangs) for c in g.cliques):
             state = self.assessed[gang.key].get(clique.key)
             if state and (since := state.lagging_since):
                 starts = {k: max(since, p.bound_at or since) for k, p in laggards(clique).items()}
@@ -69,14 +77,36 @@ class FailureDetector:
                     cause = FailureCause.POD_TIMED_OUT
                     yield PodFailure(cause, gang, [clique], why, slots=late, bad_nodes=nodes)
             elif state and not state.proven_pods and self._is_late(gang, state.starting_since):
-                wave = _wave_of(gang, clique)
+                # Those of its wave that serve beside another replica of its group stay.
+                known = self.assessed[gang.key]
+                proven = {key for key, each in known.items() if each.proven_pods}
+                wave = [each for each in gang.wave_of(clique) if each.key not in proven]
                 short = [each for each in wave if not each.minimum_ready]
                 # A clique that only waits at its start barrier is not the one to blame.
                 first = min(
                     short, key=lambda c: all(pod.at_start_barrier for pod in c.pods.values())
                 )
                 why, bad = _late(gang, first), self._bad_nodes(gang, short)
-                yield PodFailure(FailureCause.START_TIMED_OUT, gang, wave, why, bad_nodes=bad)
+                failure = PodFailure(FailureCause.START_TIMED_OUT, gang, wave, why, bad_nodes=bad)
+                yield self._with_cause(failure)
+
+    def _with_cause(self, failure: PodFailure) -> PodFailure:
+        """Adds why a clock has run out: a dead node, a pod that crashes, or no node for a pod."""
+        short = [clique for clique in failure.cliques if not clique.minimum_ready]
+        slots = [((c, k), p) for c in short for k, p in c.pods.items() if p.node and not p.ready]
+        for slot, pod in (each for each in slots if self.snapshot.is_down(each[1].node)):
+            return failure._replace(pod=pod, slot=slot, node=pod.node, disruption=NODE_LOST)
+        crashes = [
+            failure._replace(pod=pod, slot=slot, node=pod.node, exit=each)
+            for slot, pod in slots
+            for each in pod.exits[-1:]
+            if each.code
+        ]
+        is_failing = any(clique.in_backoff for clique in short)
+        lacks_nodes = not (is_failing or all(clique.minimum_scheduled for clique in short))
+        if crashes or not lacks_nodes:
+            return blame.in_order(crashes or [failure])[0]
+        return failure._replace(disruption=Reason.INSUFFICIENT_CAPACITY.value)
 
     def _breach(self, parts: Parts) -> Wait | None:
         """Why a clique that was once healthy counts as in breach, if its time has run out."""
@@ -153,26 +183,37 @@ def _late_devices(gang: Gang, binding: Binding, since: datetime, clock: Clock) -
     return list(filter(is_late, [e for e in binding.pods if not e.is_prepared] or binding.pods))
 
 
-def _can_fail(gang: Gang) -> bool:
+def can_fail(gang: Gang) -> bool:
     return gang.is_steady and not gang.spec.halt
-
-
-def _wave_of(gang: Gang, clique: Clique) -> list[Clique]:
-    return [each for each in gang.cliques if each.spec.wave and each.wave == clique.wave]
 
 
 def _at_barriers(gang: Gang) -> Iterator[PodFailure]:
     for clique in gang.cliques:
         former = members.eligible(gang.spec, clique.spec, clique.former)
-        ended = [pod for _, pod in former if pod.finished and not (pod.deleting or pod.disrupted)]
+        ended = [pod for _, pod in former if pod.finished and not (pod.deleting or pod.disruption)]
         if found := _failed_preflight(gang, clique, ended):
-            (pod, why, nodes), wave = found, _wave_of(gang, clique)
-            yield PodFailure(FailureCause.PREFLIGHT_FAILED, gang, wave, why, pod, bad_nodes=nodes)
+            (pod, why, nodes), wave = found, gang.wave_of(clique)
+            failure = PodFailure(FailureCause.PREFLIGHT_FAILED, gang, wave, why, bad_nodes=nodes)
+            if pod.slot and pod.node in nodes:  # Otherwise it has put the blame on a peer.
+                slot, ended_with = (clique, pod.slot.pod_index), next(iter(pod.exits), None)
+                failure = failure._replace(pod=pod, slot=slot, node=pod.node, exit=ended_with)
+            yield failure
     if lost := initial_members.lost_member(gang):
         clique, index = lost
         message = f"The pod in slot {index} of {clique.key} was lost before its gang had started."
         why = Wait(Reason.MEMBER_LOST, message)
-        yield PodFailure(FailureCause.LOST_AT_BARRIER, gang, _wave_of(gang, clique), why)
+        failure = PodFailure(FailureCause.LOST_AT_BARRIER, gang, gang.wave_of(clique), why)
+        last = max(
+            (p for k, p in clique.former if k == index), key=attrgetter("created"), default=None
+        )
+        is_own = last and last.has_ended and not last.deleting
+        failure = failure._replace(pod=last, slot=lost, node=last.node if last else None)
+        if last and last.is_rejected and last.node:
+            yield failure._replace(cause=FailureCause.REJECTED, bad_nodes={last.node})
+        else:
+            yield failure._replace(
+                disruption=(last and last.disruption) or (None if is_own else DELETED)
+            )
 
 
 def _failed_preflight(
@@ -189,41 +230,10 @@ def _failed_preflight(
     return failed[0], Wait(Reason.PREFLIGHT_FAILED, message), set(filter(None, nodes))
 
 
-def _losses(gang: Gang, assessed: Mapping[str, Health]) -> Iterator[PodFailure]:
-    """Compares the ranked pods with the stored members, which finds even an unseen loss."""
-    slots = [(c, k, pod) for c in gang.cliques for k, pod in health.ranked(c).items()]
-    # Only a slot's first pod counts as starting, or replacements would excuse each other for ever.
-    slow = ((clique, index) for clique, index, pod in slots if pod and health.is_slow(pod))
-    starting = any(str(index) not in (clique.spec.replacements or ()) for clique, index in slow)
-    former = (
-        (c, each) for c in gang.cliques for each in members.eligible(gang.spec, c.spec, c.former)
-    )
-    finished = {(c, k): pod for c, (k, pod) in former if pod.finished and not pod.deleting}
-    for clique, index, pod in slots:
-        state, ended = assessed.get(clique.key), finished.get((clique, index))
-        known = (state.members or {}).get(str(index)) if state else None
-        early = starting and not known
-        if pod and (known == health.fingerprint(pod) or not (known or pod.exit_code)):
-            continue
-        if pod and (known or pod.uid).startswith(pod.uid):
-            # Under RestartGang, members are recorded as soon as all have started.
-            early |= gang.owner.spec.restarts_whole and not known
-            cause = FailureCause.CONTAINER_RESTARTED
-            what = f"A container of the pod {pod.name} restarted{quoted(pod.trouble)}."
-        elif ended:
-            cause, pod = FailureCause.LOST if ended.disrupted else FailureCause.EXITED, ended
-            what = f"The pod {ended.name} has {ended.phase.lower()}{quoted(ended.trouble)}."
-        elif known:
-            cause, pod = FailureCause.LOST, None
-            what = f"The pod in slot {index} of {clique.key} was lost."
-        else:
-            continue
-        why = Wait(Reason.MEMBER_LOST, what)
-        yield PodFailure(cause, gang, _wave_of(gang, clique), why, pod, while_starting=early)
-
-
 def _late(gang: Gang, clique: Clique) -> Wait:
     message = _shortfall(clique, f"at the startupTimeout of {gang.owner.spec.startup_timeout}")
+    if any(pod.trouble for pod in clique.pods.values()):
+        return Wait(Reason.STARTUP_TIMEOUT, message)
     remedy = "If it only needs longer, raise spec.template.startupTimeout."
     return Wait(Reason.STARTUP_TIMEOUT, f"{message} {remedy}")
 

@@ -8,28 +8,34 @@ from datetime import datetime
 
 from gangop.api.podgang import Cause, Health
 from gangop.planning.model import handovers
+from gangop.planning.model.ranks import world_of
 from gangop.planning.model.records import Pod
-from gangop.planning.model.workload import Clique, Gang
+from gangop.planning.model.workload import Clique, Gang, Replica
 
 
-def assess(gang: Gang, now: datetime) -> dict[str, Health]:
+def assess(gang: Gang, replica: Replica, now: datetime) -> dict[str, Health]:
     stored = _stored(gang)
     active = [] if gang.spec.halt else [c for c in gang.cliques if c.spec.wave]
-    unready = {clique.wave for clique in active if not clique.minimum_ready}
+    short = [clique for clique in active if not clique.minimum_ready]
+    # A first start is proven as a whole, unless the set replica serves without the rest of it.
+    unready, behind = {c.wave for c in short}, {world_of(c.spec) for c in short}
+    is_past_start = bool(short) and (gang.spec.replaces or replica.available)
     unbound = {clique.wave for clique in active if not clique.minimum_scheduled}
-    watched = gang.owner.spec.restarts_whole
-    assembling = {c.wave for c in active if watched and any(map(is_slow, ranked(c).values()))}
+    restarting = set(filter(gang.cannot_rejoin, active))
+    assembling = {c.wave for c in active if restarting and any(map(is_slow, ranked(c).values()))}
     result = {}
     for clique in active:
-        before = stored.get(clique.key) or Health(wave=clique.wave)
-        if clique.wave not in unready or (before.proven_pods and clique.minimum_ready):
+        before, watched = stored.get(clique.key) or Health(wave=clique.wave), clique in restarting
+        alone = (is_past_start or clique.wave > 0) and not gang.owner.spec.completion
+        serves = alone and world_of(clique.spec) not in behind
+        if clique.wave not in unready or serves or (before.proven_pods and clique.minimum_ready):
             after = Health(wave=clique.wave, proven_pods=clique.spec.minimum)
         elif before.proven_pods:
             after = _of_proven(clique, before, now)
         else:
             after = _of_unproven(gang, clique, before, clique.wave not in unbound, now)
         members = before.members if watched else None
-        if watched and members is None and clique.wave not in assembling:
+        if watched and members is None and (serves or clique.wave not in assembling):
             members = {str(k): fingerprint(pod) for k, pod in ranked(clique).items() if pod}
         lagging = before.lagging_since or now if after.proven_pods and laggards(clique) else None
         after = after.model_copy(update={"members": members, "lagging_since": lagging})

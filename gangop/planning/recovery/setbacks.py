@@ -3,7 +3,7 @@
 A setback is no fault of the workload's, so it costs a backoff but no restart.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from datetime import timedelta
 
 from gangop.api.podgang import Cause, Setback
@@ -12,14 +12,15 @@ from gangop.api.units import parse_duration
 from gangop.planning.devices.binding import Binding
 from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.gpu_sharing import fractions
-from gangop.planning.model import compute_domains, handovers
+from gangop.planning.model import compute_domains, handovers, model_replicas
 from gangop.planning.model.admission_groups import is_queued
 from gangop.planning.model.records import Pod
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait, quoted
-from gangop.planning.model.workload import Gang, GangKey, Replica, Workload
-from gangop.planning.recovery import detection, failure_policy, restarts
+from gangop.planning.model.workload import Clique, Gang, GangKey, Replica, Workload
+from gangop.planning.recovery import detection, evidence, failure_policy, restarts
+from gangop.planning.scheduling import kueue_groups
 from gangop.planning.scheduling.topology import Topologies
 
 Pods = Sequence[Pod]
@@ -58,60 +59,92 @@ class Setbacks:
     def _review(self, gang: Gang, replica: Replica) -> Gang:
         """Applies the first rule that has something to say about the gang, and no other."""
         gang = _without_old_setback(gang)
-        if followed := self._follow_base(gang):
+        if followed := self._follow_lead(gang, replica.lead):
             return followed
         if gang.spec.halt:
             return gang
-        taken_back = self._preempt(gang) or self._leave_finished_group(gang)
-        taken_back = taken_back or self._fail_binding(gang, replica) or self._place_again(gang)
-        return taken_back or self._time_out(gang)
+        taken_back = self._preempt(gang, replica) or self._follow_kueue(gang, replica)
+        # Pods that have ended by themselves are for the failure policy to judge first.
+        if not any(p.has_ended and not p.deleting for c in gang.cliques for _, p in c.former):
+            taken_back = taken_back or self.leave_finished_group(gang, replica)
+        taken_back = taken_back or self._fail_binding(gang, replica)
+        return taken_back or self._place_again(gang, replica) or self._time_out(gang, replica)
 
-    def _follow_quorum(self, gang: Gang, _: Replica) -> Gang:
+    def _follow_quorum(self, gang: Gang, replica: Replica) -> Gang:
         """A quorum is of no use without one of its gangs, so all are taken back together."""
         for template in self._short_quorums(gang):
             if wait := self._given_up.get(template):
-                return self._restart(gang, wait.reason, wait.message)
+                return self._restart(gang, replica, wait.reason, wait.message, whole=True)
         return gang
 
-    def _follow_base(self, gang: Gang) -> Gang | None:
-        """A scaled gang restarts when its base gang's stored epoch has risen above its own.
+    def _follow_lead(self, gang: Gang, lead: Gang) -> Gang | None:
+        """A gang restarts when the stored epoch of its set replica's lead has risen above its own.
 
         It goes by what is stored, so a crash between the two writes leaves no gang behind.
         """
-        base = gang.base.stored.spec if gang.base and gang.base.stored else None
-        if base is None or base.epoch == gang.spec.epoch:
+        first = lead.stored.spec if lead.stored and lead.key != gang.key else None
+        if first is None or first.epoch == gang.spec.epoch:
             return None
-        behind = (base.epoch or 0) > (gang.spec.epoch or 0)
-        gang = gang.amended(epoch=base.epoch)
+        if (first.epoch or 0) < (gang.spec.epoch or 0):
+            return gang.amended(epoch=first.epoch)
         # A gang that has lost all its pods restarts too, or its timeouts would restart the base.
         was_bound = gang.started or gang.milestones.scheduled is not None
-        if not (behind and was_bound) or gang.spec.halt or gang.is_done:
-            return gang
-        if base.setback:
-            message = f"It went with its base gang {gang.spec.base_gang}."
-            return self._restart(gang, Reason(base.setback.reason), message)
-        self._restarted.add(gang.key)
-        return handovers.restart(gang, Cause.RESTART, self._clock.now)
+        if was_bound and not (gang.spec.halt or gang.is_done):
+            self._restarted.add(gang.key)
+            if first.setback:
+                message = f"It went with its base gang {lead.name}."
+                gang = self._record(gang, Reason(first.setback.reason), message, ())
+                gang = handovers.take_back(gang, self._clock.now)
+            else:
+                gang = handovers.restart(gang, Cause.RESTART, self._clock.now)
+        return gang.amended(epoch=first.epoch, replaces=None)
 
-    def _preempt(self, gang: Gang) -> Gang | None:
+    def _preempt(self, gang: Gang, replica: Replica) -> Gang | None:
+        """Takes back each model replica that has lost its minimum, and any surplus victims."""
         preempted = self._snapshot.preempted
         taken = [pod for pod in gang.pods if pod.uid in preempted] if preempted else []
+        if preempted and gang is replica.lead and _loses_everything(replica, preempted):
+            message = "A gang of higher priority took its nodes."
+            return self._restart(gang, replica, Reason.PREEMPTED, message, whole=True)
         if not taken:
             return None
-        for clique in gang.cliques:
-            placed = [pod for pod in clique.pods.values() if gang.home(pod) or not pod.gated]
-            left = sum(pod.uid not in preempted for pod in placed)
-            if left < min(len(placed), clique.needed):
-                message = "A gang of higher priority took its nodes."
-                return self._restart(gang, Reason.PREEMPTED, message)
+        hit = [clique for clique in gang.cliques if _is_hit(gang, clique, preempted)]
+        lost = dict.fromkeys(peer for clique in hit for peer in model_replicas.of(gang, clique))
+        rest = [each for each in gang.cliques if each.spec.replicas and each not in lost]
+        if hit and (not rest or any(model_replicas.is_tied(self._snapshot, gang, c) for c in hit)):
+            message = "A gang of higher priority took its nodes."
+            return self._restart(gang, replica, Reason.PREEMPTED, message)
         message = f"A gang of higher priority took the nodes of {len(taken)} of its pods."
-        return self._record(gang, Reason.PREEMPTED, message, taken)
+        gang = self._record(gang, Reason.PREEMPTED, message, taken)
+        nodes = {pod.node for clique in lost for pod in clique.pods.values() if pod.node}
+        return handovers.renew(gang, lost, Cause.RESTART, self._clock.now, nodes) if lost else gang
 
-    def _leave_finished_group(self, gang: Gang) -> Gang | None:
+    def _follow_kueue(self, gang: Gang, replica: Replica) -> Gang | None:
+        """A wave whose pod group is evicted, or is too small for it, queues again as a new one."""
+        for group in kueue_groups.of_gang(self._snapshot, gang, self._clock):
+            if eviction := group.eviction:
+                message = f"Kueue evicted the Workload {group.name}{quoted(eviction.message)}."
+                if eviction.is_final:
+                    return evidence.deactivated(gang, message, self._clock.now)
+                is_preempted = eviction.reason == "Preempted"
+                reason = Reason.PREEMPTED if is_preempted else Reason.EVICTED_BY_KUEUE
+            elif group.is_outgrown:
+                reason, message = Reason.REPLACING_FAILED_POD, "Its pod group in Kueue has changed."
+            else:
+                continue
+            if all(clique in group.cliques or not clique.started for clique in gang.cliques):
+                return self._restart(gang, replica, reason, message)
+            pods = [pod for clique in group.cliques for pod in clique.pods.values()]
+            gang, lost = self._record(gang, reason, message, pods), dict.fromkeys(group.cliques)
+            return handovers.renew(gang, lost, Cause.RESTART, self._clock.now)
+        return None
+
+    def leave_finished_group(self, gang: Gang, replica: Replica) -> Gang | None:
         """Kueue never admits a pod group again once all its pods have ended."""
         queued = any(backend.gates for backend in gang.backends)
         if queued and gang.milestones.pods_created and not (any(gang.pods) or gang.is_done):
-            return self._restart(gang, Reason.REPLACING_FAILED_POD, "All its pods have ended.")
+            message = "All its pods have ended."
+            return self._restart(gang, replica, Reason.REPLACING_FAILED_POD, message)
         return None
 
     def _fail_binding(self, gang: Gang, replica: Replica) -> Gang | None:
@@ -134,7 +167,7 @@ class Setbacks:
                     found.append(name)
         return found
 
-    def _time_out(self, gang: Gang) -> Gang:
+    def _time_out(self, gang: Gang, replica: Replica) -> Gang:
         binding = self._bindings[gang.key]
         quorums, overdue = self._short_quorums(gang), _overdue(gang, binding)
         # A wait for devices has a deadline of its own.
@@ -154,14 +187,18 @@ class Setbacks:
         message += " Remove the cause, or raise spec.template.schedulingTimeout."
         message = peers[quorums[0]] if quorums and not unbound else message
         self._given_up |= {q: Wait(Reason.SCHEDULING_TIMEOUT, why) for q, why in peers.items()}
-        if quorums or not gang.assembled_waves:
-            return self._restart(gang, Reason.SCHEDULING_TIMEOUT, message, unbound)
+        if quorums or not _has_assembled(gang, replica):
+            return self._restart(
+                gang, replica, Reason.SCHEDULING_TIMEOUT, message, unbound, whole=bool(quorums)
+            )
         return self._record(gang, Reason.SCHEDULING_TIMEOUT, message, overdue, unbound)
 
-    def _place_again(self, gang: Gang) -> Gang | None:
+    def _place_again(self, gang: Gang, replica: Replica) -> Gang | None:
         """A pin cannot be changed, so a pod whose node was taken or closed is made again."""
         binding, snapshot = self._bindings[gang.key], self._snapshot
-        released = (pod for pod in gang.pods if pod.pinned) if snapshot.broken else ()
+        # A pod that waits for its turn at devices is as lost as a pinned one, once peers are out.
+        is_half_out = gang.started and not gang.assembled_waves
+        released = (p for p in gang.pods if p.pinned or is_half_out) if snapshot.broken else ()
         # While devices are attached, the slices change and the fit cannot judge.
         lost = [pod for pod in released if pod.uid in snapshot.broken and not binding.wait]
         message = f"The nodes of {len(lost)} pods were taken or closed before these could bind."
@@ -176,7 +213,7 @@ class Setbacks:
         # A quorum, and pods that pass barriers together, are of no use with a latecomer.
         if (quorums or any(pod.initial_hash for pod in pods)) and not gang.assembled_waves:
             self._given_up |= dict.fromkeys(quorums, Wait(Reason.PLACEMENT_LOST, message))
-            return self._restart(gang, Reason.PLACEMENT_LOST, message)
+            return self._restart(gang, replica, Reason.PLACEMENT_LOST, message, whole=bool(quorums))
         return self._record(gang, Reason.PLACEMENT_LOST, message, pods)
 
     def _astray(self, gang: Gang) -> Iterator[Pod]:
@@ -184,22 +221,33 @@ class Setbacks:
         labels_of, proven = self._snapshot.node_labels, gang.stored_placement.assembled_waves or ()
         for clique in gang.cliques:
             is_new = clique.wave not in proven
-            for pod in clique.pods.values():
+            for index, pod in clique.pods.items():
                 promised = gang.stored_promises.get(pod.uid) or (is_new and pod.promised)
                 if not (pod.node and promised) or pod.node == promised or gang.was_rebuilt:
                     continue
                 here, there = labels_of(pod.node), labels_of(promised)
-                constraints = self._topologies[gang.owner.uid].constraints(gang, clique)
+                constraints = self._topologies[gang.owner.uid].constraints(gang, clique, index)
                 required = [each.label for each in constraints if each.required]
                 if here and there and any(here.get(key) != there.get(key) for key in required):
                     yield pod
 
-    def _restart(self, gang: Gang, reason: Reason, message: str, refused: Pods = ()) -> Gang:
+    def _restart(
+        self,
+        gang: Gang,
+        replica: Replica,
+        reason: Reason,
+        message: str,
+        refused: Pods = (),
+        *,
+        whole: bool = False,
+    ) -> Gang:
+        """The base gang takes its scaled gangs along at the first start, or if `whole` says so."""
         if gang.key in self._restarted:
             return gang
         self._restarted.add(gang.key)
         gang = self._record(gang, reason, message, (), refused)
-        return handovers.take_back(gang, self._clock.now, with_scaled_gangs=True)
+        whole = gang.key == replica.lead.key and (whole or not replica.has_started)
+        return handovers.take_back(gang, self._clock.now, whole)
 
     def _record(
         self, gang: Gang, reason: Reason, message: str, pods: Pods, refused: Pods = ()
@@ -213,7 +261,7 @@ class Setbacks:
         steps = {Reason.PREEMPTED: 0, Reason.PLACEMENT_LOST: count - FREE_PLACEMENTS}.get(
             reason, count
         )
-        delay = restarts.BACKOFF.after(steps) if steps > 0 else timedelta()
+        delay = evidence.BACKOFF.after(steps) if steps > 0 else timedelta()
         troubles = (pod.trouble for pod in refused if pod.trouble and not pod.node)
         setback = Setback(
             reason=reason.value,
@@ -222,7 +270,7 @@ class Setbacks:
             count=count,
             not_before=self._clock.now + delay,
             pods=given_up,
-            avoid=list(dict.fromkeys(avoid))[-restarts.MOST_AVOIDED :] or None,
+            avoid=list(dict.fromkeys(avoid))[-evidence.MOST_AVOIDED :] or None,
         )
         return gang.amended(setback=setback)
 
@@ -233,10 +281,24 @@ class Setbacks:
             nodes = [gang.home(pod) for pod in clique.pods.values() if pod.uid in uids]
             if not gang.stored_placement.loose or fractions.share_of(clique):
                 yield from filter(None, nodes)
-            elif nodes:
-                constraints = self._topologies[gang.owner.uid].constraints(gang, clique)
+                continue
+            for index in (k for k, pod in clique.pods.items() if pod.uid in uids):
+                constraints = self._topologies[gang.owner.uid].constraints(gang, clique, index)
                 pinned = [f"{c.label}={c.value}" for c in constraints if c.required and c.value]
                 yield from pinned[-1:]
+
+
+def _loses_everything(replica: Replica, preempted: Set[str]) -> bool:
+    """If so it starts again as a whole, as one gang would otherwise take nodes in vain."""
+    current = (gang for gang in replica.gangs if gang.spec.epoch == replica.lead.spec.epoch)
+    placed = [pod for gang in current for pod in gang.pods if pod.node]
+    return bool(placed) and all(pod.uid in preempted for pod in placed)
+
+
+def _is_hit(gang: Gang, clique: Clique, preempted: Set[str]) -> bool:
+    """Whether the victims are of the clique's minimum, and not just surplus."""
+    placed = [pod for pod in clique.pods.values() if gang.home(pod) or not pod.gated]
+    return sum(pod.uid not in preempted for pod in placed) < min(len(placed), clique.needed)
 
 
 def _is_half_queued(snapshot: Snapshot, template: str) -> bool:
@@ -251,6 +313,13 @@ def _without_old_setback(gang: Gang) -> Gang:
         return gang
     full = all(c.scheduled + len(c.finished) == c.spec.replicas for c in gang.cliques)
     return gang.amended(setback=None) if (full if setback.pods else gang.scheduled) else gang
+
+
+def _has_assembled(gang: Gang, replica: Replica) -> bool:
+    """At the first start, a clique that was added later is of no use without the first ones."""
+    if replica.has_started or gang.was_rebuilt:
+        return bool(gang.assembled_waves)
+    return min((c.wave for c in gang.cliques if c.spec.replicas), default=0) in gang.assembled_waves
 
 
 def _is_half_bound(gang: Gang, released: Pods) -> bool:

@@ -27,7 +27,12 @@ def shed(component: Component, budget: Budget | None, kept: int) -> None:
     least = floor(component, budget.down) if budget else component.minimum
     # A unit that lacks capacity is not waited for, as an extra may hold the capacity that it needs.
     spare = component.ready - min(least, component.attainable)
-    while len(component.extras) > kept and (spare > 0 or not component.extras[-1].ready):
+    # An old unit is worth mending for as long as the new revision has shown nothing better.
+    unproven = not component.done and any(unit.moving for unit in component.core)
+    while len(component.extras) > kept:
+        last = component.extras[-1]
+        if spare <= 0 and (last.ready or (spare < 0 and unproven and last.outdated)):
+            break
         spare -= component.extras.pop().ready
 
 

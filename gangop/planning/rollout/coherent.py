@@ -27,7 +27,9 @@ def moves(budgets: Mapping[Component, Budget]) -> dict[Component, int]:
     old = {component: len(component.serving_old) for component in budgets if component.serving_old}
     if not old or not all(map(any, budgets.values())):
         return {}
-    moved = {c: max(c.attainable - sum(u.outdated for u in c.core if not u.absent), 0) for c in old}
+    moved = {
+        c: max(c.attainable - sum(not u.is_new for u in c.core if not u.absent), 0) for c in old
+    }
     # Without surge a whole minimum has to go at once, whatever maxUnavailable says.
     down = {c: b.down if b.surge else max(b.down, c.minimum) for c, b in budgets.items()}
     spare = {c: c.ready - floor(c, down[c]) for c in budgets}
@@ -47,7 +49,7 @@ def moves(budgets: Mapping[Component, Budget]) -> dict[Component, int]:
     steps = max(min(component.attainable // component.minimum for component in old), 1)
 
     def completed(component: Component) -> int:
-        proven = sum(unit.ready and not unit.outdated for unit in component.core)
+        proven = sum(unit.ready and unit.is_new for unit in component.core)
         return ((proven + 1) * steps - 1) // max(component.attainable, 1)
 
     step = min(map(completed, old)) + 1

@@ -8,7 +8,7 @@ from gangop.api.status import Reason
 from gangop.api.units import parse_duration
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.results import Clock
-from gangop.planning.model.waits import Wait
+from gangop.planning.model.waits import Wait, pods_or_replicas
 from gangop.planning.model.workload import Workload
 
 
@@ -24,6 +24,11 @@ def is_stalled(owner: CliqueSet, revision: str, now: datetime) -> bool:
     return stored.progressed_at + parse_duration(_deadline(owner)) <= now
 
 
+def has_repaired(owner: CliqueSet, revision: str) -> bool:
+    stored = owner.status.rollout
+    return bool(stored and stored.repaired and owner.status.revision == revision)
+
+
 def observe(
     workload: Workload, blocker: Wait | None, clock: Clock
 ) -> tuple[RolloutProgress | None, Wait | None]:
@@ -35,8 +40,11 @@ def observe(
     before, remaining = owner.status.rollout, progress.remaining
     earlier = before if owner.status.revision == progress.revision else None
     started = (earlier and earlier.started_at) or (now if remaining else None)
-    left = f"{remaining} pods or group replicas have yet to be ready on {progress.revision}"
-    report = partial(RolloutProgress, remaining=remaining, started_at=started)
+    verb = "has" if remaining == 1 else "have"
+    left = f"{pods_or_replicas(remaining)} {verb} yet to be ready on {progress.revision}"
+    report = partial(
+        RolloutProgress, remaining=remaining, started_at=started, repaired=progress.repaired or None
+    )
     if strategy.paused and (remaining or progress.has_edits_waiting):
         what = left if remaining else "The template has changed"
         wait = Wait(Reason.ROLLOUT_PAUSED, f"{what}. Unset spec.updateStrategy.paused to go on.")

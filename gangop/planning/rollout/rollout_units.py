@@ -1,8 +1,7 @@
 """What a rollout or a scale-in counts in: pods of a clique, replicas of a group, set replicas."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 from gangop.api.crds import CLIQUE
 from gangop.api.podgang import Cause, Handover
@@ -31,6 +30,21 @@ class RolloutUnit:
     """Whether its pods have been given up, and their successors are not ready yet."""
     absent: bool = False
     """Whether it has ended, or lacks capacity through no fault of a rollout, which skips it."""
+    kept: bool = False
+    """Whether it has an old revision that the partition keeps. It then counts as not outdated."""
+
+    @property
+    def is_new(self) -> bool:
+        return not (self.outdated or self.kept)
+
+    @property
+    def is_handed_over(self) -> bool:
+        """Whether an update has taken its pods, and their successors have yet to count."""
+        given = (item for _, c in self.parts for item in (c.spec.handovers or {}).items())
+        return any(h.cause != Cause.RESTART and self.slot in (None, int(k)) for k, h in given)
+
+    def keep(self) -> None:
+        self.kept, self.outdated = self.outdated, False
 
 
 @dataclass(eq=False)
@@ -48,10 +62,6 @@ class Component:
     grouped: bool = False
     unbuilt: int = 0
     """The units that are not built, as earlier ones lack capacity. They count as absent."""
-
-    @classmethod
-    def of(cls, wanted: int, minimum: int, units: list[RolloutUnit]) -> "Component":
-        return cls(wanted, minimum if wanted else 0, units[:wanted], units[wanted:])
 
     @property
     def units(self) -> list[RolloutUnit]:
@@ -75,12 +85,12 @@ class Component:
 
     @property
     def done(self) -> int:
-        return sum(unit.ready and not unit.outdated for unit in self.units)
+        return sum(unit.ready and unit.is_new for unit in self.units)
 
     @property
     def is_unproven(self) -> bool:
         """Whether a unit of the new revision has capacity, but has yet to become ready."""
-        return any(not (unit.outdated or unit.ready or unit.absent) for unit in self.core)
+        return any(unit.is_new and not (unit.ready or unit.absent) for unit in self.core)
 
 
 def components(replica: Replica) -> Iterator[Component]:
@@ -89,28 +99,23 @@ def components(replica: Replica) -> Iterator[Component]:
         worlds.setdefault(group, {})[index or 0] = parts
     standalone = {clique.spec.name: (gang, clique) for gang, clique in standalone_of(replica)}
     for target in replica.scale_targets:
+        wanted, core, extras = target.spec.replicas, list[RolloutUnit](), list[RolloutUnit]()
         if target.kind != CLIQUE.name:
-            units = _in_order(worlds.get(target.member, {}))
+            own = worlds.get(target.member, {})
+            core = [whole(own[index]) for index in sorted(own) if index in target.indices]
+            extras = [whole(own[index]) for index in target.extras if index in own]
         elif part := standalone.get(target.member):
             units = [_pod(*part, index) for index in part[1].spec.indices]
-        else:
-            units = []
-        component = Component.of(target.spec.replicas, target.spec.min_available, units)
+            core, extras = units[:wanted], units[wanted:]
+        component = Component(wanted, target.spec.min_available if wanted else 0, core, extras)
         component.member, component.grouped = target.member, target.kind != CLIQUE.name
         if component.grouped and any(unit.absent for unit in component.core):
-            component.unbuilt = component.wanted - sum(bool(unit.parts) for unit in component.core)
+            component.unbuilt = wanted - len(core)
         yield component
 
 
 def standalone_of(replica: Replica) -> Parts:
     return replica.worlds.get((None, None), ())
-
-
-def _in_order(worlds: Mapping[int, Parts]) -> list[RolloutUnit]:
-    """A group's replicas by index. One with no PodGang keeps its place, and counts for nothing."""
-    missing = partial(RolloutUnit, (), None, ready=False, outdated=False)
-    count = max(worlds, default=-1) + 1
-    return [whole(worlds[index]) if index in worlds else missing() for index in range(count)]
 
 
 def is_outdated(gang: Gang, clique: Clique) -> bool:

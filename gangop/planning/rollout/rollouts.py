@@ -6,113 +6,142 @@ scale-in and a rollout draw on one budget. It keeps no state: a restart finds th
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import islice
+from itertools import chain
 
 from gangop.api.crds import CLIQUE
-from gangop.api.podgang import Cause, GangClique, PodGangSpec
-from gangop.planning.model import compute_domains, handovers
+from gangop.api.podgang import Cause, Handover
+from gangop.planning.model import compute_domains, handovers, pod_slots
+from gangop.planning.model.indices import Indices
+from gangop.planning.model.ranks import world_of
 from gangop.planning.model.records import CliqueSet
+from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
-from gangop.planning.model.workload import Clique, Gang, Progress, Replica, ScaleTarget
-from gangop.planning.recovery import health
-from gangop.planning.rollout import atomic_updates, budgets, coherent, rollout_status, rollout_units
+from gangop.planning.model.workload import Clique, Gang, Replica
+from gangop.planning.recovery import health, restarts
+from gangop.planning.rollout import (
+    atomic_updates,
+    budgets,
+    coherent,
+    reshaping,
+    rollout_status,
+    rollout_units,
+)
 from gangop.planning.rollout.budgets import Budget
+from gangop.planning.rollout.canaries import MinReady, Partition
+from gangop.planning.rollout.decision import Decision
 from gangop.planning.rollout.history import History
 from gangop.planning.rollout.rollout_units import Component, RolloutUnit
-from gangop.planning.scheduling import gates
+from gangop.planning.rollout.successors import Successors
+from gangop.planning.rollout.trial import Trial
 from gangop.planning.spec import domain_scopes
-
-
-@dataclass
-class Decision:
-    """The sizes and the amended PodGang specs from which the set's gangs are then built."""
-
-    replicas: int
-    sizes: dict[tuple[int, str, bool], int] = field(default_factory=dict)
-    """Sizes that include surge and extras, by set replica, member and whether it is a group."""
-    scales: dict[tuple[int, str | None], int] = field(default_factory=dict)
-    """Scales without surge, by set replica and group. The standalone cliques are a group of one."""
-    specs: dict[str, PodGangSpec] = field(default_factory=dict)
-    progress: Progress = field(default_factory=Progress)
-    held: bool = False
-    """Whether the rollout is stopped, so new pods other than surge get the stable revision."""
-
-    def is_surge(self, replica: int, clique: GangClique) -> bool:
-        scale = self.scales.get((replica, clique.group))
-        return scale is None or (clique.group_replica or 0) >= scale
-
-    def size(self, replica: int, target: ScaleTarget) -> int:
-        key = replica, target.member, target.kind != CLIQUE.name
-        return self.sizes.get(key, target.spec.replicas)
 
 
 class Rollout:
     def __init__(
-        self, snapshot: Snapshot, owner: CliqueSet, history: History, now: datetime
+        self, snapshot: Snapshot, owner: CliqueSet, history: History, clock: Clock
     ) -> None:
-        self._snapshot, self._owner, self._history, self._now = snapshot, owner, history, now
+        self._snapshot, self._owner, self._history, self._now = snapshot, owner, history, clock.now
         self._spec = history.target.spec
         self._strategy = self._spec.update_strategy
         self._replaces = self._strategy.type != "OnDelete"
         self._active = self._replaces and history.is_stored and not self._strategy.paused
         self._groups = {group.name: group.clique_names for group in self._spec.template.groups}
-        self._decision = Decision(self._spec.replicas)
+        self._caveat = compute_domains.mode(owner, snapshot.config).caveat
+        self._min_ready = MinReady(history.target, clock)
+        self._successors = Successors(snapshot, history)
+        self._decision, self._is_repairing = Decision(), False
         self._amended: dict[Gang, Gang] = {}
         self._taken: dict[tuple[Cause, Gang], dict[Clique, list[int] | None]] = {}
 
-    def decide(self, replicas: Sequence[Replica]) -> Decision:
-        """`replicas` are in order of index, and include those beyond the scale that still exist."""
-        own = {replica: list(rollout_units.components(replica)) for replica in replicas}
-        units = {replica: atomic_updates.unit_of(replica, self._history) for replica in replicas}
-        wanted, every = self._spec.replicas, list(units.values())
-        core = [replica for replica in replicas if replica.index < wanted]
-        whole_set = Component(wanted, min(wanted, 1), every[: len(core)], every[len(core) :])
+    def decide(
+        self, core: Sequence[Replica], extras: Sequence[Replica], indices: Indices
+    ) -> Decision:
+        """`core` are in order of index. The `extras` are beyond the scale, best first."""
+        decision, replicas, wanted = self._decision, [*core, *extras], self._spec.replicas
+        own, units = self._units(core, extras)
+        whole_set = Component(
+            wanted, min(wanted, 1), [units[r] for r in core], [units[r] for r in extras]
+        )
         whole_set.unbuilt = wanted - len(core)
         changed = {c.member for replica in core for c in own[replica] if c.remaining}
         rolling = {c: replica for replica in core for c in own[replica] if c.member in changed}
-        progress = self._decision.progress
-        progress.remaining = sum(component.remaining for component in rolling)
+        progress = decision.progress
+        progress.remaining = (
+            sum(component.remaining for component in rolling) or whole_set.remaining
+        )
         progress.done = sum(component.done for component in rolling)
+        progress.kept = sum(unit.kept for r in core for each in own[r] for unit in each.core)
         unproven = {replica for component, replica in rolling.items() if component.is_unproven}
         self._check_quorums(whole_set, rolling)
         # Once a revision has shown that it does not come up, nothing more is put on it unasked.
         stalled = rollout_status.is_stalled(self._owner, self._history.name, self._now)
         failing = stalled and bool(unproven or not progress.done)
         held = failing or bool(self._strategy.paused or progress.impasse)
-        self._decision.held = held and self._replaces and progress.remaining > 0
-        repairs = self._active and not held
+        decision.held = held and self._replaces and progress.remaining > 0
+        repaired = rollout_status.has_repaired(self._owner, self._history.name)
+        trial = Trial(own, units, changed, repaired, self._active and not held)
+        begun, decision.in_doubt = trial.has_begun, self._replaces and trial.is_in_doubt
 
         # Set replicas that must be replaced whole go first. The others then roll one at a time.
-        self._roll_replicas(whole_set, repairs)
+        surge = self._roll_replicas(whole_set, trial)
+        staying = [replica for replica in extras if units[replica] in whole_set.extras]
+        decision.extra_replicas = _with_surge(indices, [each.index for each in staying], surge)
         current = None
         if self._active and not whole_set.serving_old:
             waiting = dict.fromkeys(replica for c, replica in rolling.items() if c.serving_old)
             current = min(waiting, key=lambda each: _turn(each, own[each], changed), default=None)
-        for replica in (each for each in replicas if each.index < self._decision.replicas):
+        for replica in (each for each in replicas if each in staying or each.index in indices):
             covered = {clique for _, clique in units[replica].parts}
             left = [each for each in own[replica] if not covered & _cliques(each.units)]
-            goes_on = replica is current and not unproven - {replica}
-            self._roll_components(replica, left, replica is current, goes_on, repairs)
+            goes_on = begun and replica is current and not unproven - {replica}
+            self._roll_components(replica, left, replica is current, goes_on, trial)
             if not self._replaces and self._history.is_stored:
                 self._replace_what_was_deleted(replica)
+        # Ready units go only once this is stored, as it ends the time for free repairs.
+        progress.repaired = begun or (self._active and not (self._taken or self._is_repairing))
+        progress.successors = self._successors.asked
         self._hand_over()
-        scales = self._decision.scales
-        scales |= {(replica.index, None): 1 for replica in core}
-        scales |= {(r.index, c.member): c.wanted for r in core for c in own[r] if c.grouped}
-        self._decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
-        return self._decision
+        decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
+        return decision
+
+    def _units(
+        self, core: Sequence[Replica], extras: Sequence[Replica]
+    ) -> tuple[dict[Replica, list[Component]], dict[Replica, RolloutUnit]]:
+        """Each set replica's components, and the set replica as one unit."""
+        scales = {replica.index: replica.scale_targets for replica in core}
+        partition, beyond = Partition(self._history.target, scales), set(extras)
+        self._decision.partition = partition if partition.size and self._replaces else None
+        own, units = {}, {}
+        for replica in (*core, *extras):
+            own[replica] = components = list(rollout_units.components(replica))
+            units[replica] = unit = atomic_updates.unit_of(
+                replica, self._history, replica in beyond
+            )
+            if self._decision.partition and replica not in beyond:
+                partition.apply(replica.index, unit, components)
+            self._min_ready.apply(each for component in components for each in component.units)
+            parts = (part for world in replica.worlds.values() for part in world)
+            new = [(g, c) for g, c in parts if c.is_handed_over or replica in beyond]
+            unit.ready &= not (unit.is_new and self._min_ready.lacks_time(new))
+        return own, units
 
     def _check_quorums(self, whole_set: Component, rolling: Iterable[Component]) -> None:
-        """Stops if several units are to join a quorum, as the first would wait for the others."""
+        """Stops if a unit's successor could not start in its quorum before the others changed."""
         units = whole_set.serving_old or [unit for each in rolling for unit in each.serving_old]
         entered = (atomic_updates.quorum_entered(self._snapshot, u, self._history) for u in units)
         if self._replaces and len(names := list(filter(None, entered))) > 1:
             self._active = False
             self._decision.progress.impasse = (
                 f"the blocking ComputeDomain {names[0]} needs all its pods at once. Set "
-                "spec.suspend and unset it, to replace them together."
+                f"spec.suspend and unset it, to replace them together.{self._caveat}"
+            )
+        resized = (atomic_updates.quorum_resized(self._snapshot, u, self._history) for u in units)
+        if self._replaces and (name := next(filter(None, resized), None)):
+            self._active = False
+            self._decision.progress.impasse = (
+                f"the blocking ComputeDomain {name} would no longer have the number of pods that "
+                "it was made for. Set spec.suspend, make the domain again if it is your own, and "
+                f"unset spec.suspend.{self._caveat}"
             )
 
     def _replace_what_was_deleted(self, replica: Replica) -> None:
@@ -141,45 +170,65 @@ class Rollout:
             what = f"the blocking ComputeDomain {blocking[0]}" if blocking else "spec.completion"
             self._decision.progress.impasse = (
                 f"maxUnavailable is 0, and there can be no surge with {what}. "
-                "Raise spec.updateStrategy.maxUnavailable."
+                f"Raise spec.updateStrategy.maxUnavailable.{self._caveat if blocking else ''}"
             )
         return Budget(down, 0)
 
-    def _roll_replicas(self, component: Component, repairs: bool) -> None:
+    def _roll_replicas(self, component: Component, trial: Trial) -> int:
+        """Returns the surge."""
         budget = self._budget(component, self._history.target.cliques)
         surge = budgets.surge(component, budget) if self._active else 0
         self._shed(component, budget if self._decision.progress.remaining else None, surge)
-        self._decision.replicas = component.wanted + max(len(component.extras), surge)
-        if repairs:
+        if trial.may_repair(component):
             self._repair(component)
-        if self._active:
-            self._take(component.serving_old[: budgets.allowance(component, budget)], Cause.ROLLOUT)
+        if self._active and trial.has_begun:
+            self._replace({component: budgets.allowance(component, budget)})
+        return surge
 
     def _roll_components(
-        self, replica: Replica, own: list[Component], current: bool, goes_on: bool, repairs: bool
+        self, replica: Replica, own: list[Component], current: bool, goes_on: bool, trial: Trial
     ) -> None:
         """Only the `current` replica surges, and it gives up ready units only if it `goes_on`."""
         limits = {each: self._budget(each, self._cliques_of(each)) for each in own}
         in_step = self._strategy.type == "Coherent"
         if in_step and not all(limits[each].surge for each in own if each.serving_old):
             limits = {component: budget._replace(surge=0) for component, budget in limits.items()}
+        groups = {each.member: each for each in replica.scale_targets if each.kind != CLIQUE.name}
         for component, budget in limits.items():
-            rolling = self._replaces and component.remaining > 0
+            rolling, repairs = (
+                self._replaces and component.remaining > 0,
+                trial.may_repair(component),
+            )
             if not (component.grouped or rolling):
-                continue  # The clique sheds its least useful pods, which keeps the minimum ready.
+                # The clique sheds its least useful pods, which keeps the minimum ready.
+                if self._decision.partition and component.units:
+                    # Its empty slots beyond the partition have the target already, and keep it.
+                    self._choose_revision(component, trial.is_running, len(component.units))
+                continue
             surge = (coherent if in_step else budgets).surge(component, budget) if current else 0
             self._shed(component, budget if rolling else None, surge)
-            size = component.wanted + max(len(component.extras), surge)
-            self._decision.sizes[replica.index, component.member, component.grouped] = size
             if repairs:
                 self._repair(component)
-            if not component.grouped and component.units:
-                self._fix_slots(component, repairs)
+            key = replica.index, component.member
+            if component.grouped:
+                staying = [unit.parts[0][1].spec.group_replica or 0 for unit in component.extras]
+                self._decision.extras[key] = _with_surge(
+                    groups[component.member].indices, staying, surge
+                )
+                continue
+            size = self._decision.sizes[key] = component.wanted + max(len(component.extras), surge)
+            if component.units:
+                self._fix_slots(component, trial)
+                self._choose_revision(component, repairs, size)
         if goes_on:
-            for component, count in self._allowances(limits).items():
-                # A scaled gang's successor would only wait for a base gang that lacks capacity.
-                free = (u for u in component.serving_old if not _waits_for_base(replica, u))
-                self._take(islice(free, count), Cause.ROLLOUT)
+            self._replace(self._allowances(limits))
+
+    def _replace(self, counts: Mapping[Component, int]) -> None:
+        """Gives up as many ready units as have successors that fit. Coherent takes all or none."""
+        chosen = {each: self._successors.choose(each.serving_old, n) for each, n in counts.items()}
+        complete = all(len(chosen[c]) == min(n, len(c.serving_old)) for c, n in counts.items())
+        if complete or self._strategy.type != "Coherent" or len(counts) == 1:
+            self._take(chain(*chosen.values()), Cause.ROLLOUT)
 
     def _allowances(self, limits: Mapping[Component, Budget]) -> Mapping[Component, int]:
         if self._strategy.type != "Coherent":
@@ -204,27 +253,54 @@ class Rollout:
     def _repair(self, component: Component) -> None:
         """Replaces outdated units that are not ready. They serve no one, so they cost no budget."""
         broken = [unit for unit in component.units if unit.outdated and not unit.ready]
-        under_way = sum(unit.moving and not unit.outdated for unit in component.units)
+        # A gated pod is not given up but made again, unless a partition lets it keep its revision.
+        self._is_repairing |= bool(broken) and not self._decision.partition
+        under_way = sum(unit.moving and unit.is_new for unit in component.units)
         self._take(broken[: max(handovers.MOST_HOMES - under_way, 0)], Cause.REPAIR)
 
-    def _fix_slots(self, component: Component, repairs: bool) -> None:
-        """Fixes a standalone clique's slots, and the revision of its next pods."""
-        gang, clique = component.units[0].parts[0]
-        kept = [unit.slot for unit in component.units]
+    def _fix_slots(self, component: Component, trial: Trial) -> None:
+        """Sets a standalone clique's slots. Those of a scale-out must not pass for lost ones."""
+        (gang, clique), wanted = component.units[0].parts[0], component.wanted
+        slots, given = [unit.slot or 0 for unit in component.units], clique.spec.handovers or {}
+        in_doubt = not (
+            trial.is_proven(component) or self._decision.held or self._decision.partition
+        )
+        if in_doubt and len(slots) < wanted <= len(slots) + handovers.MOST_HOMES:
+            grown = pod_slots.resize(slots, wanted, component.minimum, {}, "")
+            given = given | {str(k): Handover(cause=Cause.REPAIR) for k in set(grown) - set(slots)}
+            slots = grown
+        self._amend(gang, clique, replicas=len(slots), slots=slots, handovers=given or None)
+
+    def _choose_revision(self, component: Component, repairs: bool, size: int) -> None:
+        """Sets the revision of a standalone clique's next pods. `size` includes its surge."""
+        units, decision = component.units, self._decision
+        gang, clique = units[0].parts[0]
+        replica, partition = gang.spec.set_replica, decision.partition
+
+        def is_due(position: int) -> bool:
+            """Until repairs are safe, only a surge or a replacement under way gets the target."""
+            if position >= component.wanted or (position < len(units) and units[position].moving):
+                return True
+            return repairs and not (partition and partition.keeps(replica, clique.spec, position))
+
+        empty = [n for n, unit in enumerate(units) if unit.slot not in clique.pods]
+        empty += range(len(units), max(size, component.wanted))
         revision = clique.target
-        if not repairs:
-            empty = [unit for unit in component.units if unit.slot not in clique.pods]
+        if not empty and (partition or not repairs):
+            revision = clique.spec.revision  # Gated pods, and their shares of GPUs, go by it.
+        elif not all(map(is_due, empty)):
             old = Counter(p.revision for p in clique.pods.values() if p.revision != clique.target)
-            stable = self._history.stable if self._decision.held else None
-            recorded = stable.cliques[component.member].revision if stable else clique.spec.revision
-            size = self._decision.sizes[gang.spec.set_replica, component.member, False]
-            surging = len(kept) < size
-            growing = len(component.core) < component.wanted
-            due = [unit for unit in empty if unit.moving or unit in component.extras]
-            # While the rollout is held, only a surge or a replacement under way gets the target.
-            if growing or len(due) < len(empty) or not (due or surging):
-                revision = max(old, key=old.__getitem__, default=recorded)
-        changes = {"replicas": len(kept), "slots": kept, "revision": revision}
+            stable = self._history.stable_revision(component.member)
+            cautious = decision.held or decision.in_doubt or partition
+            # A model has one revision. An older pod in it would have it replaced all over again.
+            is_model = component.member in reshaping.model_of(self._history, [clique.spec])
+            recorded = stable if stable and cautious and not is_model else clique.spec.revision
+            revision = max(old, key=old.__getitem__, default=recorded)
+        if partition or not repairs:
+            decision.mixed.add((replica, component.member))
+        self._amend(gang, clique, revision=revision)
+
+    def _amend(self, gang: Gang, clique: Clique, **changes: object) -> None:
         amended = self._amended.get(gang, gang)
         self._amended[gang] = handovers.amend_clique(amended, clique, **changes)
 
@@ -232,32 +308,36 @@ class Rollout:
         """Notes the slots to give up, or None for a whole clique. `_hand_over` applies them."""
         for unit in units:
             for gang, clique in unit.parts:
-                taken = self._taken.setdefault((cause, gang), {})
                 if unit.slot is None:
-                    taken[clique] = None
-                else:
+                    self._taken.setdefault((cause, gang), {})[clique] = None
+                elif (pod := clique.pods.get(unit.slot)) and not pod.gated:
+                    taken = self._taken.setdefault((cause, gang), {})
                     slots = taken[clique] = taken.get(clique) or []
-                    pod = clique.pods.get(unit.slot)
-                    slots += [unit.slot] if pod and not pod.gated else []
+                    slots.append(unit.slot)
 
     def _hand_over(self) -> None:
         for (cause, recorded), taken in self._taken.items():
             gang = self._amended.get(recorded, recorded)
             if gang.spec.attempt == recorded.spec.attempt:  # A restart has given up all its pods.
                 gang = handovers.renew(gang, taken, cause, self._now)
-            for clique in taken:
+            for clique, slots in taken.items():
                 gang = handovers.amend_clique(gang, clique, revision=clique.target)
+                if slots is None:
+                    self._decision.renewed.add((gang.name, world_of(clique.spec)))
             # The new template may cure the failures, so backoff and restart count are reset.
             failure = gang.spec.last_failure
             past = failure and failure.model_copy(update={"not_before": failure.at, "streak": 0})
             # A setback that names pods is kept, or those pods would become members again.
             setback = gang.spec.setback if gang.spec.setback and gang.spec.setback.pods else None
-            reset = {"restarts": None, "last_failure": past, "setback": setback}
-            self._amended[recorded] = gang.amended(**reset)
+            self._amended[recorded] = restarts.forgiven(gang).amended(
+                last_failure=past, setback=setback
+            )
 
 
-def _waits_for_base(replica: Replica, unit: RolloutUnit) -> bool:
-    return bool(unit.parts[0][0].spec.base_gang) and gates.holds_back(replica.gangs[0])
+def _with_surge(core: Indices, staying: Sequence[int], surge: int) -> list[int]:
+    """The extras that stay, and as many of the next indices as the surge still lacks."""
+    first = max([core.last, *staying]) + 1
+    return [*staying, *range(first, first + surge - len(staying))]
 
 
 def _cliques(units: Iterable[RolloutUnit]) -> set[Clique]:
@@ -267,5 +347,5 @@ def _cliques(units: Iterable[RolloutUnit]) -> set[Clique]:
 def _turn(replica: Replica, own: Sequence[Component], changed: set[str]) -> tuple[object, ...]:
     """Orders the replicas: one that is under way goes first, and then those that do not serve."""
     units = [unit for component in own if component.member in changed for unit in component.units]
-    begun = any(not unit.outdated for unit in units)
+    begun = any(unit.is_new for unit in units)
     return not any(unit.moving for unit in units), not begun, replica.available, replica.index

@@ -16,6 +16,7 @@ from gangop.planning.spec import barriers
 
 # A loosely placed pod is kept off at most this many nodes of other gangs, to bound its size.
 MOST_BARRED = 500
+MOST_SUSPECTS = 50
 
 
 def _in(key: str, value: str, operator: str = "In") -> Json:
@@ -56,6 +57,9 @@ def at_release(
     avoid = sorted(gang.avoided)
     if elsewhere := [_in(NODE_NAME, name, "NotIn") for name in avoid if "=" not in name]:
         preferred.append({"matchFields": elsewhere})
+    # Where gangop has chosen the node, it has weighed these already.
+    if suspects := [] if node else sorted(snapshot.suspect_nodes - {home})[:MOST_SUSPECTS]:
+        preferred.append({"matchFields": [_in(NODE_NAME, name, "NotIn") for name in suspects]})
     return narrowed(own, "matchExpressions", required, preferred) if required or preferred else None
 
 

@@ -1,5 +1,7 @@
 """A set's spec, read once for each generation, with what follows from it alone."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,7 @@ from gangop.planning.spec.revisions import revision
 from gangop.planning.spec.validation import problems
 
 T = TypeVar("T")
+_RANK_VARIABLES = re.compile(r"GANGOP_(RANK|WORLD_SIZE|LEADER_ADDRESS)\b")
 # One bad entry is enough to report, and a list could have thousands.
 _Entries = Annotated[list[T], Field(fail_fast=True)]
 
@@ -62,10 +65,17 @@ class ParsedClique:
     outline: PodSpecOutline
     claim_templates: tuple[str, ...]
     priority_class: str | None = None
+    fixes_world_size: bool = False
+    """Whether it is of a stored revision whose pods cannot have been resized where they ran."""
 
     @property
     def scheduler(self) -> str:
         return self.outline.scheduler_name or "default-scheduler"
+
+    @cached_property
+    def rank_variables(self) -> frozenset[str]:
+        """Which of RANK, WORLD_SIZE and LEADER_ADDRESS its podSpec refers to."""
+        return frozenset(_RANK_VARIABLES.findall(json.dumps(self.template.spec.pod_spec)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +92,35 @@ class ParsedSpec:
     def group_of(self) -> Mapping[str, GroupTemplate]:
         """The group of each clique that is in one."""
         return {name: group for group in self.spec.template.groups for name in group.clique_names}
+
+    @cached_property
+    def restarting(self) -> frozenset[str]:
+        """The cliques under RestartGang, whose ranks cannot rejoin."""
+        default = "RestartGang" if self.spec.completion else "ReplacePod"
+
+        def policy(clique: CliqueTemplate) -> str:
+            group = self.group_of.get(clique.name)
+            inherited = (group and group.on_member_loss) or self.spec.recovery.on_member_loss
+            return clique.on_member_loss or inherited or default
+
+        return frozenset(c.name for c in self.spec.template.cliques if policy(c) == "RestartGang")
+
+    @cached_property
+    def exempt(self) -> frozenset[str]:
+        """The cliques that say ReplacePod themselves, and so sit out their peers' restarts."""
+        cliques = self.spec.template.cliques
+        return frozenset(each.name for each in cliques if each.on_member_loss == "ReplacePod")
+
+    @cached_property
+    def model_cliques(self) -> frozenset[str]:
+        """The standalone cliques that are one model, as their old and new pods could not mix."""
+        standalone = [clique.name for clique in self.spec.template.standalone_cliques]
+        found = {name for name in standalone if self.cliques[name].rank_variables}
+        if any("LEADER_ADDRESS" in self.cliques[name].rank_variables for name in found):
+            found.add(standalone[0])
+        if not self.restarting.isdisjoint(standalone):
+            found |= set(standalone) - self.exempt
+        return frozenset(found)
 
 
 def read_clique(clique: CliqueTemplate, path: str, priority_class: str | None) -> ParsedClique:

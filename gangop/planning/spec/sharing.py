@@ -29,13 +29,17 @@ def written(template: SetTemplate) -> Iterator[tuple[str, list[SharedClaim]]]:
 def of_pod(
     set_name: str, template: SetTemplate, replica: int, clique: GangClique, index: int
 ) -> Iterator[ClaimUse]:
-    own = next(each for each in template.cliques if each.name == clique.name)
+    own = next((each for each in template.cliques if each.name == clique.name), None)
     group = next((each for each in template.groups if each.name == clique.group), None)
     whole = names.join(set_name, replica, clique.group)
     for owner, number, entries in (
         (set_name, replica, template.resource_sharing),
         (whole, clique.group_replica, group.resource_sharing if group else None),
-        (names.join(whole, clique.group_replica, clique.name), index, own.resource_sharing),
+        (
+            names.join(whole, clique.group_replica, clique.name),
+            index,
+            own.resource_sharing if own else None,
+        ),
     ):
         for entry in entries or ():
             if _reaches(entry, clique):

@@ -12,7 +12,7 @@ from gangop.api.schema import Json
 from gangop.api.units import parse_duration
 from gangop.placement.devices import CLASS_RESOURCE, TWINS
 from gangop.placement.needs import HOSTNAME, REQUIRED
-from gangop.planning.spec import barriers, sharing, topology_constraints
+from gangop.planning.spec import barriers, sharing, topology_constraints, volume_templates
 from gangop.planning.spec.problems import RECREATE, Problem, at
 
 _CLIQUES = "spec.template.cliques"
@@ -32,9 +32,11 @@ def problems(spec: PodCliqueSetSpec) -> Iterator[Problem]:
     yield from _hostname_clashes(template)
     yield from _autoscaling(template)
     yield from _completion(spec)
+    yield from _named_members(spec)
     yield from topology_constraints.problems(spec)
     yield from sharing.problems(spec)
     yield from _devices(spec)
+    yield from volume_templates.problems(template)
 
 
 def _group_membership(template: SetTemplate) -> Iterator[Problem]:
@@ -46,7 +48,7 @@ def _group_membership(template: SetTemplate) -> Iterator[Problem]:
             if name not in known:
                 yield at(path, f"has the unknown clique {name}: use a name from {_CLIQUES}.")
             elif name in homes:
-                remedy = f"{RECREATE} with each clique in at most one group."
+                remedy = "put each clique in at most one group."
                 where = f"which is already in the group {homes[name]}"
                 yield at(path, f"repeats the clique {name}, {where}: {remedy}")
             homes.setdefault(name, group.name)
@@ -71,12 +73,12 @@ def _start_order(template: SetTemplate) -> Iterator[Problem]:
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         path = f"{_CLIQUES}[{list(after).index(cycle[0])}].spec.startsAfter"
-        remedy = f"{RECREATE} without one of these entries."
+        remedy = "remove one of these entries."
         yield at(path, f"makes a cycle, {' after '.join(cycle)}: {remedy}")
 
 
 def _unknown_clique(path: str, name: str) -> Problem:
-    return at(path, f"has the unknown clique {name}: {RECREATE} with a name from {_CLIQUES}.")
+    return at(path, f"has the unknown clique {name}: use a name from {_CLIQUES}.")
 
 
 def _autoscaling(template: SetTemplate) -> Iterator[Problem]:
@@ -114,6 +116,30 @@ def _completion(spec: PodCliqueSetSpec) -> Iterator[Problem]:
             path = f"{_CLIQUES}[{positions[name]}].spec.podSpec.restartPolicy"
             remedy = "set it to Never or OnFailure."
             yield at(path, f"is Always, so {name} would never finish: {remedy}")
+
+
+def _named_members(spec: PodCliqueSetSpec) -> Iterator[Problem]:
+    """A misspelt name would match nothing, and so be noticed only once a run had failed."""
+    kinds, known = ("containers", "initContainers"), dict[str, list[object]]()
+    for clique in spec.template.cliques:
+        known[clique.name] = [c.get("name") for c in barriers.entries(clique.spec.pod_spec, *kinds)]
+
+    def unknown(path: str, containers: list[str] | None, among: list[object]) -> Iterator[Problem]:
+        for name in (each for each in containers or () if each not in among):
+            choices = ", ".join(dict.fromkeys(map(str, among)))
+            yield at(path, f"has the unknown container {name}: use one of {choices}.")
+
+    for position, rule in enumerate(spec.recovery.rules or ()):
+        path = f"spec.template.recovery.rules[{position}]"
+        if strangers := [name for name in rule.cliques or () if name not in known]:
+            yield _unknown_clique(f"{path}.cliques", strangers[0])
+        else:
+            among = [name for clique in rule.cliques or known for name in known[clique]]
+            yield from unknown(f"{path}.containers", rule.containers, among)
+    if spec.completion:
+        pods = (clique.spec.pod_spec for clique in spec.template.cliques)
+        among = [c.get("name") for pod in pods for c in barriers.entries(pod, "containers")]
+        yield from unknown("spec.completion.containers", spec.completion.containers, among)
 
 
 def _devices(spec: PodCliqueSetSpec) -> Iterator[Problem]:
@@ -201,7 +227,7 @@ def _hostname_clashes(template: SetTemplate) -> Iterator[Problem]:
     for first, second in itertools.combinations(patterns, 2):
         if len(first) == len(second) and all(map(_may_be_equal, first, second)):
             both = f"by {'-'.join(first)} and {'-'.join(second)}"
-            remedy = f"{RECREATE} with one of them renamed."
+            remedy = "rename one of them."
             yield at(_CLIQUES, f"and {_GROUPS} give two pods one hostname, {both}: {remedy}")
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gangop.api.status import Condition, Reason
 from gangop.planning.model.results import ReplicaCounts
-from gangop.planning.model.waits import Wait, most_telling
+from gangop.planning.model.waits import Wait, most_telling, pods_or_replicas
 from gangop.planning.model.workload import Workload
 from gangop.planning.recovery.completion import Run
 from gangop.planning.status.gang_status import clipped
@@ -30,6 +30,8 @@ class Conditions:
     def of_gangs(self) -> Iterator[Condition]:
         accepted = "ValidSpec", "gangop acts on this spec." + self._remarks()
         yield self._unless("Accepted", self.workload.problem, accepted)
+        if self.workload.fallback:
+            yield self._made("Fallback", True, ("LastAcceptedSpec", self.workload.fallback))
         counts = self.counts
         for kind, behind, wait, done, state in (
             ("Scheduled", counts.unscheduled, counts.wait_to_schedule, "GangsScheduled", "bound"),
@@ -47,21 +49,27 @@ class Conditions:
     def updated(self, rolling: Wait | None) -> Condition:
         progress, blocker = self.workload.progress, self.workload.problem or rolling
         if progress.remaining and not blocker:
-            message = f"{progress.remaining} pods or group replicas change when you delete them."
+            is_one = progress.remaining == 1
+            verb = "changes when you delete it" if is_one else "change when you delete them"
+            message = f"{pods_or_replicas(progress.remaining)} {verb}."
             return self._made("Updated", False, ("OnDelete", message))
+        if progress.kept and not blocker:
+            message = f"The partition keeps {pods_or_replicas(progress.kept)} on an older revision."
+            return self._made("Updated", True, ("Partitioned", message))
         return self._unless("Updated", blocker, ("UpToDate", f"All pods have {progress.revision}."))
 
     def of_run(self, run: Run) -> Iterator[Condition]:
         parsed = self.workload.record.parsed
         spec = parsed.spec if parsed else None
-        if spec and spec.suspend:
+        if self.workload.record.controls.suspend:
             holds = all(pod.finished for pod in self.workload.observed.pods)
             ending = "Suspending", "Some pods have yet to end."
             yield self._made("Suspended", holds, ("Suspended", "No pod runs.") if holds else ending)
         if run.finished_at or (spec and spec.completion):
             waiting = "Unfinished", "The chosen cliques have not finished."
             yield self._made("Complete", run.complete, COMPLETED if run.complete else waiting)
-        if run.failure or (spec and (spec.completion or spec.recovery.max_restarts is not None)):
+        is_limited = spec and (spec.recovery.rules or spec.recovery.max_restarts is not None)
+        if run.failure or is_limited or (spec and spec.completion):
             words = run.failure or ("NoFailure", "The set has not failed.")
             yield self._made("Failed", bool(run.failure), words)
 

@@ -8,8 +8,11 @@ from gangop.planning.devices.stage import DeviceWaits
 from gangop.planning.grouping.stage import Grouping
 from gangop.planning.holds.stage import Held
 from gangop.planning.launch.stage import Launched
+from gangop.planning.moves.stage import Moved
+from gangop.planning.provisioning.stage import Provisioned
 from gangop.planning.recovery.stage import Recovered
 from gangop.planning.scheduling.topology import Topologies
+from gangop.planning.spares.stage import Spares
 
 
 class Findings(NamedTuple):
@@ -19,5 +22,8 @@ class Findings(NamedTuple):
     children: Children
     grouping: Grouping
     admitted: Admitted
+    moved: Moved
     held: Held
     launched: Launched
+    spares: Spares
+    provisioned: Provisioned

@@ -15,7 +15,7 @@ from gangop.api.podgang import (
     PodGangStatus,
     Preemptions,
 )
-from gangop.api.status import FLEETING, Reason
+from gangop.api.status import DENIED, FLEETING, NODE_REQUEST_FAILED, NODES_REQUESTED, Reason
 from gangop.planning.devices.device_templates import GPU, NIC
 from gangop.planning.model import trace_context
 from gangop.planning.model.actions import WriteStatus
@@ -24,6 +24,7 @@ from gangop.planning.model.records import NO_PLACEMENT
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
+from gangop.planning.recovery import spare_use
 from gangop.planning.status import write_delay
 from gangop.planning.status.findings import Findings
 from gangop.planning.status.milestones import observe as observe_milestones
@@ -34,11 +35,8 @@ LONGEST_MESSAGE = 4096
 _ANSWERS = {
     Reason.CREATING_PODS: (Reason.POD_CREATION_FAILED,),
     Reason.WAITING_FOR_ADMISSION: (
-        Reason.INSUFFICIENT_CAPACITY,
-        Reason.PREEMPTED,
+        *DENIED,
         Reason.WAITING_FOR_RESERVATION,
-        Reason.SCHEDULING_TIMEOUT,
-        Reason.PLACEMENT_LOST,
         Reason.WAITING_FOR_CLAIMS,
     ),
 }
@@ -79,7 +77,9 @@ def observe(
         milestones=milestones,
         placement=_placement(gang, findings, now),
         preemptions=_preemptions(gang, findings, now),
+        node_request=findings.provisioned.requests.get(gang.key),
         alignment=_alignment(explainer.snapshot, gang),
+        spares=spare_use.held_nodes(gang) or None,
         health=health,
         minimum_pods=gang.minimum,
         pods=0 if gang.spec.halt else sum(c.spec.replicas - len(c.finished) for c in gang.cliques),
@@ -102,6 +102,11 @@ def write(gang: Gang, status: PodGangStatus) -> Iterator[WriteStatus]:
         event = Phase.RUNNING.value, f"The minimum of {status.minimum_pods} pods is ready."
     elif status.phase == Phase.SUCCEEDED and before.phase != Phase.SUCCEEDED:
         event = Phase.SUCCEEDED.value, "Its work is done."
+    elif (asked := status.node_request) and asked != (earlier := before.node_request):
+        if asked.failure and not (earlier and earlier.failure):
+            event = NODE_REQUEST_FAILED, asked.failure
+        elif not asked.ended_at and asked.tries != (earlier and earlier.tries):
+            event = NODES_REQUESTED, f"It asks for nodes with a {asked.kind}, in try {asked.tries}."
     delay = write_delay.of_gang(gang, stored.status, status)
     yield WriteStatus(gang.owner, GANG.name, stored, status.to_json(), event, delay)
 

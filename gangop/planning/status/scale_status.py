@@ -4,14 +4,14 @@ An autoscaler multiplies its ratio by the number of selected pods and writes the
 replicas. So a selector matches exactly one pod for each unit of scale.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
 from gangop.api import names
 from gangop.api.crds import CLIQUE
 from gangop.api.scale_targets import PodCliqueScalingGroupStatus, PodCliqueStatus, ScaleStatus
 from gangop.planning.model.actions import WriteStatus
-from gangop.planning.model.workload import Clique, Replica, ScaleTarget, Workload
+from gangop.planning.model.workload import Clique, Gang, Parts, Replica, ScaleTarget, Workload
 from gangop.planning.status import write_delay
 
 
@@ -27,17 +27,43 @@ def set_selector(workload: Workload) -> str:
         standalone = [clique.name for clique in template.standalone_cliques]
         autoscaled = {c.name for c in template.cliques if c.spec.auto_scaling_config}
         autoscaled |= {n for g in template.groups if g.scale_config for n in g.clique_names}
-        bases = (replica.gangs[0] for replica in workload.replicas if replica.gangs)
-        active = [{c.name for c in gang.spec.cliques if c.replicas} for gang in bases]
+        active = list(filter(None, map(_active_cliques, workload.replicas)))
         leader = max(
             [*standalone, *(name for group in template.groups for name in group.clique_names)],
             # Kubernetes stops two autoscalers that select the same pod.
             key=lambda name: (sum(name in cliques for cliques in active), name not in autoscaled),
         )
-        labels |= {names.CLIQUE: leader, names.POD_INDEX: 0}
+        copies = [cliques[leader] for cliques in active if leader in cliques]
+        every = (clique for each in copies for _, clique in each)
+        labels |= {names.CLIQUE: leader, names.POD_INDEX: _first_slot(every)}
         if leader not in standalone:
-            labels[names.GROUP_REPLICA] = 0
+            return f"{_selector(workload, labels)},{_one_group_replica(copies)}"
     return _selector(workload, labels)
+
+
+def _active_cliques(replica: Replica) -> dict[str, list[tuple[Gang, Clique]]]:
+    found: dict[str, list[tuple[Gang, Clique]]] = {}
+    for gang, clique in ((g, c) for g in replica.gangs for c in g.cliques if c.spec.replicas):
+        found.setdefault(clique.spec.name, []).append((gang, clique))
+    return found
+
+
+def _first_slot(cliques: Iterable[Clique]) -> int:
+    """The lowest pod index that all these have, as a scale-in may have taken slot 0."""
+    with_gaps = [set(each.spec.slots) for each in cliques if each.spec.slots is not None]
+    return min(set.intersection(*with_gaps), default=0) if with_gaps else 0
+
+
+def _one_group_replica(copies: Sequence[Parts]) -> str:
+    """Selects one replica of a group in each set replica, whatever gaps each has."""
+    indices = [{clique.spec.group_replica or 0 for _, clique in each} for each in copies]
+    if common := set.intersection(*indices or [{0}]):
+        return f"{names.GROUP_REPLICA}={min(common)}"
+    # A scaled gang has just one group replica, so its name is enough.
+    chosen = [min(each, key=lambda part: not part[0].spec.base_gang) for each in copies]
+    gangs = ",".join(gang.name for gang, _ in chosen)
+    numbers = ",".join(sorted({str(clique.spec.group_replica) for _, clique in chosen}))
+    return f"{names.GANG} in ({gangs}),{names.GROUP_REPLICA} in ({numbers})"
 
 
 def writes(workload: Workload, of_gangs: Iterable[WriteStatus]) -> Iterator[WriteStatus]:
@@ -46,15 +72,20 @@ def writes(workload: Workload, of_gangs: Iterable[WriteStatus]) -> Iterator[Writ
     for each in of_gangs:
         delay[each.target.replica] = min(each.delay, delay.get(each.target.replica, each.delay))
     for replica in workload.replicas:
+        early = any(gang.stored is None for gang in replica.gangs)
         for target in replica.scale_targets:
             stored = target.stored
             if stored is None or (stored.spec != target.spec and not replica.frozen):
                 continue
+            # In a large set, a first status that waited from now would be due before any pod.
+            if early and not (stored.status or workload.observed.write_failure):
+                continue
             observe = _clique if target.kind == CLIQUE.name else _group
             status = observe(workload, replica, target).to_json()
             status["observedGeneration"] = stored.generation
+            last = stored.status.get("acceptedReplicas") if replica.frozen else target.spec.replicas
+            status |= {} if last is None else {"acceptedReplicas": last}
             if status != stored.status:
-                early = any(gang.stored is None for gang in replica.gangs)
                 wait = delay.get(replica.index, write_delay.SOON if early else write_delay.NOW)
                 yield WriteStatus(workload.record, target.kind, stored, status, None, wait)
 
@@ -84,10 +115,12 @@ def _group(workload: Workload, replica: Replica, target: ScaleTarget) -> ScaleSt
     active = {clique.spec.name for each in present for clique in each if clique.spec.replicas}
     leader = max(group.clique_names, key=lambda name: name in active)
     labels = {names.SCALING_GROUP: target.name, names.CLIQUE: leader}
+    slot = _first_slot(c for each in present for c in each if c.spec.name == leader)
     return PodCliqueScalingGroupStatus(
         replicas=len(present),
         scheduled_replicas=sum(all(c.minimum_scheduled for c in each) for each in present),
         updated_replicas=sum(all(c.updated == len(c.pods) for c in each) for each in present),
+        replica_indices=target.indices.with_gaps,
         available_replicas=sum(all(c.minimum_ready for c in each) for each in present),
-        selector=_selector(workload, {**labels, names.POD_INDEX: 0}),
+        selector=_selector(workload, {**labels, names.POD_INDEX: slot}),
     )

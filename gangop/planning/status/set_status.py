@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gangop.api.crds import SET
 from gangop.api.podcliqueset import PodCliqueSetStatus
-from gangop.api.status import FLEETING
+from gangop.api.status import FLEETING, Reason
 from gangop.planning.model.actions import WriteStatus
 from gangop.planning.model.results import Clock, ReplicaCounts
 from gangop.planning.model.waits import Wait, most_telling
@@ -29,13 +29,19 @@ def write(
     owner, now = workload.record, clock.now
     blocker = most_telling([explainer.obstacle, counts.wait and counts.wait[1]])
     rollout, rolling = rollout_status.observe(workload, blocker, clock)
+    stalls = (each for each in workload.notices if each.reason == Reason.ROLLOUT_STALLED)
+    rolling = next(stalls, rolling)
     run = completion.observe(workload, waits, clock)
     outcome = COMPLETED if run.complete else run.failure if run.finished_at else None
-    wait = outcome or most_telling([blocker, rolling, *workload.notices])
+    wait = outcome or most_telling([workload.problem, blocker, rolling, *workload.notices])
     if wait and counts.backlog and not outcome:
         wait = wait._replace(message=f"{wait.message} {BACKLOG_REMARK}")
     conditions = Conditions(workload, counts, explainer.obstacle, outcome, now)
-    proven = not (workload.frozen or workload.progress.remaining) and counts.active > counts.unready
+    outdated = workload.progress.remaining or workload.progress.kept
+    indices = (
+        owner.status.replica_indices if workload.indices is None else workload.indices.with_gaps
+    )
+    proven = not (workload.frozen or outdated) and counts.active > counts.unready
     status = PodCliqueSetStatus(
         observed_generation=owner.generation,
         conditions=[*conditions.of_gangs(), conditions.updated(rolling), *conditions.of_run(run)],
@@ -44,6 +50,7 @@ def write(
         details=wait.details if wait else None,
         first_resource_version=owner.first_version or None,
         replicas=counts.replicas,
+        replica_indices=indices,
         available_replicas=counts.available,
         updated_replicas=counts.updated,
         gangs=counts.gangs,
@@ -67,7 +74,8 @@ def write(
             event = wait.reason.value, wait.message
         # A set whose PodGangs are not stored yet will have more to say in a moment.
         early = not of_gangs and (workload.observed.window or not all(g.stored for g in waits))
-        default = write_delay.SOON if early else write_delay.NOW
+        moment = write_delay.SOON if owner.status.conditions else write_delay.AT_LEISURE
+        default = moment if early else write_delay.NOW
         least = min((each.delay for each in of_gangs), default=default)
         delay = write_delay.of_set(owner, status, least)
         yield WriteStatus(owner, SET.name, owner, status.to_json(), event, delay)

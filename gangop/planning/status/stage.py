@@ -1,15 +1,17 @@
-"""Stage 9, Report: works every status out afresh, and writes those that differ from the stored."""
+"""Stage 12, Report: works every status out afresh, and writes those that differ from the stored."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
+from gangop.api.status import Reason
 from gangop.planning.desired import divisibility
 from gangop.planning.model.actions import WRITES_PER_PASS, Write
 from gangop.planning.model.admission_groups import PodBatch
 from gangop.planning.model.results import Clock, ReplicaCounts, StageResult
 from gangop.planning.model.snapshot import Snapshot
+from gangop.planning.model.waits import Wait
 from gangop.planning.model.workload import Gang
 from gangop.planning.status import gang_status, replica_counts, scale_status, set_status
 from gangop.planning.status.findings import Findings
@@ -31,9 +33,13 @@ def report(snapshot: Snapshot, findings: Findings, now: datetime) -> Reported:
     for batch in findings.grouping.batches:
         batches.setdefault(batch.gang, []).append(batch)
     # A status describes the stored spec, so none is written in a pass that changes that.
-    amended = findings.admitted.amended | findings.launched.amended
+    amended = findings.admitted.amended | findings.moved.amended | findings.launched.amended
     for workload in workloads:
-        if notices := findings.children.notices[workload.record.uid]:
+        uid = workload.record.uid
+        noticing = findings.children, findings.moved, findings.provisioned
+        if notices := [notice for stage in noticing for notice in stage.notices[uid]]:
+            if remark := findings.provisioned.rollout_remarks.get(uid):
+                notices = [_with_remark(each, remark) for each in notices]
             workload = replace(workload, notices=[*workload.notices, *notices])
         explainer = Explainer(snapshot, workload, findings)
         gangs = workload.gangs
@@ -56,3 +62,8 @@ def report(snapshot: Snapshot, findings: Findings, now: datetime) -> Reported:
     return Reported(
         counts_by_replica=divisible, selector=selector, writes=writes, requeue_at=clock.requeue_at
     )
+
+
+def _with_remark(notice: Wait, remark: str) -> Wait:
+    is_stall = notice.reason == Reason.ROLLOUT_STALLED
+    return notice._replace(message=f"{notice.message} {remark}") if is_stall else notice

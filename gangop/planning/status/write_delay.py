@@ -24,6 +24,8 @@ def of_gang(gang: Gang, before: PodGangStatus | None, status: PodGangStatus) -> 
     decisions = [(each.victims, each.evicting, each.devices_since) for each in (old, new)]
     if status.reason is None or decisions[0] != decisions[1]:
         return NOW
+    if status.node_request != (before and before.node_request):
+        return NOW
     if before is None:
         # A first status can wait unless it lifts gates, or has progress that a crash would lose.
         releasing = promised or (status.gated_pods and status.milestones.admitted)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.builders import uids, version_of
+from tests.builders import is_ready, uids, version_of
 from tests.rig import Rig
 from tests.simulator.api import key
 from tests.simulator.world import NAMESPACE, PLURALS, World, simulated
 
-RELEASES = sorted((Path(__file__).parents[2] / "stored").iterdir())
+STORED = Path(__file__).parents[2] / "stored"
+RELEASES = sorted(STORED.glob("*.jsonl"))
 WITH_SHARES = [path for path in RELEASES if "GPUReservation" in path.read_text()]
 WITHOUT_CLOCKS = [path for path in RELEASES if path.stem == "0.1.0"]
 
@@ -81,3 +82,24 @@ async def test_a_reservation_and_a_paused_rollout_carry_on_after_an_upgrade(rele
         assert len(world.ready("shared")) == 4
         assert uids(api.all("gpureservations")) == uids([reservation])
         assert kept <= uids(api.all("pods"))
+
+
+@pytest.mark.parametrize(
+    "case", ["rg woken", "rg idled", "ranked rollback grown", "ranked surplus bad"]
+)
+def test_a_model_that_was_resized_or_half_rolled_keeps_its_pods(case):
+    """`rg` is under RestartGang, `ranked` refers to its ranks, and version 2 is never ready."""
+    rig = Rig(nodes=14)
+    for name, kind, body in map(
+        json.loads, (STORED / "midway-0566225.ndjson").read_text().splitlines()
+    ):
+        if name == case:
+            rig.put(body, kind)
+    rig.uid_prefix = "later"
+    rig.advance(40)
+    rig.restart()
+    before = uids(filter(is_ready, rig.pods()))
+    for _ in range(2):
+        rig.converge(lambda pod: version_of(pod) != "2")
+        rig.wait(60)
+    assert before and before <= uids(rig.pods())

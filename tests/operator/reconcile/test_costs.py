@@ -7,6 +7,7 @@ import pytest
 
 from gangop.kube.client import ApiError
 from gangop.operator.reconcile import reconciler
+from gangop.placement.decision import Decision
 from tests.builders import clique, clique_set, pod_spec
 from tests.simulator import clock
 from tests.simulator.world import World, simulated
@@ -141,3 +142,51 @@ async def test_counts_that_are_written_cause_no_pass_but_a_strangers_do(planned)
         world.api.change("podcliques", handle, {"status": None})
         await asyncio.sleep(60)
         assert (len(planned), world.api.all("podcliques")[0]["status"]) == (1, handle["status"])
+
+
+@simulated
+async def test_a_replica_that_waits_its_turn_writes_no_empty_counts(monkeypatch):
+    async def slow(method, path, body):
+        await asyncio.sleep(0.3 if path.endswith("/pods") and method == "POST" else 0)
+
+    monkeypatch.setattr("gangop.operator.reconcile.incremental.PODS_IN_VIEW", 1)
+    async with counting(1, incremental_above=0).running() as world:
+        world.controllers.starts = lambda pod: False
+        world.taps.append(slow)
+        world.apply(clique_set("s", clique("a"), replicas=20))
+        await asyncio.sleep(60)
+        assert {each["status"]["scheduledReplicas"] for each in world.api.all("podcliques")} == {1}
+        assert world.statuses["podcliques"] == 20
+
+
+@simulated
+async def test_a_scale_target_has_a_status_even_if_its_gang_is_refused():
+    def refuse(plural, body):
+        if plural == "podgangs":
+            raise ApiError(403, "Forbidden", "a policy")
+
+    async with counting(1).running() as world:
+        world.api.admit = refuse
+        world.apply(clique_set("s", clique("a", 2)))
+        await asyncio.sleep(10)
+        assert world.api.all("podcliques")[0]["status"]["acceptedReplicas"] == 2
+
+
+@simulated
+async def test_a_set_that_joins_the_queue_has_no_earlier_one_decided_again(monkeypatch):
+    def spy(cluster, question, held):
+        asked.update(question.request.owners)
+        return Decision(cluster, question, held)
+
+    async def join(name):
+        owner = world.apply(clique_set(name, clique("a", 2, pod=pod_spec(gpus=4))))
+        await asyncio.sleep(60)
+        assert world.status(name)["reason"] == "InsufficientCapacity"
+        return owner["metadata"]["uid"]
+
+    async with counting(1).running() as world:
+        asked = set()
+        await join("earlier")
+        monkeypatch.setattr("gangop.placement.queue.Decision", spy)
+        later = await join("later")
+        assert asked == {later}

@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from tests.builders import clique, clique_set, pod_spec
 from tests.simulator.history import label
 from tests.simulator.world import World, simulated
@@ -82,10 +84,11 @@ async def test_an_operator_that_is_stopping_begins_no_gang():
         assert set(Counter(label(pod, "podgang") for pod in world.pods()).values()) == {20}
 
 
+@pytest.mark.parametrize(("plural", "seconds"), [("pods", 0.2), ("services", 6)])
 @simulated
-async def test_sets_that_queue_behind_others_do_not_write_down_each_step():
+async def test_sets_that_queue_behind_others_do_not_write_down_each_step(plural, seconds):
     async def slow(method, path, body):
-        await asyncio.sleep(0.2 if method == "POST" and path.endswith("/pods") else 0)
+        await asyncio.sleep(seconds if method == "POST" and path.endswith(f"/{plural}") else 0)
         statuses[path.split("/")[-3]] += path.endswith("/status")
 
     async with roomy().running() as world:

@@ -46,7 +46,7 @@ def test_room_is_not_promised_twice_even_across_a_restart(direct_launch):
     rig.schedule()
     assert (len(rig.released("a-")), len(rig.pods("a-")), len(rig.released("b-"))) == (0, 10, 10)
     assert (
-        "needs 10 nodes with 4 nvidia.com/gpu; the cluster has 5 (10 held in this namespace)"
+        "needs 10 nodes with 4 nvidia.com/gpu; the cluster has 5 (10 used in this namespace)"
         in (rig.status("PodCliqueSet", "a")["message"])
     )
 
@@ -121,14 +121,15 @@ def test_a_gang_that_could_never_fit_keeps_no_nodes(direct_launch):
 def test_a_quorum_is_admitted_whole_and_within_one_nvlink_domain(direct_launch):
     rig = Rig(nodes=0, direct_launch=direct_launch)
     rig.add_rack("a", 16)
-    rig.add_rack("b", 17)
+    rig.add_rack("b", 18)
+    rig.cordon("b-node-0")
     rig.put(compute_domain("rack", 18))
     rig.put(twelve_plus_six())
     rig.schedule()
     assert not rig.released()
     message = rig.status("PodGang", "llm-0-prefill-3")["message"]
     assert "needs 18 nodes with 4 nvidia.com/gpu in one nvlink domain; the best has 17" in message
-    rig.add_rack("b", 18)
+    rig.cordon("b-node-0", cordoned=False)
     rig.settle()
     assert len(rig.released()) == 12
     rig.schedule()
@@ -166,6 +167,24 @@ def test_a_gang_that_half_binds_is_rolled_back_backs_off_and_avoids_the_node(dir
     rig.run()
     assert rig.status("PodGang", "s-0")["phase"] == "Running"
     assert "setback" not in rig.objects["PodGang", "s-0"]["spec"]
+
+
+@both_paths
+def test_a_clique_that_is_added_to_a_half_bound_gang_is_rolled_back_with_it(direct_launch):
+    rig = Rig(nodes=4, direct_launch=direct_launch)
+    rig.refusing = {"rack-node-1"}
+    members = clique("a", 2, pod=pod_spec(4)), clique("b", 1, pod=pod_spec(4))
+    rig.put(clique_set("s", members[0]))
+    rig.schedule()
+    rig.set_pod(rig.pod("s-0-a-0"), ready=True)  # Else the edit itself would begin a new attempt.
+    rig.put(clique_set("s", *members))
+    rig.schedule()
+    assert rig.pod("s-0-b-0")["spec"]["nodeName"]
+    first = uids(rig.pods())
+    rig.advance(301)
+    rig.settle()
+    rig.reap()
+    assert (reason(rig, "s-0"), first & uids(rig.pods())) == ("SchedulingTimeout", set())
 
 
 @both_paths
@@ -253,7 +272,7 @@ def test_pods_of_others_take_room_until_they_have_ended(direct_launch):
     rig.put(gang("s", 1))
     rig.settle()
     message = rig.status("PodGang", "s-0")["message"]
-    assert "1 held by another namespace" in message
+    assert "1 used by another namespace" in message
     assert "secret" not in message and "hidden" not in message
     rig.set_pod(other, phase="Succeeded")
     rig.settle()

@@ -2,6 +2,7 @@ import pytest
 
 from gangop import backends
 from gangop.backends.kai import TOPOLOGY
+from gangop.planning.model.records import KAI_SCHEMA
 from gangop.sandbox.nodes import NVLINK
 from tests.builders import (
     clique,
@@ -21,6 +22,8 @@ from tests.builders import (
 KAI, COSCHEDULING = backends.KAI.api.name, backends.COSCHEDULING.api.name
 KUEUE_GATE = {"name": "kueue.x-k8s.io/admission"}
 COSCHEDULER = "scheduler-plugins-scheduler"
+VOLCANO = backends.VOLCANO.api.name
+PLACERS = [("kai-scheduler", KAI), ("volcano", VOLCANO), (COSCHEDULER, COSCHEDULING)]
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +79,10 @@ def test_kai_gets_subgroups_and_topology_and_does_the_placing(rig):
     ("manifest", "words"),
     [
         (serving("kai-scheduler"), "KAI needs a queue"),
+        (
+            serving("kai-scheduler", {"kai.scheduler/staleness-grace-period": "1d"}),
+            "to a duration in h, m or s",
+        ),
         (serving("volcano", **packed("zone")), "cannot be expressed to Volcano"),
         (serving(COSCHEDULER, of_group=packed("zone")), "Groups[0].topologyConstraint cannot"),
         (
@@ -233,3 +240,135 @@ def test_under_kueue_a_base_gang_rolls_whole_as_a_new_pod_group(rig):
 
     (before,), (after,) = pod_groups(1), pod_groups(2)
     assert before != after
+
+
+def annotated(manifest, **fields):
+    manifest["metadata"] |= fields
+    return manifest
+
+
+@pytest.mark.parametrize(("scheduler", "kind"), [("volcano", VOLCANO), ("kai-scheduler", KAI)])
+def test_a_priority_class_on_the_pods_alone_ranks_their_group(rig, scheduler, kind):
+    rig.put(serving(scheduler, {"kai.scheduler/queue": "q"}, pod={"priorityClassName": "high"}))
+    rig.settle()
+    assert rig.objects[kind, "s-0"]["spec"]["priorityClassName"] == "high"
+
+
+@pytest.mark.parametrize(("scheduler", "kind"), PLACERS)
+def test_a_group_does_not_wait_for_ranks_that_have_finished(rig, scheduler, kind):
+    pod = pod_spec(schedulerName=scheduler, restartPolicy="Never")
+    manifest = clique_set("s", clique("a", 1, pod=pod), clique("b", 3, pod=pod))
+    manifest["spec"]["completion"] = {}
+    rig.put(annotated(manifest, labels={"kai.scheduler/queue": "q"}))
+    rig.converge()
+    for hostname in "s-0-a-0", "s-0-b-0":
+        rig.set_pod(done := rig.pod(hostname), phase="Succeeded")
+        rig.settle()
+        if kind == VOLCANO:  # It counts that pod, and would take the gang to have one to spare.
+            assert rig.objects[kind, "s-0"]["spec"]["minMember"] == len(rig.all("Pod"))
+        rig.remove("Pod", done["metadata"]["name"])
+    rig.settle()
+    spec = rig.objects[kind, "s-0"]["spec"]
+    parts = spec.get("subGroups") or spec.get("subGroupPolicy") or [{"name": "b", "minMember": 2}]
+    assert spec["minMember"] == 2
+    assert [(p["name"], p.get("minMember") or p["subGroupSize"]) for p in parts] == [("b", 2)]
+
+
+@pytest.mark.parametrize(("scheduler", "kind"), PLACERS[1:])
+def test_a_group_says_what_its_minimum_requests(rig, scheduler, kind):
+    pod = pod_spec(2, schedulerName=scheduler)
+    pod["containers"][0]["resources"]["requests"] = {"cpu": "250m", "memory": "1Ki"}
+    rig.put(clique_set("s", clique("a", 5, 3, pod=pod)))
+    rig.settle()
+    wanted = {"cpu": "750m", "memory": "3072", "nvidia.com/gpu": "6"}
+    assert rig.objects[kind, "s-0"]["spec"]["minResources"] == wanted
+
+
+def test_a_schedulers_own_annotations_follow_the_set_and_spare_what_it_wrote_itself(rig):
+    def stored():
+        found = rig.objects[VOLCANO, "s-0"]["metadata"]["annotations"]
+        return {key: value for key, value in found.items() if "gangop.io" not in key}
+
+    sla, own = {"volcano.sh/sla-waiting-time": "7m"}, {"volcano.sh/job-allocated-hypernode": "x"}
+    rig.put(annotated(serving("volcano"), annotations=sla | {"notvolcano.sh/a": "b"}))
+    rig.converge()
+    assert stored() == sla
+    assert sla.items() <= rig.pod("s-0-front-0")["metadata"]["annotations"].items()
+    rig.edit(VOLCANO, "s-0", lambda body: body["metadata"]["annotations"].update(own))
+    pods = uids(rig.pods())
+    rig.put(annotated(serving("volcano"), annotations={"volcano.sh/preemptable": "true"}))
+    rig.converge()
+    assert (stored(), uids(rig.pods())) == (own | {"volcano.sh/preemptable": "true"}, pods)
+
+
+@pytest.mark.parametrize(("scheduler", "kind"), PLACERS[:2])
+def test_a_missing_queue_is_named_and_then_the_schedulers_own_reason(rig, scheduler, kind):
+    def message():
+        rig.settle()
+        return rig.status("PodGang", "s-0")["message"]
+
+    queues = (backends.KAI if kind == KAI else backends.VOLCANO).queues.name
+    rig.serve(queues)
+    rig.put(
+        serving(scheduler, {"kai.scheduler/queue": "q", "scheduling.volcano.sh/queue-name": "q"})
+    )
+    assert "queue q does not exist" in message()
+    rig.put({"metadata": {"name": "q"}, "status": {"state": "Closed"}}, queues)
+    assert "queue q is closed" in message()
+    rig.put({"metadata": {"name": "q"}, "status": {"state": "Open"}}, queues)
+    assert "check that it is running" in message()
+    refusal = {"type": "Unschedulable", "status": "True", "message": "over capability"}
+    status = {"schedulingConditions" if kind == KAI else "conditions": [refusal]}
+    rig.put(rig.objects[kind, "s-0"] | {"status": status}, kind)
+    assert "(over capability)" in message()
+
+
+def test_kai_is_told_not_to_evict_a_short_gang_once_it_has_the_field(rig):
+    labels = {"kai.scheduler/queue": "q", "kai.scheduler/preemptibility": "preemptible"}
+    rig.put(serving("kai-scheduler", labels))
+    rig.settle()
+    assert "stalenessGracePeriod" not in rig.objects[KAI, "s-0"]["spec"]
+    schema = {"properties": {"spec": {"properties": {"stalenessGracePeriod": {}}}}}
+    versions = [{"schema": {"openAPIV3Schema": schema}}]
+    rig.put({"metadata": {"name": KAI}, "spec": {"versions": versions}}, KAI_SCHEMA)
+    rig.settle()
+    spec = rig.objects[KAI, "s-0"]["spec"]
+    assert (spec["stalenessGracePeriod"], spec["preemptibility"]) == ("-1s", "preemptible")
+
+
+def claim_spec(**request):
+    return {"spec": {"devices": {"requests": [{"name": "gpu", **request}]}}}
+
+
+def test_a_shared_claim_is_in_kais_queue(rig):
+    template = {"name": "t", "templateSpec": claim_spec(exactly={"deviceClassName": "gpu"})}
+    shared = {"resourceSharing": [{"name": "t", "scope": "AllReplicas"}]}
+    labels = {"kai.scheduler/queue": "q"}
+    rig.put(serving("kai-scheduler", labels, resourceClaimTemplates=[template], **shared))
+    rig.settle()
+    (claim,) = rig.all("ResourceClaim")
+    assert claim["metadata"]["labels"]["kai.scheduler/queue"] == "q"
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({"firstAvailable": [{"name": "a", "deviceClassName": "gpu"}]}, "firstAvailable"),
+        ({"exactly": {"deviceClassName": "gpu", "allocationMode": "All"}}, "allocationMode All"),
+    ],
+)
+def test_a_claim_that_kueue_would_never_admit_is_refused(rig, asked, words):
+    head = {"kind": "ResourceClaimTemplate", "metadata": {"name": "t-channel"}}
+    rig.put(head | {"spec": claim_spec(**asked)})
+    rig.put(annotated(gang("s", 2, pod={"claims": ["t"]}), labels={backends.QUEUE_LABEL: "q"}))
+    rig.settle()
+    assert f"whose {words} Kueue does not admit" in rig.condition("Accepted")["message"]
+    assert not rig.pods()
+
+
+def test_one_cliques_annotation_does_not_speak_for_the_group(rig):
+    manifest = serving("volcano")
+    manifest["spec"]["template"]["cliques"][0]["annotations"] = {"volcano.sh/preemptable": "true"}
+    rig.put(manifest)
+    rig.settle()
+    assert "volcano.sh/preemptable" not in rig.objects[VOLCANO, "s-0"]["metadata"]["annotations"]

@@ -23,7 +23,7 @@ def test_a_gang_with_a_foreign_gate_does_not_keep_the_turn_for_ever():
         rig.settle()
     seen = []
     rig.after_write = lambda: seen.extend(rig.released("t-"))
-    rig.wait(86400)
+    rig.wait(7200)
     assert seen, rig.status("PodGang", "t-0")["message"]
 
 
@@ -56,7 +56,7 @@ def test_a_set_that_became_invalid_does_not_keep_the_turn_for_ever():
     assert rig.condition("Accepted")["status"] == "False"
     seen = []
     rig.after_write = lambda: seen.extend(rig.released("t-"))
-    rig.wait(86400)
+    rig.wait(7200)
     assert seen, rig.status("PodGang", "t-0")["message"]
 
 

@@ -120,6 +120,7 @@ def test_a_successor_that_can_never_fit_holds_nothing():
     rig = Rig(nodes=2)
     rig.put(serving("1"))
     rig.run()
+    rig.set_pod(rig.pods()[0], ready=False)  # One that is ready would not go for it.
     rig.put(serving("2", gpus=8))
     rig.converge()
     assert rig.status("PodGang", "s-0")["reason"] == "InsufficientCapacity"
@@ -250,10 +251,11 @@ def passed_by(overtaker):
 
 def test_a_job_that_passed_a_gang_is_not_waited_for_without_end():
     rig = passed_by(job("endless", 1))
+    rig.run()
     rig.put(gang("next", 1))
     rig.schedule()
     assert len(held_nodes(rig)) == 4 and not rig.released("next")
-    rig.advance(31 * 60)
+    rig.advance(24 * 3600 + 1)
     rig.schedule()
     assert rig.released("next") and not held_nodes(rig)
     assert "such as endless-0-w-0" in rig.status("PodCliqueSet", "large")["message"]

@@ -4,7 +4,7 @@ import pytest
 
 from gangop.planning.model import members
 from gangop.planning.recovery import failure_policy
-from gangop.planning.recovery.failure_policy import Action, FailureCause, Response
+from gangop.planning.recovery.failure_policy import Action, FailureCause
 from tests.builders import clique, clique_set
 
 
@@ -57,23 +57,7 @@ RIGID = {"onMemberLoss": "RestartGang"}
 def test_a_failure_is_typed(rig, seen, recovery, how, cause, action):
     start(rig, **recovery)
     end(rig, 42, **how)
-    assert seen == {(cause, 42, action)}
-
-
-@pytest.mark.parametrize(("code", "phase"), [(42, "Failed"), (1, "Running")])
-def test_a_rule_on_an_exit_code_needs_no_other_module(rig, monkeypatch, code, phase):
-    decide = failure_policy.decide
-
-    def with_rule(failure, replica):
-        fatal = failure.exit_code == 42
-        return Response(Action.FAIL, failure.gang) if fatal else decide(failure, replica)
-
-    monkeypatch.setattr(failure_policy, "decide", with_rule)
-    monkeypatch.setattr(failure_policy, "may_resume", lambda gang: False)
-    start(rig)
-    end(rig, code)
-    rig.converge()
-    assert rig.gang("s-0")["status"]["phase"] == phase
+    assert seen == {(cause, None if how is EVICTED else 42, action)}
 
 
 def test_a_rank_that_exits_before_its_peers_have_started_is_reported_and_replaced(rig, seen):

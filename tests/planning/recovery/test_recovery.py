@@ -66,8 +66,9 @@ def test_gt4_a_group_replica_goes_alone_while_another_is_left():
     rig = running(ten_pods(False, terminationDelay="10s"))
     assert replaced_after_the_delay(rig, "s-0-x-0-c-0") == []
     assert replaced_after_the_delay(rig, "s-0-x-0-c-1", "s-0-x-0-c-2") == ["s-0-x-0-b-0"]
-    assert (rig.gang("s-0")["spec"]["attempt"], rig.gang("s-0")["spec"]["restarts"]) == (1, 1)
+    assert (rig.gang("s-0")["spec"]["attempt"], failure(rig)["action"]) == (1, "Ignore")
     assert rig.status("PodCliqueSet", "s")["availableReplicas"] == 1
+    rig.cordon(*(f"rack-node-{k}" for k in range(10)))
     rest = replaced_after_the_delay(rig, *(f"s-0-x-1-c-{k}" for k in range(3)))
     assert rest == ["s-0-a-0", "s-0-a-1", "s-0-x-1-b-0"]
 
@@ -149,8 +150,7 @@ def test_a_slow_pull_is_no_breach_and_at_the_deadline_its_node_is_avoided(recove
     rig.restart()
     rig.wait(3)
     rig.reap()
-    assert rig.status("PodGang", "s-0")["reason"] == "StartupTimeout"
-    rig.wait(5)
+    assert failure(rig)["reason"] == "StartupTimeout"
     rig.converge()
     moved = {name for name, node in homes(rig.pods()).items() if before[name] != node}
     assert moved == {"s-0-w-2"}
@@ -186,10 +186,11 @@ def test_restarts_back_off_and_end_with_the_budget():
         rig.reap()
         rig.restart()
         delays.append((datetime.fromisoformat(failure(rig)["notBefore"]) - rig.now).seconds)
-        rig.wait(delays[-1] - 1)
-        assert not rig.released()
-        rig.wait(1)
-    assert delays[:8] == [5, 10, 20, 40, 80, 160, 300, 300]
+        if delays[-1]:
+            rig.wait(delays[-1] - 1)
+            assert not rig.released()
+            rig.wait(1)
+    assert delays[:8] == [0, 10, 20, 40, 80, 160, 300, 300]
     rig.wait(86_400)
     status = rig.status("PodGang", "s-0")
     assert (status["phase"], status["reason"], rig.all("Pod")) == (
@@ -197,7 +198,7 @@ def test_restarts_back_off_and_end_with_the_budget():
         "RestartsExhausted",
         [],
     )
-    assert "restarted" in status["message"] and "its 8 restarts" in status["message"]
+    assert "container restart" in status["message"] and "its 8 restarts" in status["message"]
     assert rig.condition("Failed")["status"] == "True"
 
 
@@ -231,24 +232,22 @@ def test_a_failed_gang_stops_its_replica_keeps_its_failed_pod_and_can_be_revived
 
 def test_a_failed_gang_can_be_kept_whole():
     rig = running(gang("s", 3, recovery=WHOLE | {"maxRestarts": 0, "keepFailedGang": True}))
-    rig.lose("s-0-w-0")
+    rig.set_pod(rig.pod("s-0-w-0"), phase="Failed")
     rig.converge()
     assert (rig.gang("s-0")["status"]["phase"], len(rig.pods())) == ("Failed", 2)
 
 
 @pytest.mark.parametrize("loss", [{"terminating": True}, {"phase": "Failed"}, {"restarts": 1}])
 def test_a_lost_rank_restarts_its_own_gang_at_once_and_in_place(loss):
-    rig = running(ten_pods(False, recovery=WHOLE), nodes=20)
+    rig = running(ten_pods(False, recovery=WHOLE), nodes=10)
     rig.lose("s-0-x-1-c-2")
     rig.converge()
-    rig.put(clique_set("waiting", clique("a", 11, pod=versioned("9"))))
+    rig.put(clique_set("waiting", clique("a", 1, pod=versioned("9"))))
     assert not failure(rig, "s-0-x-1"), "surplus has no rank"
     before = rig.pods("s-")
     rig.set_pod(rig.pod("s-0-x-1-c-0"), **loss)
     rig.converge()
-    assert rig.status("PodGang", "s-0-x-1")["reason"] == "MemberLost"
-    rig.wait(5)
-    rig.converge()
+    assert failure(rig, "s-0-x-1")["reason"] == "MemberLost"
     assert hostnames(p for p in before if not uids([p]) & uids(rig.pods())) == hostnames(
         rig.pods("s-0-x-1")
     )
@@ -352,6 +351,6 @@ def test_a_gang_is_not_rebuilt_half_old_and_half_new():
     rig.converge()
     images = {pod["spec"]["containers"][0]["image"] for pod in rig.pods()}
     assert images == {"model:1", "model:2"}
-    rig.lose("s-0-a-0")
+    rig.lose(*hostnames(rig.pods()))
     rig.converge()
     assert {pod["spec"]["containers"][0]["image"] for pod in rig.pods()} == {"model:1"}

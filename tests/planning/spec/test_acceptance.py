@@ -137,7 +137,7 @@ def test_counts_stay_true_while_a_spec_is_refused(rig):
     rig.set_pod(rig.pod("s-0-a-0"), phase="Failed")
     rig.settle()
     assert rig.status("PodCliqueSet", "s")["readyPods"] == 1
-    assert rig.status("PodGang", "s-0")["reason"] == "InvalidSpec"
+    assert rig.status("PodGang", "s-0")["reason"] == "MinAvailableBreached"
 
 
 def test_a_huge_set_is_refused_before_any_of_it_is_built(rig, monkeypatch):

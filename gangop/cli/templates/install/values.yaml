@@ -5,7 +5,10 @@ imagePullSecrets: []
 replicas: 2
 # The namespaces in which gangop acts and may write. Empty for all.
 watchNamespaces: []
+# Whether a gang that does not fit asks a node autoscaler for nodes.
+nodeRequests: true
 # The operator's settings, such as GANGOP_LOG_FORMAT: json, and OpenTelemetry's.
+# The mode of NVIDIA's driver is detected. GANGOP_COMPUTE_DOMAIN_MODE overrides it.
 env: {}
 resources:
   requests: {cpu: 250m, memory: 256Mi}

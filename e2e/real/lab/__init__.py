@@ -1,0 +1,1 @@
+"""A cluster of real nodes on one machine, with no Docker."""

@@ -1,0 +1,1 @@
+"""What `gangop convert` knows of each other API, and what those conversions share."""
