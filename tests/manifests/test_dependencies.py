@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import clique, clique_set, pod_spec
+from tests.builders import clique, clique_set, pod_spec, uids
 from tests.commands import convert
 from tests.manifests.workloads import (
     LWS,
@@ -251,3 +251,21 @@ def test_a_selector_for_a_label_that_stays_or_for_other_pods_is_left_alone():
     selectors = _among("job-name", "s-w-0"), {"job-name": "backup"}
     services = [other("Service", spec={"selector": each}) for each in selectors]
     assert len(exactly(jobset(job("w")), *services)) == 3
+
+
+SLOW = with_container(readinessProbe={"tcpSocket": {"port": 8000}})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [lws(pod=SLOW), grove(clique_set("s", clique("a", 2, pod=SLOW)))],
+    ids=["lws", "grove"],
+)
+def test_a_service_may_take_as_long_to_load_as_it_could_before(source):
+    rig = Rig()
+    for body in exactly(source):
+        rig.put(body)
+    rig.schedule()
+    pods = uids(rig.pods())
+    rig.wait(24 * 3600)
+    assert pods and uids(rig.pods()) == pods

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from gangop.api import crds, names
 from gangop.api.schema import Json
-from gangop.manifests.documents import Document, Finding, Path, dig, entries
+from gangop.manifests.documents import Document, Finding, Path, dig, entries, walk
 
 _SERVER_METADATA = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"),
     *("deletionTimestamp", "deletionGracePeriodSeconds", "finalizers"),
 )
+_CAN_DELAY = ("initContainers", "startupProbe", "readinessProbe", "readinessGates", "postStart")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -60,6 +61,18 @@ class Draft:
     def become_set(self, spec: Json) -> None:
         head = {"apiVersion": names.API_VERSION, "kind": crds.SET.name}
         self.body = head | {"metadata": self.body["metadata"], "spec": spec}
+        self.allow_slow_starts()
+
+    def allow_slow_starts(self) -> None:
+        """No kind that is converted limits the time until its pods are ready, as gangop does."""
+        cliques = dig(self.body, "spec", "template", "cliques")
+        if not any(part and path[-1] in _CAN_DELAY for path, part in walk(cliques, ("",))):
+            return
+        spec = self.body["spec"]
+        spec["template"].setdefault("startupTimeout", "8760h")
+        if "completion" not in spec and isinstance(spec.setdefault("updateStrategy", {}), dict):
+            # It would default to that year, and a rollout would never be reported as stalled.
+            spec["updateStrategy"].setdefault("progressDeadline", "2h")
 
     @property
     def name(self) -> str:

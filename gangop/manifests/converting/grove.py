@@ -41,6 +41,7 @@ def convert_set(draft: Draft, topologies: Sequence[str]) -> None:
         holders[0] = _TEMPLATE, template
         _topology(draft, holders, topologies)
         _sharing(draft, holders)
+        draft.allow_slow_starts()
     draft.warn_of_names("Pods get labels under gangop.io/ in place of those under grove.io/.")
 
 

@@ -85,7 +85,6 @@ def convert(draft: Draft) -> bool:
             service["spec"]["publishNotReadyAddresses"] = False
     after = _predecessors(old, jobs)
     template |= _start_order(draft, jobs, made, after)
-    template |= runs.patience(made)
     failures = Failures(draft, old["failurePolicy"])
     completion = _completion(draft, old, jobs, failures, after)
     template["recovery"] = failures.recovery(jobs, {n for each in after.values() for n in each})

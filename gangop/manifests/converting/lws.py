@@ -50,7 +50,10 @@ def _strategy(draft: Draft, groups: Groups, cliques: list[Json]) -> Json:
         draft.warn(("spec", lws_groups.TEMPLATE, "restartPolicy"), words)
     draft.origins["spec", "updateStrategy"] = ("spec", *lws_groups.ROLLING)
     budget = {key: value for key, value in groups.rolling.items() if value or key != "partition"}
-    return {"updateStrategy": budget} if budget else {}
+    if not budget.keys() & {"maxUnavailable", "maxSurge"}:
+        # LeaderWorkerSet's default. gangop's own may add a copy, for which no old hostname works.
+        budget["maxUnavailable"] = 1
+    return {"updateStrategy": budget}
 
 
 def _keep_hosts(draft: Draft, groups: Groups) -> None:

@@ -76,7 +76,6 @@ def convert(draft: Draft) -> bool:
     if len(made) > 1:
         template["cliqueStartupType"] = "CliqueStartupTypeInOrder"
     template |= _recovery(roles, policy.get("backoffLimit"), made, is_elastic=elastic is not None)
-    template |= runs.patience(list(made.values()))
     template["cliques"] = list(made.values())
     runs.drop_manager(
         draft, policy.get("managedBy"), f"{GROUP}/training-operator", (*_RUN, "managedBy")

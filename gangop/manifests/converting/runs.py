@@ -1,20 +1,13 @@
 """What the conversions of JobSet and PyTorchJob share: failure rules, and the end of a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from gangop.api.schema import Json
 from gangop.manifests.converting.draft import Draft
 from gangop.manifests.converting.hosts import ALIAS_OF
-from gangop.manifests.documents import Path, walk
+from gangop.manifests.documents import Path
 
 EXIT_CODES = range(1, 256)
-_CAN_DELAY = ("initContainers", "startupProbe", "readinessProbe", "readinessGates", "postStart")
-
-
-def patience(cliques: Sequence[Json]) -> Json:
-    """Fields of the set's template. A job may take any time to be ready, or never be."""
-    is_slow = any(part and path[-1] in _CAN_DELAY for path, part in walk(list(cliques), ("",)))
-    return {"startupTimeout": "8760h"} if is_slow else {}
 
 
 def last_rule(action: str, pod: Json, *, is_awaited: bool) -> list[Json]:
