@@ -95,7 +95,8 @@ spec:
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
                   maxSurge:
                     description: How many extra units a clique or group may have, as a number or a percentage.
-                      Defaults to 0.
+                      Defaults to 0. With neither set, a service that has no copy to spare gets 1, if
+                      that fits on free nodes.
                     maxLength: 8
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -1480,6 +1481,12 @@ spec:
                   paused:
                     description: Whether the rollout is paused.
                     type: boolean
+                  surged:
+                    description: The cliques and groups, or the set, for which the default surge has had
+                      nodes. These are no longer replaced in place.
+                    items:
+                      type: string
+                    type: array
                   repaired:
                     description: Whether the units that were broken when it began have been given the
                       new revision.

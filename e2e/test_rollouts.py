@@ -6,6 +6,7 @@ from e2e.cluster import until
 from tests.builders import (
     clique,
     clique_set,
+    gang,
     group,
     homes,
     strategy,
@@ -91,3 +92,33 @@ def test_a_pause_a_stall_and_on_delete(cluster, operator):
     cluster.delete("Pod", cluster.pod("s-0-a-0")["metadata"]["name"])
     assert sorted(map(version_of, cluster.wait_ready("s", 3))) == ["1", "1", "2"]
     cluster.replay(Floor({"a": 2}), since)
+
+
+def test_the_only_copy_outlasts_a_bad_image_and_is_replaced_in_place_on_a_full_cluster(
+    cluster, operator
+):
+    def manifest(version):
+        pod = versioned(version)
+        pod["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 8000}}
+        unready = {"sandbox.gangop.io/behavior": "unready"} if version == "bad" else {}
+        member = clique("w", 2, pod=pod, annotations=unready)
+        spec = strategy(progressDeadline="1s") if version == "bad" else {}
+        return clique_set("s", member, groups=[group("g", ["w"])], spec=spec)
+
+    def update(version):
+        cluster.update(manifest(version))
+        until(lambda: versions(cluster.pods()) & {"1", "bad", "2", "3"} == {version})
+        cluster.wait_condition("s", "Updated")
+        cluster.wait_ready("s", 2)
+
+    cluster.add_rack(4)
+    cluster.create(manifest("1"))
+    cluster.wait_ready("s", 2)
+    since = cluster.mark()
+    cluster.update(manifest("bad"))
+    cluster.wait_reason("s", "RolloutStalled", "not yet ready")
+    update("2")
+    cluster.replay(Floor({"g": 1}, {"g": {"w": 2}}), since)
+    cluster.create(gang("other", 2))
+    cluster.wait_ready("other", 2)
+    update("3")

@@ -64,7 +64,8 @@ class UpdateStrategy(UserModel):
     Defaults to 1."""
     max_surge: Amount | None = None
     """How many extra units a clique or group may have, as a number or a percentage. Defaults
-    to 0."""
+    to 0. With neither set, a service that has no copy to spare gets 1, if that fits on free
+    nodes."""
     partition: Count | None = None
     """How many units of each clique and group keep their revision, counted from the lowest index
     through all set replicas. Defaults to 0."""
@@ -79,6 +80,12 @@ class UpdateStrategy(UserModel):
     """A ControllerRevision of this set, whose pods stand in for the template's while it is set."""
     revision_history_limit: Annotated[Count, Field(le=100)] | None = None
     """How many revisions to keep that are no longer in use. Defaults to 10."""
+
+    @property
+    def has_no_budget(self) -> bool:
+        """Whether the surge is left to gangop."""
+        unset = self.max_unavailable is None and self.max_surge is None
+        return unset and self.type == "RollingRecreate"
 
     def budget(self, replicas: int) -> tuple[int, int]:
         """The units that may be down, and the extra ones. Never both 0."""

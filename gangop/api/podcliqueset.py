@@ -323,6 +323,9 @@ class RolloutProgress(Model):
     """When the rollout to this revision began."""
     paused: bool | None = None
     """Whether the rollout is paused."""
+    surged: list[str] | None = None
+    """The cliques and groups, or the set, for which the default surge has had nodes. These are no
+    longer replaced in place."""
     repaired: bool | None = None
     """Whether the units that were broken when it began have been given the new revision."""
 

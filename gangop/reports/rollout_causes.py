@@ -68,7 +68,9 @@ def _go_back(case: Case, stable: str, start: str, rank: Rank) -> Remedy:
 def without_surge(case: Case) -> Findings:
     """For a gang that lacks capacity, on nodes that are large enough for its pods."""
     scene = case.scene
-    if not began_with_it(case) or scene.strategy.get("maxSurge") in (None, 0, "0%"):
+    by_default = scene.status.rollout and scene.status.rollout.surged
+    is_asked_for = scene.strategy.get("maxSurge") not in (None, 0, "0%")
+    if not (began_with_it(case) and (by_default or is_asked_for)):
         return
     fields = {"maxSurge": 0}
     if scene.strategy.get("maxUnavailable") in (None, 0, "0%"):

@@ -22,6 +22,7 @@ from tests.simulator.history import (
 )
 from tests.simulator.hold_rules import HoldRules
 from tests.simulator.preemption_rules import PreemptionRules
+from tests.simulator.sets import may_surge
 from tests.simulator.share_rules import reservation_of
 
 # How long the operator may still act on something that it saw late, or that it had begun.
@@ -186,7 +187,7 @@ class Rules:
 
     def _is_surge(self, pod):
         owner = self.history.sets[owner_of(pod)]
-        if not owner["spec"].get("updateStrategy", {}).get("maxSurge"):
+        if not may_surge(owner["spec"]):
             return False
         replica, in_group = label(pod, "podcliqueset-replica-index"), group_replica(pod)
         if int(replica) >= owner["spec"]["replicas"]:

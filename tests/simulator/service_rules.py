@@ -19,6 +19,7 @@ from tests.simulator.history import (
 )
 from tests.simulator.model_replicas import Census, is_placed, is_up, model_replica
 from tests.simulator.scheduler import is_victim
+from tests.simulator.sets import may_surge
 
 # How long the operator may still act on an edit, or on something that it had begun.
 AFTERMATH_SECONDS = 60
@@ -199,7 +200,7 @@ class ServiceRules:
         edited_at = self._edited_at.get(uid(owner), NEVER)
         if self._history.created[uid(pod)] < edited_at + AFTERMATH_SECONDS:
             return True
-        if edited_at > NEVER and spec.get("updateStrategy", {}).get("maxSurge"):
+        if edited_at > NEVER and may_surge(spec):
             return True
         own = (each for each in spec["template"]["cliques"] if each["name"] == label(pod, "clique"))
         return all(version_of({"spec": c["spec"]["podSpec"]}) != version_of(pod) for c in own)

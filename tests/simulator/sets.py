@@ -6,9 +6,10 @@ from tests.simulator.fabric import DRIVER
 from tests.simulator.policies import FOREIGN_GATE
 
 SCHEDULING_TIMEOUT = 30
+_PROBED = {}  # No budget either, but its pods get a readinessProbe, so gangop may surge.
 _STRATEGIES = (
     {},
-    {},
+    _PROBED,
     strategy(maxSurge=1),
     strategy(maxUnavailable=2),
     strategy(type="Coherent", maxUnavailable=1),
@@ -26,8 +27,17 @@ _RECOVERIES = (
 
 def _set(rng, name, *cliques, spec=None, **fields):
     fields = {"schedulingTimeout": f"{SCHEDULING_TIMEOUT}s"} | rng.choice(_RECOVERIES) | fields
+    update = rng.choice(_STRATEGIES)
     # A copy, as edits to the set must not reach the tables above, and so the next schedule.
-    return copy(clique_set(name, *cliques, spec=rng.choice(_STRATEGIES) | (spec or {}), **fields))
+    body = copy(clique_set(name, *cliques, spec=update | (spec or {}), **fields))
+    for each in body["spec"]["template"]["cliques"] if update is _PROBED else ():
+        each["spec"]["podSpec"]["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 80}}
+    return body
+
+
+def may_surge(spec):
+    container = spec["template"]["cliques"][0]["spec"]["podSpec"]["containers"][0]
+    return bool(spec.get("updateStrategy", {}).get("maxSurge")) or "readinessProbe" in container
 
 
 def _shape(rng, pod, **fields):

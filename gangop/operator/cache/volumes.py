@@ -153,6 +153,7 @@ def _claim(raw: Json, _: object) -> VolumeClaim:
         labels=marks.get("labels", {}),
         owners=marks.get("ownerReferences") or (),
         slot=_slot(marks["labels"]) if marks else None,
+        is_shared=not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.get("accessModes") or ()),
         traits=_traits(raw, ((spec.get("resources") or {}).get("requests") or {}).get("storage")),
         selector=label_selector(spec.get("selector") or {}),
         volume=spec.get("volumeName", ""),

@@ -61,10 +61,10 @@ def build(
         since=max(pod.created for pod in pods),
         replica=gang.spec.set_replica,
         preempts=preempts and not (has_often_timed_out(group) or is_paused),
-        surplus=not group.all_or_nothing,
+        surplus=not group.all_or_nothing or is_default_surge(group),
         refill=all(map(replaces_pods, group.batches)),
         after=after,
-        whole=is_surplus_segment(group),
+        whole=is_surplus_segment(group) or (group.all_or_nothing and is_default_surge(group)),
         avoid=frozenset().union(*(batch.gang.avoided for batch in group.batches)),
     )
 
@@ -72,6 +72,14 @@ def build(
 def is_surplus_segment(group: AdmissionGroup) -> bool:
     """Its pods go together, as the first alone might take a domain with no room for the rest."""
     return not group.all_or_nothing and segments.of(group.batches[0].slots[0].clique) is not None
+
+
+def is_default_surge(group: AdmissionGroup) -> bool:
+    """Nobody asked for it, so it takes only free nodes, and no pod is preempted for it."""
+    batch = group.batches[0]
+    if not batch.slots[0].clique.spec.surge or replaces_pods(batch):
+        return False
+    return batch.gang.owner.spec.update_strategy.has_no_budget
 
 
 def has_homes(batch: PodBatch) -> bool:

@@ -19,6 +19,8 @@ class SlotClaim(Versioned):
     """Kept only if they name a set, as are the owners."""
     owners: Sequence[Json]
     slot: Slot | None
+    is_shared: bool
+    """Whether several nodes can mount it at once."""
 
     @property
     def given_to(self) -> str | None:

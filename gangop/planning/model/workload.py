@@ -465,6 +465,8 @@ class Progress:
     """Outdated units that the partition keeps."""
     repaired: bool = False
     """Whether the units that were broken when the rollout began have the new revision."""
+    surged: Sequence[str] = ()
+    """The cliques and groups, or the set, whose default surge has had nodes."""
     successors: Sequence[Successor] = ()
     """Those for which the stage Move has to ask for nodes."""
     has_edits_waiting: bool = False

@@ -9,6 +9,7 @@ from gangop.api.status import Reason
 from gangop.placement.admission import AdmissionRequest, Denial
 from gangop.placement.keys import PlannedPod, PodKey
 from gangop.placement.query import DomainConstraint
+from gangop.planning.admission.requests import is_default_surge
 from gangop.planning.admission.results import Admission, Admitted
 from gangop.planning.gpu_sharing import fractions
 from gangop.planning.model.admission_groups import AdmissionGroup
@@ -54,7 +55,7 @@ def find(snapshot: Snapshot, admitted: Admitted) -> dict[GangKey, Demand]:
         for key in request.key
     }
     for group, admission in admitted.by_group.items():
-        if not group.all_or_nothing or admission.direct is not None:
+        if not group.all_or_nothing or admission.direct is not None or is_default_surge(group):
             continue
         demand = found.setdefault(group.batches[0].gang.key, Demand())
         if admission.cleared or admission.victims or admission.stored:

@@ -11,6 +11,8 @@ class Budget(NamedTuple):
 
     down: int
     surge: int
+    in_place: bool = False
+    """Whether units go without waiting for the surge, as that has found no nodes."""
 
 
 def floor(component: Component, down: int) -> int:
@@ -38,7 +40,7 @@ def shed(component: Component, budget: Budget | None, kept: int) -> None:
 
 def allowance(component: Component, budget: Budget) -> int:
     """How many ready units may go now."""
-    if component.attainable > component.minimum or budget.surge:
+    if component.attainable > component.minimum or (budget.surge and not budget.in_place):
         return max(component.ready - floor(component, budget.down), 0)
     # With nothing above the minimum and no surge, one unit goes at a time, once all are ready.
     whole = sum(unit.ready for unit in component.core) >= component.minimum

@@ -43,7 +43,11 @@ def observe(
     verb = "has" if remaining == 1 else "have"
     left = f"{pods_or_replicas(remaining)} {verb} yet to be ready on {progress.revision}"
     report = partial(
-        RolloutProgress, remaining=remaining, started_at=started, repaired=progress.repaired or None
+        RolloutProgress,
+        remaining=remaining,
+        started_at=started,
+        repaired=progress.repaired or None,
+        surged=list(progress.surged) or None,
     )
     if strategy.paused and (remaining or progress.has_edits_waiting):
         what = left if remaining else "The template has changed"

@@ -29,6 +29,7 @@ from gangop.planning.rollout import (
 from gangop.planning.rollout.budgets import Budget
 from gangop.planning.rollout.canaries import MinReady, Partition
 from gangop.planning.rollout.decision import Decision
+from gangop.planning.rollout.default_surge import DefaultSurge
 from gangop.planning.rollout.history import History
 from gangop.planning.rollout.rollout_units import Component, RolloutUnit
 from gangop.planning.rollout.successors import Successors
@@ -49,6 +50,7 @@ class Rollout:
         self._caveat = compute_domains.mode(owner, snapshot.config).caveat
         self._min_ready = MinReady(history.target, clock)
         self._successors = Successors(snapshot, history)
+        self._default_surge = DefaultSurge(snapshot, owner, history, clock)
         self._decision, self._is_repairing = Decision(), False
         self._amended: dict[Gang, Gang] = {}
         self._taken: dict[tuple[Cause, Gang], dict[Clique, list[int] | None]] = {}
@@ -83,7 +85,7 @@ class Rollout:
         begun, decision.in_doubt = trial.has_begun, self._replaces and trial.is_in_doubt
 
         # Set replicas that must be replaced whole go first. The others then roll one at a time.
-        surge = self._roll_replicas(whole_set, trial)
+        surge = self._roll_replicas(whole_set, replicas, trial)
         staying = [replica for replica in extras if units[replica] in whole_set.extras]
         decision.extra_replicas = _with_surge(indices, [each.index for each in staying], surge)
         current = None
@@ -99,6 +101,7 @@ class Rollout:
                 self._replace_what_was_deleted(replica)
         # Ready units go only once this is stored, as it ends the time for free repairs.
         progress.repaired = begun or (self._active and not (self._taken or self._is_repairing))
+        progress.surged = sorted(self._default_surge.placed)
         progress.successors = self._successors.asked
         self._hand_over()
         decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
@@ -152,11 +155,12 @@ class Rollout:
             if lost and not halted and atomic_updates.is_reshaped(world, self._history):
                 self._take([rollout_units.whole(world)], Cause.REPAIR)
 
-    def _budget(self, component: Component, cliques: Iterable[str]) -> Budget:
+    def _budget(self, component: Component, replicas: Sequence[Replica]) -> Budget:
         """The strategy's budget. A blocking domain or a set that completes allows no surge."""
         down, surge = self._strategy.budget(component.wanted)
         owner, config, target = self._owner, self._snapshot.config, self._history.target
-        claimed = (each for name in cliques for each in target.cliques[name].claim_templates)
+        cliques = (target.cliques[name] for name in self._cliques_of(component))
+        claimed = (each for clique in cliques for each in clique.claim_templates)
         domains = filter(None, map(self._snapshot.domains.get, claimed))
         blocking = [each.name for each in domains if compute_domains.is_quorum(each, owner, config)]
         if component.member and compute_domains.blocks(owner, config):
@@ -165,7 +169,7 @@ class Rollout:
             # A managed domain counts too, unless each group replica has one of its own.
             blocking += (c.domain for c, scope in scopes if c.domain and scope and not scope[1])
         if not (blocking or self._spec.completion):
-            return Budget(down, surge)
+            return self._default_surge.budget(component, replicas) or Budget(down, surge)
         if not down and component.serving_old:
             what = f"the blocking ComputeDomain {blocking[0]}" if blocking else "spec.completion"
             self._decision.progress.impasse = (
@@ -174,9 +178,11 @@ class Rollout:
             )
         return Budget(down, 0)
 
-    def _roll_replicas(self, component: Component, trial: Trial) -> int:
+    def _roll_replicas(
+        self, component: Component, replicas: Sequence[Replica], trial: Trial
+    ) -> int:
         """Returns the surge."""
-        budget = self._budget(component, self._history.target.cliques)
+        budget = self._budget(component, replicas)
         surge = budgets.surge(component, budget) if self._active else 0
         self._shed(component, budget if self._decision.progress.remaining else None, surge)
         if trial.may_repair(component):
@@ -189,7 +195,7 @@ class Rollout:
         self, replica: Replica, own: list[Component], current: bool, goes_on: bool, trial: Trial
     ) -> None:
         """Only the `current` replica surges, and it gives up ready units only if it `goes_on`."""
-        limits = {each: self._budget(each, self._cliques_of(each)) for each in own}
+        limits = self._default_surge.in_turn({each: self._budget(each, [replica]) for each in own})
         in_step = self._strategy.type == "Coherent"
         if in_step and not all(limits[each].surge for each in own if each.serving_old):
             limits = {component: budget._replace(surge=0) for component, budget in limits.items()}
@@ -243,7 +249,9 @@ class Rollout:
             return {}
         return coherent.moves(changed)
 
-    def _cliques_of(self, component: Component) -> Sequence[str]:
+    def _cliques_of(self, component: Component) -> Iterable[str]:
+        if not component.member:
+            return self._history.target.cliques
         return self._groups[component.member] if component.grouped else [component.member]
 
     def _shed(self, component: Component, budget: Budget | None, surge: int) -> None:

@@ -72,6 +72,10 @@ class ParsedClique:
     def scheduler(self) -> str:
         return self.outline.scheduler_name or "default-scheduler"
 
+    @property
+    def has_readiness_probe(self) -> bool:
+        return any(each.get("readinessProbe") for each in self.template.spec.pod_spec["containers"])
+
     @cached_property
     def rank_variables(self) -> frozenset[str]:
         """Which of RANK, WORLD_SIZE and LEADER_ADDRESS its podSpec refers to."""
