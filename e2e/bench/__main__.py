@@ -3,10 +3,11 @@
 import argparse
 import asyncio
 
+from e2e.bench.encodings import encodings
 from e2e.bench.growth import scale, waiting
 from e2e.bench.launches import gates, replicas, sets
 
-PARTS = {part.__name__: part for part in (sets, replicas, gates, waiting, scale)}
+PARTS = {part.__name__: part for part in (sets, replicas, gates, waiting, scale, encodings)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()

@@ -163,7 +163,7 @@ class Stand:
 
 
 @contextlib.asynccontextmanager
-async def standing(size):
+async def standing(size, *, watched=True):
     """Each run has a control plane of its own, so that none inherits another's objects."""
     options = await asyncio.to_thread(prepare, racks=0, driver="none", audit=True, simulate=False)
     with (
@@ -174,7 +174,7 @@ async def standing(size):
             client.user_agent = "bench"
             stand = Stand(layout, client)
             await stand.create([nodes.node(f"node-{k}", f"rack-{k // 20}") for k in range(size)])
-            watch = asyncio.create_task(stand.watch())
+            watch = asyncio.create_task(stand.watch() if watched else asyncio.sleep(0))
             try:
                 yield stand
             finally:
