@@ -1355,6 +1355,12 @@ spec:
                   numNodes:
                     description: A numNodes that the ComputeDomain's pods could fill.
                     type: integer
+                  downNode:
+                    description: A node that is NotReady, and has a pod that is waited for.
+                    type: string
+                  needsLargerNodes:
+                    description: Whether a pod asks for more than any node that it may run on has.
+                    type: boolean
                   componentMessage:
                     description: What the API server or the scheduler said, in its own words.
                     maxLength: 2048

@@ -94,6 +94,10 @@ class Details(Model):
     """The label of that level, if the gang's nodes have lost it."""
     num_nodes: int | None = None
     """A numNodes that the ComputeDomain's pods could fill."""
+    down_node: str | None = None
+    """A node that is NotReady, and has a pod that is waited for."""
+    needs_larger_nodes: bool | None = None
+    """Whether a pod asks for more than any node that it may run on has."""
     component_message: Quoted | None = None
     """What the API server or the scheduler said, in its own words."""
 

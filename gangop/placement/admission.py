@@ -99,6 +99,7 @@ class Denial(NamedTuple):
     """The places that were kept for it, on nodes that can no longer take any of its pods."""
     lacks_nodes: bool = False
     """Whether more nodes of the right kind would cure it."""
+    needs_larger_nodes: bool = False
 
 
 # The answer to a request that `has_promises`. It says nothing of a later one for the same pods.

@@ -14,11 +14,16 @@ from gangop.placement.trial import Trial
 
 MOST_CONSTRAINTS_LOOKED_AT = 20
 _REMEDY = "Add or free nodes, or ask for less"
-TOO_SMALL = "Add larger nodes, or ask for less"
+_TOO_SMALL = "Add larger nodes, or ask for less"
 
 
 def shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     """A denial that gives the numbers of the first shortage that it finds, and a remedy."""
+    denial = _first_shortage(trial, items)
+    return denial._replace(needs_larger_nodes=denial.shortage.endswith(_TOO_SMALL))
+
+
+def _first_shortage(trial: Trial, items: Sequence[SearchItem]) -> Denial:
     absent = filter(None, (item.shape.node_constraints.missing for item in items))
     if missing := min(absent, key=lambda each: each.lacks_nodes, default=None):
         what = f"needs the {missing.kind} {missing.name}, which {missing.trouble}"
@@ -162,7 +167,7 @@ def _describe(trial: Trial, short: Shortfall, nodes: Sequence[str], where: str, 
     tail = f" ({unit}{detail})" if detail else ""
     remedy = next(filter(None, map(explain_rules.REMEDIES.get, sorted(causes))), _REMEDY)
     if not any(when_empty.values()) and _are_too_small(trial, shape):
-        remedy = TOO_SMALL
+        remedy = _TOO_SMALL
     return f"needs {what}{_asks(shape)}{where}; {whose} {short.found}{tail}. {remedy}"
 
 

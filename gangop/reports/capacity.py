@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator, Sequence
 
-from gangop.placement import explain, needs
+from gangop.placement import needs
 from gangop.placement.needs import MILLI
 from gangop.placement.nodes import CORDON
 from gangop.reports import census, freeing, objects, rollout_causes, scaling_in
@@ -19,7 +19,7 @@ MOST_CAUSES = 8
 def inquire(case: Case) -> Findings:
     if "Node" not in case.scene.objects:
         yield "You may not list nodes, so none can be named here."
-        if case.gang and explain.TOO_SMALL in (case.gang.status.message or ""):
+        if case.details.needs_larger_nodes:
             yield advice("Lower the pods' requests, or ask an administrator for larger nodes.")
         else:
             yield advice("Ask the cluster's administrator to add nodes, or to free some.")

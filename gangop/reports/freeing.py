@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gangop.api.schema import Json
 from gangop.placement.nodes import CORDON, DRAINS
 from gangop.placement.selectors import Taint
-from gangop.reports import objects, stopping, trials
+from gangop.reports import objects, rehearsals, stopping
 from gangop.reports.census import NodeFit
 from gangop.reports.findings import Case, Rank, Remedy, fix
 from gangop.reports.objects import workload_of
@@ -47,13 +47,13 @@ def remedy(
         if steps in tried or len(tried) == MOST_TRIALS:
             continue
         tried.append(steps)
-        verdict = trials.cures(case, _changes(case, steps))
+        verdict = rehearsals.cures(case, _changes(case, steps))
         if verdict:
             whom = case.gang.name if case.gang else "it"
             how = " to restart in another domain" if steps in elsewhere else ""
             return _worded(case, steps, f"That frees enough capacity for {whom}{how}.")
         if verdict is None:
-            return _worded(case, steps, trials.UNTRIED) if exact and steps == counted else None
+            return _worded(case, steps, rehearsals.UNTRIED) if exact and steps == counted else None
     return None
 
 
@@ -134,7 +134,7 @@ def _least(workloads: Mapping[str, Sequence[Json]], fits: Sequence[NodeFit], lac
 
 
 def _changes(case: Case, steps: Steps) -> Changes:
-    changes = dict(trials.without(steps.stopped))
+    changes = dict(rehearsals.without(steps.stopped))
     for pod in steps.stopped:
         kind, name = objects.owner_of(pod)
         if kind == "PodCliqueSet":

@@ -6,7 +6,7 @@ from gangop.api import names
 from gangop.api.schema import Json
 from gangop.operator.cache.pod_status import containers, trouble
 from gangop.planning.model.volumes import OUT_OF_SERVICE
-from gangop.reports import objects, trials
+from gangop.reports import objects, rehearsals
 from gangop.reports.findings import Case, Findings, Remedy, advice, compact, fix, look
 from gangop.reports.objects import label, name_of, node_of, uid_of
 from gangop.reports.words import counted, listed
@@ -85,7 +85,7 @@ def _of_nodes(case: Case, suspects: Sequence[Json], is_troubled: bool) -> Findin
     if any(scene.is_down(node_of(pod)) and _has_slot_claims(case, pod) for pod in pods):
         return  # Their successors would wait for the volumes.
     cordons = {("Node", "", name): {"unschedulable": True} for name in bad}
-    verdict = trials.cures(case, {**cordons, **trials.without(pods)})
+    verdict = rehearsals.cures(case, {**cordons, **rehearsals.without(pods)})
     if verdict is False:
         yield "No other node has room for those pods."
         yield advice("Add a node that they can move to.")

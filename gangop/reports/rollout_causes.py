@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from gangop.api.podgang import Cause, Halt
 from gangop.api.status import DENIED, FLEETING, Reason
-from gangop.reports import objects, revisions, trials
+from gangop.reports import objects, rehearsals, revisions
 from gangop.reports.findings import Case, Findings, Rank, Remedy, advice, fix, look
 from gangop.reports.scene import Scene
 
@@ -50,7 +50,7 @@ def undo(case: Case) -> Findings:
             yield _go_back(case, stable, "If the new revision is at fault, go", Rank.FIRST)
         return
     pinned = scene.strategy | {"rollbackTo": stable, "paused": False}
-    verdict = trials.cures(case, trials.of_set(case, updateStrategy=pinned))
+    verdict = rehearsals.cures(case, rehearsals.of_set(case, updateStrategy=pinned))
     if verdict or (verdict is None and began_with_it(case)):
         yield _go_back(case, stable, "Go", Rank.CURE)
 
@@ -75,15 +75,17 @@ def without_surge(case: Case) -> Findings:
     fields = {"maxSurge": 0}
     if scene.strategy.get("maxUnavailable") in (None, 0, "0%"):
         fields["maxUnavailable"] = 1
-    changes = trials.of_set(case, updateStrategy=scene.strategy | fields)
-    verdict = trials.cures(case, changes, lambda after: trials.binds_a_new_pod(scene, after))
+    changes = rehearsals.of_set(case, updateStrategy=scene.strategy | fields)
+    verdict = rehearsals.cures(
+        case, changes, lambda after: rehearsals.binds_a_new_pod(scene, after)
+    )
     if verdict is not False:
         text = (
             "Roll out with no surge, so that new pods take the nodes of the old ones. "
             "Each replica is then down while it is replaced."
         )
         patch = case.patch("pcs", scene.name, {"updateStrategy": fields})
-        yield fix(text if verdict else f"{text} {trials.UNTRIED}", patch)
+        yield fix(text if verdict else f"{text} {rehearsals.UNTRIED}", patch)
 
 
 def stalled(case: Case) -> Findings:

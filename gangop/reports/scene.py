@@ -1,6 +1,5 @@
 """One set and its surroundings, at one moment."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -27,7 +26,6 @@ from gangop.reports.words import natural
 LEASE = "gangop"
 # The pods of all namespaces that have a node.
 BOUND_PODS = "BoundPod"
-_SAID_TO_BE_DOWN = re.compile(r"Pod \S+ is on (\S+), which is NotReady\.")
 
 Changes = Mapping[tuple[str, str, str], Json | None]
 """By kind, namespace and name: the fields to set in an object's spec, or None to delete it."""
@@ -105,9 +103,9 @@ class Scene:
     def _down(self) -> set[str]:
         if "Node" in self.objects:
             return {name_of(node) for node in self.all("Node") if not is_ready(node)}
-        said = " ".join(gang.status.message or "" for gang in self.gangs)
+        said = (gang.status.details.down_node for gang in self.gangs if gang.status.details)
         silent = filter(has_lost_its_kubelet, self.all("Pod"))
-        return {*_SAID_TO_BE_DOWN.findall(said), *map(node_of, silent)}
+        return {*filter(None, said), *map(node_of, silent)}
 
     def is_down(self, node: str) -> bool:
         return node in self._down

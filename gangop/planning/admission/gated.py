@@ -180,6 +180,9 @@ class GatedAdmission:
             claimed = map(self._snapshot.domains.get, templates)
             name = next((domain.name for domain in claimed if domain and domain.num_nodes), None)
             details = Details(kind="ComputeDomain", name=name, topology_level=denial.level)
+        details = details.model_copy(
+            update={"needs_larger_nodes": denial.needs_larger_nodes or None}
+        )
         message = f"{who} {denial.shortage}.{self._outlook(denial)}"
         if group.quorum:
             owner = group.batches[0].gang.owner

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gangop.api import names
 from gangop.api.podgang import Halt
-from gangop.api.status import FLEETING, Reason
+from gangop.api.status import FLEETING, Details, Reason
 from gangop.planning.model import compute_domains, handovers
 from gangop.planning.model.admission_groups import PodBatch
 from gangop.planning.model.records import Pod
@@ -135,7 +135,10 @@ class Explainer:
             numbers = ", ".join(f"{c.spec.name} has {c.ready} of {c.needed}" for c in short[:5])
             detail = next(self._obstacles(gang, short), None)
             message = f"Too few pods are ready: {numbers}. {detail.message if detail else ''}"
-            return Wait(Reason.MIN_AVAILABLE_BREACHED, message.strip())
+            down = Details(
+                down_node=detail.details.down_node if detail and detail.details else None
+            )
+            return Wait(Reason.MIN_AVAILABLE_BREACHED, message.strip(), down or None)
         return next(self._obstacles(gang, short))
 
     def _obstacles(self, gang: Gang, short: Sequence[Clique]) -> Iterator[Wait]:
@@ -158,7 +161,8 @@ class Explainer:
             yield Wait(Reason.WAITING_FOR_SCHEDULER, _why_unbound(gang, unbound, short[0]))
         pods = (pod for clique in short for pod in clique.pods.values())
         if cut_off := next((p for p in pods if self.snapshot.not_ready_since(p.node)), None):
-            yield Wait(Reason.WAITING_FOR_READINESS, self._on_a_dead_node(gang, cut_off))
+            message = self._on_a_dead_node(gang, cut_off)
+            yield Wait(Reason.WAITING_FOR_READINESS, message, Details(down_node=cut_off.node))
         if blocker := compute_domains.blocker(self.snapshot, gang, self.domain_counts):
             yield compute_domains.waiting(self.domain_counts[blocker])
         if wait := self.findings.devices.preflights[gang.key].wait:
