@@ -1493,6 +1493,11 @@ spec:
                     items:
                       type: string
                     type: array
+                  inPlaceAt:
+                    description: When gangop stops waiting for the default surge to get nodes, and replaces
+                      in place.
+                    format: date-time
+                    type: string
                   repaired:
                     description: Whether the units that were broken when it began have been given the
                       new revision.

@@ -16,6 +16,7 @@ from tests.manual import OFFLINE, PAGES, blocks, commands
 # They need Docker, or are tested on their own, as the wheel is.
 ELSEWHERE = "docker ", "make ", "pip ", ". .venv/"
 TUTORIAL, INSTALL = "docs/tutorial.md", "docs/reference/install.md"
+SANDBOX = "docs/reference/sandbox.md"
 GUIDES = [page for page in PAGES if page.startswith("docs/guides/")]
 
 
@@ -34,14 +35,16 @@ def landmarks(output):
 
 
 def test_no_page_with_commands_is_left_out():
-    assert {page for page in PAGES if any(script(page))} == {TUTORIAL, INSTALL, *GUIDES, *OFFLINE}
+    followed = {TUTORIAL, INSTALL, SANDBOX, *GUIDES, *OFFLINE}
+    assert {page for page in PAGES if any(script(page))} == followed
 
 
 @pytest.mark.timeout(700)
 def test_the_commands_of_the_manual_work_and_print_what_it_shows(tmp_path):
     *tutorial, stop_operator, stop_sandbox = script(TUTORIAL)
     guides = [line for page in GUIDES for line in script(page)]
-    lines = [*tutorial, *guides, stop_operator, "wait $!", *script(INSTALL), stop_sandbox]
+    lines = [*tutorial, *guides, stop_operator, "wait $!", *script(INSTALL)]
+    lines += [*script(SANDBOX), stop_sandbox]
     (tmp_path / "gangop").mkdir()
     (tmp_path / "gangop" / binaries.fetch().parent.name).symlink_to(binaries.fetch().parent)
     folders = (

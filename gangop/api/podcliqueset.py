@@ -326,6 +326,8 @@ class RolloutProgress(Model):
     surged: list[str] | None = None
     """The cliques and groups, or the set, for which the default surge has had nodes. These are no
     longer replaced in place."""
+    in_place_at: datetime | None = None
+    """When gangop stops waiting for the default surge to get nodes, and replaces in place."""
     repaired: bool | None = None
     """Whether the units that were broken when it began have been given the new revision."""
 

@@ -219,6 +219,10 @@ class PodGangSpec(Model):
         """The newest comes first."""
         return [*filter(None, [self.last_failure]), *(self.earlier_failures or ())]
 
+    @property
+    def is_surge(self) -> bool:
+        return bool(self.cliques) and all(clique.surge for clique in self.cliques)
+
 
 class Milestones(Model):
     pods_created: datetime | None = None

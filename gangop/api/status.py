@@ -72,6 +72,8 @@ DENIED = (
 )
 # The reasons of two Events, which leave the gang's own reason as it is.
 NODES_REQUESTED, NODE_REQUEST_FAILED = "NodesRequested", "NodeRequestFailed"
+# The reason of an Event on a set, as its rollout is about to stop a model that has no other copy.
+REPLACING_IN_PLACE = "ReplacingInPlace"
 
 
 _LONGEST = 2048

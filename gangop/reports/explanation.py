@@ -138,7 +138,8 @@ def _alike(scene: Scene) -> list[list[list[Gang]]]:
         while (culprit := _culprit(path[-1], by_name, short)) and culprit not in path:
             path.append(culprit)
         groups.setdefault(_likeness(scene, path[-1]), []).append(path)
-    return [groups[key] for key in sorted(groups, key=lambda key: _ORDER.get(key[0], 0))]
+    ordered = (groups[key] for key in sorted(groups, key=lambda key: _ORDER.get(key[0], 0)))
+    return sorted(ordered, key=lambda paths: rollout_causes.is_dispensable(scene, paths[0][-1]))
 
 
 def _likeness(scene: Scene, gang: Gang) -> tuple[str, str]:
@@ -187,6 +188,10 @@ def _of_gangs(scene: Scene, paths: Sequence[Sequence[Gang]]) -> Chain:
 def _chain(links: list[Link], case: Case) -> Chain:
     reason = links[-1].reason
     inquiries = [*reasons.entry(reason).inquiries, rollout_causes.undo, _past]
+    updated = case.scene.condition("Updated")
+    goes_on = updated and updated.reason == Reason.ROLLING_UPDATE
+    if goes_on and case.gang and rollout_causes.is_dispensable(case.scene, case.gang):
+        inquiries = [rollout_causes.of_dispensable]
     found = [each for inquire in inquiries for each in inquire(case)]
     return _sorted(links, case, found, outlook.of(case, reason))
 

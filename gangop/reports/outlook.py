@@ -134,6 +134,8 @@ def _due(case: Case, spec: PodCliqueSetSpec) -> _Due:
         limit = spec.update_strategy.progress_deadline or spec.startup_timeout
         words = "gangop reports the rollout as stalled. It does not roll back by itself."
         yield status.rollout.progressed_at + parse_duration(limit), words
+        if moment := status.rollout.in_place_at:
+            yield moment, "gangop stops the old copy, and replaces it in place."
     if gang and not gang.spec.halt:
         yield from _of_placement(gang, spec)
         yield from _of_leaving_pods(case, gang, spec)

@@ -6,7 +6,7 @@ from gangop.api.podgang import Cause, Halt
 from gangop.api.status import DENIED, FLEETING, Reason
 from gangop.reports import objects, rehearsals, revisions
 from gangop.reports.findings import Case, Findings, Rank, Remedy, advice, fix, look
-from gangop.reports.scene import Scene
+from gangop.reports.scene import Gang, Scene
 
 # No revision is to blame for these.
 _UNRELATED = (
@@ -65,10 +65,31 @@ def _go_back(case: Case, stable: str, start: str, rank: Rank) -> Remedy:
     return fix(f"{text}.", *commands, rank=rank)
 
 
+def _has_had_nodes(scene: Scene, gang: Gang) -> bool:
+    """Whether it is of a default surge that has been bound once."""
+    own = {scene.name if c.surge == "SetReplica" else c.group or c.name for c in gang.spec.cliques}
+    return bool(scene.status.rollout and own.intersection(scene.status.rollout.surged or ()))
+
+
+def is_dispensable(scene: Scene, gang: Gang) -> bool:
+    """Whether it is a default surge with no room, which the rollout can do without."""
+    has_budget = scene.strategy.keys() & {"maxSurge", "maxUnavailable"}
+    is_waiting = gang.spec.is_surge and gang.status.reason in DENIED
+    return is_waiting and not (has_budget or _has_had_nodes(scene, gang))
+
+
+def of_dispensable(case: Case) -> Findings:
+    yield "It is an extra copy for the update, and takes only free nodes."
+    if case.scene.status.rollout and case.scene.status.rollout.in_place_at:
+        yield advice("To wait for nodes and have no outage, set maxSurge: 1 and maxUnavailable: 0.")
+    else:
+        yield advice("Leave this gang to wait. It gets the nodes that the set's other pods free.")
+
+
 def without_surge(case: Case) -> Findings:
     """For a gang that lacks capacity, on nodes that are large enough for its pods."""
     scene = case.scene
-    by_default = scene.status.rollout and scene.status.rollout.surged
+    by_default = case.gang and _has_had_nodes(scene, case.gang)
     is_asked_for = scene.strategy.get("maxSurge") not in (None, 0, "0%")
     if not (began_with_it(case) and (by_default or is_asked_for)):
         return

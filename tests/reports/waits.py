@@ -760,6 +760,29 @@ def a_surge_pod_with_no_capacity(shell):
     shell.wait(10)
 
 
+def probed(version):
+    """Two models, each with one copy."""
+    pod = versioned(version)
+    pod["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 8000}}
+    members = (clique(name, pod=pod) for name in "pd")
+    return clique_set("s", *members, groups=[group(f"g{name}", [name]) for name in "pd"])
+
+
+@cured(R.ROLLING_UPDATE, UNDO)
+def an_extra_copy_that_crashes_while_another_waits_for_its_node(shell):
+    start(shell, 3, probed(1))
+    never_start(shell, is_second, "CrashLoopBackOff")
+    shell.apply(probed(2))
+    shell.wait(20)
+
+
+@no_command(R.ROLLING_UPDATE, PASSES)
+def extra_copies_on_a_full_cluster(shell):
+    start(shell, 2, probed(1))
+    shell.apply(probed(2))
+    shell.wait(5)
+
+
 @cured(R.ROLLING_UPDATE, UNDO)
 def a_surge_that_no_node_can_take(shell):
     start(shell, 3, service(1, **SURGE))

@@ -77,9 +77,8 @@ def is_surplus_segment(group: AdmissionGroup) -> bool:
 def is_default_surge(group: AdmissionGroup) -> bool:
     """Nobody asked for it, so it takes only free nodes, and no pod is preempted for it."""
     batch = group.batches[0]
-    if not batch.slots[0].clique.spec.surge or replaces_pods(batch):
-        return False
-    return batch.gang.owner.spec.update_strategy.has_no_budget
+    is_surge = batch.slots[0].clique.spec.surge is not None
+    return is_surge and batch.gang.owner.spec.update_strategy.has_no_budget
 
 
 def has_homes(batch: PodBatch) -> bool:

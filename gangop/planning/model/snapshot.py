@@ -69,6 +69,10 @@ class Refusal:
     """The server's own words, which the message quotes."""
     retry_at: datetime
 
+    @property
+    def is_for_quota(self) -> bool:
+        return "exceeded quota" in self.answer
+
 
 class Window(NamedTuple):
     """The replicas of a large set that this pass plans, with the counts of all the rest."""

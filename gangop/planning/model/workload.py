@@ -467,6 +467,7 @@ class Progress:
     """Whether the units that were broken when the rollout began have the new revision."""
     surged: Sequence[str] = ()
     """The cliques and groups, or the set, whose default surge has had nodes."""
+    in_place_at: datetime | None = None
     successors: Sequence[Successor] = ()
     """Those for which the stage Move has to ask for nodes."""
     has_edits_waiting: bool = False

@@ -20,8 +20,15 @@ def floor(component: Component, down: int) -> int:
     return max(component.minimum, component.attainable - down)
 
 
+def to_stand_in_for(component: Component) -> int:
+    """The old units that are ready, and unready ones for which a new extra has been started."""
+    old = sum(unit.outdated and not unit.absent for unit in component.core)
+    started = sum(unit.is_new for unit in component.extras)
+    return max(len(component.serving_old), min(started, old))
+
+
 def surge(component: Component, budget: Budget) -> int:
-    return min(budget.surge, len(component.serving_old))
+    return min(budget.surge, to_stand_in_for(component))
 
 
 def shed(component: Component, budget: Budget | None, kept: int) -> None:

@@ -29,6 +29,13 @@ def has_repaired(owner: CliqueSet, revision: str) -> bool:
     return bool(stored and stored.repaired and owner.status.revision == revision)
 
 
+def in_place(moment: datetime) -> str:
+    return (
+        f"There is no room for an extra copy, so from {moment:%H:%M:%S} UTC gangop replaces the "
+        "model in place, if the new pods fit there. That is an outage."
+    )
+
+
 def observe(
     workload: Workload, blocker: Wait | None, clock: Clock
 ) -> tuple[RolloutProgress | None, Wait | None]:
@@ -67,10 +74,11 @@ def observe(
         # A clique or group that is finished drops out of both counts, which is progress too.
         finished_one = remaining < earlier.remaining and progress.done < earlier.done
         since = now if progress.done > earlier.done or finished_one else earlier.progressed_at
-    state = report(done=progress.done, progressed_at=since)
+    state = report(done=progress.done, progressed_at=since, in_place_at=progress.in_place_at)
     if progress.impasse:
         return state, Wait(Reason.ROLLOUT_STALLED, f"{left}, but {progress.impasse}")
-    cause = f" {blocker.message}" if blocker else ""
+    cause = f" {in_place(progress.in_place_at)}" if progress.in_place_at else ""
+    cause += f" {blocker.message}" if blocker else ""
     if clock.has_passed(since + parse_duration(_deadline(owner))):
         return state, Wait(
             Reason.ROLLOUT_STALLED,

@@ -90,7 +90,7 @@ class Rollout:
         decision.extra_replicas = _with_surge(indices, [each.index for each in staying], surge)
         current = None
         if self._active and not whole_set.serving_old:
-            waiting = dict.fromkeys(replica for c, replica in rolling.items() if c.serving_old)
+            waiting = dict.fromkeys(r for c, r in rolling.items() if budgets.to_stand_in_for(c))
             current = min(waiting, key=lambda each: _turn(each, own[each], changed), default=None)
         for replica in (each for each in replicas if each in staying or each.index in indices):
             covered = {clique for _, clique in units[replica].parts}
@@ -102,6 +102,7 @@ class Rollout:
         # Ready units go only once this is stored, as it ends the time for free repairs.
         progress.repaired = begun or (self._active and not (self._taken or self._is_repairing))
         progress.surged = sorted(self._default_surge.placed)
+        progress.in_place_at = self._default_surge.in_place_at
         progress.successors = self._successors.asked
         self._hand_over()
         decision.specs = {gang.name: gang.spec for gang in self._amended.values()}
@@ -182,7 +183,8 @@ class Rollout:
         self, component: Component, replicas: Sequence[Replica], trial: Trial
     ) -> int:
         """Returns the surge."""
-        budget = self._budget(component, replicas)
+        limits = self._default_surge.in_turn({component: self._budget(component, replicas)})
+        budget = limits[component]
         surge = budgets.surge(component, budget) if self._active else 0
         self._shed(component, budget if self._decision.progress.remaining else None, surge)
         if trial.may_repair(component):

@@ -91,15 +91,17 @@ def _of(
 
     gangs = replica.gangs
     active = [gang for gang in gangs if gang.spec.halt != Halt.SUCCEEDED]
-    unscheduled = [gang for gang in active if not gang.scheduled]
-    unready = [gang for gang in active if not gang.ready]
+    # The set is whole without a rollout's surge, as it is without surplus pods.
+    needed = [gang for gang in active if not gang.spec.is_surge]
+    unscheduled = [gang for gang in needed if not gang.scheduled]
+    unready = [gang for gang in needed if not gang.ready]
     updated = all(c.updated == len(c.pods) for gang in gangs for c in gang.cliques)
     return _of_pods(pods)._replace(
         replicas=int(exists),
         available=exists and replica.available,
         updated=exists and updated,
         gangs=len(gangs),
-        active=len(active),
+        active=len(needed),
         unscheduled=len(unscheduled),
         unready=len(unready),
         running=sum(gang.ready and not gang.is_done for gang in gangs),

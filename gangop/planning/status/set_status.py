@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gangop.api.crds import SET
 from gangop.api.podcliqueset import PodCliqueSetStatus
-from gangop.api.status import FLEETING, Reason
+from gangop.api.status import FLEETING, REPLACING_IN_PLACE, Reason
 from gangop.planning.model.actions import WriteStatus
 from gangop.planning.model.results import Clock, ReplicaCounts
 from gangop.planning.model.waits import Wait, most_telling
@@ -72,6 +72,9 @@ def write(
         event = None
         if wait and wait.reason not in (owner.status.reason, *FLEETING):
             event = wait.reason.value, wait.message
+        is_known = owner.status.rollout and owner.status.rollout.in_place_at
+        if rollout and rollout.in_place_at and not is_known:
+            event = REPLACING_IN_PLACE, rollout_status.in_place(rollout.in_place_at)
         # A set whose PodGangs are not stored yet will have more to say in a moment.
         early = not of_gangs and (workload.observed.window or not all(g.stored for g in waits))
         moment = write_delay.SOON if owner.status.conditions else write_delay.AT_LEISURE

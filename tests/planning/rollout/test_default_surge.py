@@ -35,6 +35,15 @@ def all_needed(version, **pod):
     return in_a_group(version, copies=2, **pod)
 
 
+def two(version):
+    members = (clique(name, 2, pod=engine(version)) for name in "pd")
+    return clique_set("s", *members, groups=[group(f"g{name}", [name]) for name in "pd"])
+
+
+def announced(rig):
+    return [message for _, reason, message in rig.events if reason == "ReplacingInPlace"]
+
+
 PODS = {in_a_group: 2, standalone: 2, one_pod: 1, all_needed: 4}
 shapes = pytest.mark.parametrize("shape", PODS)
 
@@ -69,6 +78,7 @@ def test_a_bad_image_takes_nothing_down_and_can_be_corrected(shape):
     hours(rig, 7)
     assert old < uids(rig.pods())
     assert rig.condition("Updated")["reason"] == "RolloutStalled"
+    assert (rig.condition("Ready")["status"], announced(rig)) == ("True", [])
     assert roll(rig, shape("3"))[0] == PODS[shape]
 
 
@@ -92,13 +102,10 @@ def test_with_no_capacity_it_is_replaced_in_place(shape, limit):
         rig.limit_pods(PODS[shape])
     roll(rig, shape("3"))
     assert (ready(rig), len(rig.pods())) == ("3" * PODS[shape], PODS[shape])
+    assert "That is an outage" in announced(rig)[0]
 
 
 def test_two_models_take_turns_on_the_nodes_that_are_free():
-    def two(version):
-        members = (clique(name, 2, pod=engine(version)) for name in "pd")
-        return clique_set("s", *members, groups=[group(f"g{name}", [name]) for name in "pd"])
-
     rig, fewest = up(two("1"), nodes=6), []
     rig.on_pod_event = lambda _: fewest.append(min(len(ready(rig, f"s-0-g{n}")) for n in "pd"))
     rig.put(two("3"))
@@ -175,3 +182,68 @@ def test_there_is_one_only_if_both_copies_can_mount_the_volumes(mode, most):
     rig.put(manifest("1"))
     rig.converge()
     assert roll(rig, manifest("3"))[1] == most
+
+
+@shapes
+def test_an_update_that_adds_a_volume_for_one_node_goes_in_place(shape):
+    rig = up(shape("1", gpus=1))
+    rig.put(storage_class("any", "disk.example.com"))
+    rig.put(claim("weights", "any"))
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "weights"}}]
+    assert roll(rig, shape("3", gpus=1, volumes=volumes))[1] == PODS[shape]
+
+
+def test_it_waits_for_the_nodes_of_the_last_extra_copy():
+    rig = up(in_a_group("1"), nodes=4)
+    rig.put(in_a_group("2"))
+    rig.converge(good)
+    for version in "12":
+        rig.put(in_a_group(version))
+        rig.wait(25)  # The pods of the first extra copy have yet to end.
+    hours(rig, 1)
+    assert ready(rig) == "11"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_it_waits_for_another_copy_that_is_slow_to_bind(restarts):
+    rig = up(two("1"), nodes=6)
+    rig.put(two("2"))
+    rig.settle()
+    rig.advance(20)
+    if restarts:
+        rig.restart()
+    rig.settle()
+    hours(rig, 1)
+    assert ready(rig) == "1111"
+
+
+def test_one_that_has_lost_its_nodes_preempts_no_pod_and_buys_no_node():
+    cloud = Cloud(nodes=6)
+    for version in "12":
+        cloud.put(in_a_group(version, priority=10))
+        cloud.converge(good)
+    taken = {pod["spec"]["nodeName"] for pod in cloud.pods()}
+    free = {node["metadata"]["name"] for node in cloud.all("Node")} - taken
+    low = uids(cloud.put(plain_pod(f"low-{node}", gpus=4, nodeName=node)) for node in free)
+    cloud.lose("s-0-g-1-w-0", "s-0-g-1-w-1", with_node=True)
+    cloud.wait(60)
+    assert low < uids(cloud.pods()) and not cloud.leftovers()
+
+
+def test_a_webhook_that_refuses_it_does_not_cost_the_old_copy():
+    rig = up(in_a_group("1"))
+    rig.admit = lambda pod: "-g-1-" in pod["metadata"]["name"] and "a webhook denied the request"
+    rig.put(in_a_group("3"))
+    rig.wait(120)
+    assert ready(rig) == "11"
+
+
+@pytest.mark.parametrize("update", [None, {"maxSurge": 1, "maxUnavailable": 0}])
+def test_it_goes_on_loading_while_the_old_copy_is_unready(update):
+    rig = up(in_a_group("1", update))
+    rig.put(in_a_group("3", update))
+    rig.schedule()
+    extra = uids(rig.pods("s-0-g-1"))
+    rig.set_pod(rig.pod("s-0-g-0-w-0"), ready=False)
+    rig.settle()
+    assert extra and extra < uids(rig.pods())
