@@ -131,6 +131,9 @@ def connect(
     def on_quota(old: Quota | None, new: Quota | None) -> None:
         if (quota := new or old) and not (old and new and old.is_exceeded == new.is_exceeded):
             mark_each(cache.sets.find("namespace", quota.namespace))
+        elif new:  # A successor may be waiting for more of it.
+            nearby = cache.sets.find("namespace", new.namespace)
+            mark_each(each for each in nearby if each.status.rollout)
 
     def on_budget(old: OwnedObject | None, new: OwnedObject | None) -> None:
         budget = new or old

@@ -1,6 +1,6 @@
 """Builds the planner's input. It holds only values, so a pass can run in a thread."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from gangop.api import names
 from gangop.kube.store import Store
 from gangop.operator.cache.cache import Cache
+from gangop.operator.cache.parsing import Quota
 from gangop.operator.queue import volume_terms
 from gangop.operator.queue.admission_loop import AdmissionLoop
 from gangop.operator.queue.promise_checks import PromiseChecks
@@ -15,6 +16,7 @@ from gangop.operator.reconcile.refusals import Refusals
 from gangop.placement.admission import AdmissionResult, Grant, RequestKey
 from gangop.placement.devices import DeviceId
 from gangop.placement.keys import PlannedPod, PodKey
+from gangop.placement.needs import MILLI
 from gangop.planning.model.records import CliqueSet, Pod, Stored
 from gangop.planning.model.snapshot import SetSnapshot, Snapshot, Window
 from gangop.planning.model.waits import Wait
@@ -68,6 +70,7 @@ class Snapshots:
             forbidden=cache.forbidden(),
             has_quota=bool(quotas),
             is_over_quota=any(quota.is_exceeded for quota in quotas),
+            quota_left=_least_left(quotas),
             sets_in_namespace=cache.sets.count("namespace", namespace),
             topologies={binding.name: binding for binding in cache.topologies},
             foreign_budgets=cache.budgets.find("foreign", namespace),
@@ -176,3 +179,13 @@ class Snapshots:
             for claim in (self.cache.claims.get(pod.namespace, name) for name in pod.claims):
                 if claim and claim.generated_for == names.DEVICES_CLAIM:
                     yield from (device.id for device in claim.results)
+
+
+def _least_left(quotas: Iterable[Quota]) -> dict[str, int]:
+    left: dict[str, int] = {}
+    for quota in (each for each in quotas if each.scope == (None, None)):
+        for key, amount in quota.headroom.items():
+            name = key.removeprefix("requests.").removeprefix("count/")
+            thousandths = int(amount * MILLI)
+            left[name] = min(thousandths, left.get(name, thousandths))
+    return left

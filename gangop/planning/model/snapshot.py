@@ -162,6 +162,8 @@ class Snapshot(CachedObjects):
     has_quota: bool
     is_over_quota: bool
     """Whether a quota is below what is in use, so that a pod that goes may not come back."""
+    quota_left: Mapping[str, int] = field(default_factory=dict)
+    """What the quotas for all of the namespace's pods have left of each request, in thousandths."""
     sets_in_namespace: int
     suspect_nodes: Set[str] = frozenset()
     topologies: Mapping[str, records.TopologyBinding]

@@ -3,7 +3,8 @@
 A dry run shows what each will need. For a move, only free nodes and the movers' own will do.
 """
 
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import NamedTuple
@@ -100,16 +101,26 @@ class Destinations:
             return _NO_CAPACITY if answer else ASKING
         return {PendingSlot(*slot): nodes[key] for slot, key in keys.items()}
 
-    def obstacle(self, successor: Successor) -> str | None:
-        """Asks whether a rollout's successor would fit, and returns why it will not."""
+    def obstacle(self, successor: Successor, gangs: Iterable[Gang]) -> str | None:
+        """Asks whether a rollout's successor would fit, and returns why it will not.
+
+        `gangs` are all those of its set.
+        """
         claiming = {c: (g, with_claims(g.owner, g.spec, c, g.backends)) for g, c in successor.parts}
         keys = {(claiming[c][1], k): key for (c, k), key in successor.keys.items()}
         samples = self._samples(parts := list(claiming.values()), keys, successor.leaving)
+        own = next(each for each in self.snapshot.sets if each.record.uid == parts[0][0].owner.uid)
+        leaving = successor.leaving | {pod.uid for pod in own.spares}
+        # A surge that is still gated goes along with the unit that it was to stand in for.
+        surge = (pod for gang in gangs if gang.spec.is_surge for pod in gang.pods if pod.gated)
+        freed = [*surge, *(pod for pod in (*own.pods, *own.spares) if pod.uid in leaving)]
+        if not isinstance(samples, Wait) and _outgrows_quota(
+            self.snapshot, samples.values(), freed
+        ):
+            samples = _OVER_QUOTA
         if isinstance(samples, Wait):
             self.successors.append(Asked(parts[0][0]))
             return None if samples is ASKING else f"would be refused. {samples.message}"
-        own = (each for each in self.snapshot.sets if each.record.uid == parts[0][0].owner.uid)
-        leaving = successor.leaving | {pod.uid for each in own for pod in each.spares}
         self.requests.append(request := self._request(parts, keys, samples, leaving))
         self.planned |= samples
         cliques: dict[PodKey, Clique] = {key: clique for (clique, _), key in keys.items()}
@@ -181,6 +192,16 @@ class Destinations:
         if is_new and (not refusal or self.clock.has_passed(refusal.retry_at)):
             self.writes.append(CheckPod(owner, key, new_pod(snapshot, successor, clique, index)))
         return Wait(Reason.POD_CREATION_FAILED, refusal.message) if refusal else ASKING
+
+
+def _outgrows_quota(snapshot: Snapshot, new: Iterable[Pod], freed: Iterable[Pod]) -> bool:
+    """A dry run tries one pod, so it cannot show that all of them together are too many."""
+    growth = Counter[str]()
+    for pod in new:
+        growth.update(dict(pod.occupant.requests.resources))
+    for pod in freed:
+        growth.subtract(dict(pod.occupant.requests.resources))
+    return any(growth[name] > max(left, 0) for name, left in snapshot.quota_left.items())
 
 
 def _by_template(snapshot: Snapshot, clique: Clique, body: Json, old: Sequence[Pod]) -> Pod:

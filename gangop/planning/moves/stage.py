@@ -85,7 +85,9 @@ def move(
 
 def _ask_for_successors(destinations: Destinations, workload: Workload) -> Iterator[Wait]:
     """The stage Resolve reads the answers. The rollout has stalled if none of them fits."""
-    found = [(each, destinations.obstacle(each)) for each in workload.progress.successors]
+    found = [
+        (each, destinations.obstacle(each, workload.gangs)) for each in workload.progress.successors
+    ]
     if found and all(obstacle for _, obstacle in found):
         successor, obstacle = found[0]
         gang, clique = successor.parts[0]

@@ -21,13 +21,20 @@ def floor(component: Component, down: int) -> int:
 
 
 def to_stand_in_for(component: Component) -> int:
-    """The old units that are ready, and unready ones for which a new extra has been started."""
-    old = sum(unit.outdated and not unit.absent for unit in component.core)
+    """The old units that are ready, and unready ones for which a new extra has been started.
+
+    One that has lost its nodes does not count, as the extra may hold the only others.
+    """
+    old = sum(unit.outdated and unit.is_bound for unit in component.core)
     started = sum(unit.is_new for unit in component.extras)
     return max(len(component.serving_old), min(started, old))
 
 
 def surge(component: Component, budget: Budget) -> int:
+    """There is none while the minimum is short of an old unit, which needs the nodes more."""
+    is_short = component.ready < component.minimum
+    if is_short and any(unit.outdated and unit.absent for unit in component.core):
+        return 0
     return min(budget.surge, to_stand_in_for(component))
 
 

@@ -6,13 +6,13 @@ first and the last move take all of them at once, and the steps between keep the
 
 from collections.abc import Mapping
 
-from gangop.planning.rollout.budgets import Budget, floor
+from gangop.planning.rollout.budgets import Budget, floor, to_stand_in_for
 from gangop.planning.rollout.rollout_units import Component
 
 
 def surge(component: Component, budget: Budget) -> int:
     """How many units to add. It is at least minAvailable, as fewer new ones could not serve."""
-    old = len(component.serving_old)
+    old = to_stand_in_for(component)
     return max(min(budget.surge, old), component.minimum) if budget.surge and old else 0
 
 

@@ -7,14 +7,16 @@ image takes nothing down. If the extra copy gets no free nodes, the model is rep
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
+from gangop.api.crds import GANG
 from gangop.api.status import Reason
 from gangop.placement import volume_needs
-from gangop.placement.admission import Denial
+from gangop.placement.admission import NO_MOVE, Denial
 from gangop.planning.model import volumes
 from gangop.planning.model.records import CliqueSet
 from gangop.planning.model.results import Clock
 from gangop.planning.model.snapshot import Snapshot
 from gangop.planning.model.workload import Parts, Replica
+from gangop.planning.rollout import rollout_units
 from gangop.planning.rollout.budgets import Budget
 from gangop.planning.rollout.history import History
 from gangop.planning.rollout.rollout_units import Component
@@ -43,10 +45,11 @@ class DefaultSurge:
         old = [part for unit in component.core if unit.outdated for part in unit.parts]
         if not (spec.update_strategy.has_no_budget and is_needed and old):
             return None
-        if not (self._is_a_service(component, old) and self._can_be_copied(component, old)):
+        if not (self._is_a_service(component, old) and self._can_be_copied(component, replicas[0])):
             return None
         extra = _extra_copy(component, replicas)
-        if _is_bound(component, extra):
+        units = component.extras if component.member else [rollout_units.whole(extra)]
+        if extra and any(unit.is_bound for unit in units):
             self.placed.add(self._name(component))
         # A copy that has had nodes may have shown that the revision is bad, so the old one stays.
         in_place = self._name(component) not in self.placed and self._is_turned_away(extra)
@@ -81,15 +84,17 @@ class DefaultSurge:
         cliques = filter(None, (self._target.cliques.get(clique.spec.name) for _, clique in old))
         return any(clique.has_readiness_probe for clique in cliques)
 
-    def _can_be_copied(self, component: Component, old: Parts) -> bool:
+    def _can_be_copied(self, component: Component, replica: Replica) -> bool:
         """Whether gangop places the new pods, and two copies of them can run side by side."""
         target, name = self._target, component.member
-        if any(gang.backends or not gang.is_fitted for gang, _ in old):
+        if any(gang.backends or not gang.is_fitted for gang in replica.gangs):
             return False
         in_group = {each for each, group in target.group_of.items() if group.name == name}
         copied = (in_group or {name}) if name else target.cliques.keys()
-        shares_claims = any(sharing.written(target.spec.template))
-        return not (shares_claims or any(map(self._needs_its_own, copied & target.cliques.keys())))
+        specs = (c.spec for gang in replica.gangs for c in gang.cliques if c.spec.name in copied)
+        if any(any(sharing.of_pod("", target.spec.template, 0, each, 0)) for each in specs):
+            return False
+        return not any(map(self._needs_its_own, copied & target.cliques.keys()))
 
     def _needs_its_own(self, name: str) -> bool:
         """Whether the clique's pods have a disk or a device that a copy could not also have."""
@@ -113,14 +118,21 @@ class DefaultSurge:
         if lacks_pods and any(each.is_for_quota for each in snapshot.refusals.values()):
             return True
         gated = {pod.uid for _, clique in extra for pod in clique.pods.values() if pod.gated}
-        answers = (each for key, each in snapshot.results.items() if key & gated)
+        answers = (
+            each for key, each in snapshot.results.items() if key & gated and each != NO_MOVE
+        )
         # A missing claim and a preferred alignment are no lack of nodes.
         denied = (isinstance(a, Denial) and not (a.missing or a.fits_unaligned) for a in answers)
-        return any(denied) or self._owner.status.reason == Reason.NAME_CONFLICT
+        return any(denied) or (not extra and self._is_name_taken())
+
+    def _is_name_taken(self) -> bool:
+        status = self._owner.status
+        kind = status.details and status.details.kind
+        return status.reason == Reason.NAME_CONFLICT and kind in ("Service", GANG.name)
 
     def _has_leaving_pods(self) -> bool:
-        own = (each.pods for each in self._snapshot.sets if each.record.uid == self._owner.uid)
-        stuck_at = (preemption.stuck_at(pod) for pods in own for pod in pods if pod.node)
+        own = next(each for each in self._snapshot.sets if each.record.uid == self._owner.uid)
+        stuck_at = (preemption.stuck_at(pod) for pod in (*own.pods, *own.spares) if pod.node)
         return not all(map(self._clock.has_passed, filter(None, stuck_at)))
 
 
@@ -130,10 +142,3 @@ def _extra_copy(component: Component, replicas: Sequence[Replica]) -> Parts:
         return [part for unit in component.extras for part in unit.parts]
     bases = (gang for replica in replicas[1:] for gang in replica.gangs if not gang.spec.base_gang)
     return [(gang, clique) for gang in bases for clique in gang.cliques]
-
-
-def _is_bound(component: Component, extra: Parts) -> bool:
-    if component.member and not component.grouped:
-        pods = (clique.pods.get(u.slot or 0) for u in component.extras for _, clique in u.parts)
-        return any(pod and pod.node for pod in pods)
-    return bool(extra) and all(clique.minimum_scheduled for _, clique in extra)

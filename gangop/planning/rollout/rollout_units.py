@@ -43,6 +43,12 @@ class RolloutUnit:
         given = (item for _, c in self.parts for item in (c.spec.handovers or {}).items())
         return any(h.cause != Cause.RESTART and self.slot in (None, int(k)) for k, h in given)
 
+    @property
+    def is_bound(self) -> bool:
+        if self.slot is None:
+            return all(clique.minimum_scheduled for _, clique in self.parts)
+        return bool((pod := self.parts[0][1].pods.get(self.slot)) and pod.node)
+
     def keep(self) -> None:
         self.kept, self.outdated = self.outdated, False
 

@@ -191,6 +191,7 @@ class Rollout:
             self._repair(component)
         if self._active and trial.has_begun:
             self._replace({component: budgets.allowance(component, budget)})
+            self._replace_unready({component: budget})
         return surge
 
     def _roll_components(
@@ -230,6 +231,7 @@ class Rollout:
                 self._choose_revision(component, repairs, size)
         if goes_on:
             self._replace(self._allowances(limits))
+            self._replace_unready(limits)
 
     def _replace(self, counts: Mapping[Component, int]) -> None:
         """Gives up as many ready units as have successors that fit. Coherent takes all or none."""
@@ -237,6 +239,12 @@ class Rollout:
         complete = all(len(chosen[c]) == min(n, len(c.serving_old)) for c, n in counts.items())
         if complete or self._strategy.type != "Coherent" or len(counts) == 1:
             self._take(chain(*chosen.values()), Cause.ROLLOUT)
+
+    def _replace_unready(self, limits: Mapping[Component, Budget]) -> None:
+        """With no room for a surge, no other unit could show that the new revision is sound."""
+        for component in (each for each, budget in limits.items() if budget.in_place):
+            old = [u for u in component.core if u.outdated and u.is_bound and not u.ready]
+            self._take(self._successors.choose(old, len(old)), Cause.REPAIR)
 
     def _allowances(self, limits: Mapping[Component, Budget]) -> Mapping[Component, int]:
         if self._strategy.type != "Coherent":
@@ -298,6 +306,12 @@ class Rollout:
         revision = clique.target
         if not empty and (partition or not repairs):
             revision = clique.spec.revision  # Gated pods, and their shares of GPUs, go by it.
+            if component.extras and not (partition or any(p.gated for p in clique.pods.values())):
+                # The surge has its pod. A slot that loses its own must still count as outdated.
+                revision = next(
+                    (p.revision for p in clique.pods.values() if p.revision != clique.target),
+                    revision,
+                )
         elif not all(map(is_due, empty)):
             old = Counter(p.revision for p in clique.pods.values() if p.revision != clique.target)
             stable = self._history.stable_revision(component.member)

@@ -2,7 +2,18 @@
 
 import pytest
 
-from tests.builders import clique, clique_set, group, packed, plain_pod, strategy, uids, versioned
+from tests.builders import (
+    clique,
+    clique_set,
+    group,
+    packed,
+    plain_pod,
+    strategy,
+    uids,
+    version_of,
+    versioned,
+)
+from tests.planning.devices.test_managed_domains import published
 from tests.planning.provisioning.helpers import Cloud
 from tests.planning.rollout.helpers import SET, good, hours, ready, up
 from tests.rig import Rig
@@ -44,6 +55,7 @@ def announced(rig):
     return [message for _, reason, message in rig.events if reason == "ReplacingInPlace"]
 
 
+SURGE = {"maxSurge": 1, "maxUnavailable": 0}
 PODS = {in_a_group: 2, standalone: 2, one_pod: 1, all_needed: 4}
 shapes = pytest.mark.parametrize("shape", PODS)
 
@@ -238,7 +250,7 @@ def test_a_webhook_that_refuses_it_does_not_cost_the_old_copy():
     assert ready(rig) == "11"
 
 
-@pytest.mark.parametrize("update", [None, {"maxSurge": 1, "maxUnavailable": 0}])
+@pytest.mark.parametrize("update", [None, SURGE, SURGE | {"type": "Coherent"}])
 def test_it_goes_on_loading_while_the_old_copy_is_unready(update):
     rig = up(in_a_group("1", update))
     rig.put(in_a_group("3", update))
@@ -247,3 +259,74 @@ def test_it_goes_on_loading_while_the_old_copy_is_unready(update):
     rig.set_pod(rig.pod("s-0-g-0-w-0"), ready=False)
     rig.settle()
     assert extra and extra < uids(rig.pods())
+
+
+@shapes
+@pytest.mark.parametrize("with_node", [False, True])
+def test_an_old_copy_that_loses_a_pod_comes_back_as_it_was(shape, with_node):
+    rig = up(shape("1"), nodes=PODS[shape] + min(PODS[shape], 2))
+    first = rig.pods()[0]["spec"]["hostname"]
+    rig.put(shape("2"))
+    rig.converge(good)
+    rig.lose(first, with_node=with_node)
+    hours(rig, 1)
+    assert ready(rig) == "1" * PODS[shape]
+
+
+@shapes
+def test_an_old_copy_that_turns_unready_on_a_full_cluster_is_still_replaced(shape):
+    rig = up(shape("1"), nodes=PODS[shape])
+    first = rig.pods()[0]
+    rig.put(shape("3"))
+    rig.wait(5)
+    rig.set_pod(first, ready=False)
+    hours(rig, 1, lambda pod: version_of(pod) == "3")
+    assert ready(rig) == "3" * PODS[shape]
+
+
+def test_it_takes_the_nodes_of_spares_that_are_slow_to_end():
+    def manifest(version):
+        body = in_a_group(version)
+        body["spec"]["template"]["recovery"] = {"spares": 2}
+        return body
+
+    rig = up(manifest("1"), nodes=4)
+    rig.put(manifest("2"))
+    rig.wait(20)
+    hours(rig, 1)
+    assert (ready(rig, "s-0-g"), announced(rig)) == ("11", [])
+
+
+def test_a_name_that_another_of_its_objects_lacks_is_no_lack_of_room():
+    def manifest(version):
+        body = in_a_group(version)
+        body["spec"]["disruptionBudget"] = {}
+        return body
+
+    rig = Rig()
+    for each in up(manifest("1")).all("PodDisruptionBudget"):
+        rig.put({"kind": "PodDisruptionBudget", "metadata": {"name": each["metadata"]["name"]}})
+    for version in "12":
+        rig.put(manifest(version))
+        rig.wait(20)
+        rig.converge(good)
+    assert rig.status(SET, "s")["reason"] == "NameConflict"
+    assert (ready(rig), announced(rig)) == ("11", [])
+
+
+@pytest.mark.parametrize(("sharer", "most"), [(0, 5), (1, 3)], ids=["router", "model"])
+def test_only_a_shared_claim_of_the_model_itself_rules_it_out(sharer, most):
+    def manifest(version):
+        members = [clique("r", pod=engine("1", gpus=0)), clique("w", 2, pod=engine(version))]
+        members[sharer]["resourceSharing"] = [{"name": "p", "scope": "AllReplicas"}]
+        devices = {"requests": [{"name": "r", "exactly": {"deviceClassName": "x"}}]}
+        templates = [{"name": "p", "templateSpec": {"spec": {"devices": devices}}}]
+        groups = [group("g", ["w"])]
+        return clique_set("s", *members, groups=groups, resourceClaimTemplates=templates)
+
+    rig = Rig()
+    rig.put({"kind": "DeviceClass", "metadata": {"name": "x"}})
+    rig.put(published("x", "x.io", [{"name": "x0"}, {"name": "x1"}], allNodes=True))
+    rig.put(manifest("1"))
+    rig.converge()
+    assert roll(rig, manifest("3"))[1] == most

@@ -72,3 +72,14 @@ def test_a_successor_may_preempt_for_what_it_needs():
     rig.put(manifest(2))
     rig.converge()
     assert ready(rig, "s-") == "11"
+
+
+@pytest.mark.parametrize(("most", "expected"), [(3, "11"), (4, "3333")])
+def test_a_model_grows_only_if_the_quota_has_room_for_all_of_it(most, expected):
+    rig = up(model("1", 1))
+    rig.limit_pods(most)
+    rig.put(model("3", 3))
+    rig.converge()
+    rig.wait(60)
+    rig.converge()
+    assert ready(rig) == expected
