@@ -289,7 +289,8 @@ class GangBuilder:
         wanted, before, target = draft.wanted, draft.before, self._target(draft)
         slots = before.indices if before else sorted({*draft.members, *draft.finished})
         minimum = wanted.min_available
-        indices = pod_slots.resize(slots, wanted.replicas, minimum, draft.members, target)
+        surge = self.decision.surges.get((spec.set_replica, wanted.name), 0)
+        indices = pod_slots.resize(slots, wanted.replicas, minimum, draft.members, target, surge)
         live = {index: draft.members[index] for index in indices if index in draft.members}
         occupied = {k for k, pod in draft.pods if pod.live and not pod.has_crashed} | draft.finished
         used = {index for index, _ in draft.pods} | draft.finished

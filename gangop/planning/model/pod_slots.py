@@ -35,13 +35,23 @@ def usefulness(pod: Pod | None, revision: str) -> tuple[int, ...]:
 
 
 def resize(
-    slots: Sequence[int], replicas: int, minimum: int, pods: Mapping[int, Pod], revision: str
+    slots: Sequence[int],
+    replicas: int,
+    minimum: int,
+    pods: Mapping[int, Pod],
+    revision: str,
+    surge: int = 0,
 ) -> list[int]:
-    """Grows into the lowest free indices, or sheds the least useful pods."""
+    """Grows into the lowest free indices, or sheds the least useful pods.
+
+    `surge` of the `replicas` fill no gap, as a rollout takes the last slots for its surge.
+    """
     if len(slots) <= replicas:
         used = set(slots)
         free = (index for index in itertools.count() if index not in used)
-        return sorted([*slots, *itertools.islice(free, replicas - len(slots))])
+        grown = sorted([*slots, *itertools.islice(free, max(replicas - surge - len(slots), 0))])
+        first = grown[-1] + 1 if grown else 0
+        return [*grown, *range(first, first + replicas - len(grown))]
 
     def is_ready(index: int) -> bool:
         return index in pods and pods[index].ready

@@ -18,8 +18,8 @@ class Decision:
     """The set replicas beyond the scale: surge, and a scale-in that has to wait."""
     extras: dict[tuple[int, str], Sequence[int]] = field(default_factory=dict)
     """The same for the replicas of each group, by set replica and group."""
-    sizes: dict[tuple[int, str], int] = field(default_factory=dict)
-    """The sizes of standalone cliques with their extras, by set replica and clique."""
+    surges: dict[tuple[int, str], int] = field(default_factory=dict)
+    """How many slots each standalone clique has beyond its scale, by set replica and clique."""
     specs: dict[str, PodGangSpec] = field(default_factory=dict)
     renewed: set[tuple[str, World]] = field(default_factory=set)
     """By gang, the model replicas that are given up in this pass, and so take the new size."""
@@ -42,7 +42,7 @@ class Decision:
         return self.partition is not None and self.partition.keeps(replica, clique)
 
     def size(self, replica: int, target: ScaleTarget) -> int:
-        return self.sizes.get((replica, target.member), target.spec.replicas)
+        return target.spec.replicas + self.surges.get((replica, target.member), 0)
 
     def indices(self, replica: int, target: ScaleTarget) -> Indices:
         extras = self.extras.get((replica, target.member))

@@ -225,10 +225,10 @@ class Rollout:
                     groups[component.member].indices, staying, surge
                 )
                 continue
-            size = self._decision.sizes[key] = component.wanted + max(len(component.extras), surge)
+            beyond = self._decision.surges[key] = max(len(component.extras), surge)
             if component.units:
                 self._fix_slots(component, trial)
-                self._choose_revision(component, repairs, size)
+                self._choose_revision(component, repairs, component.wanted + beyond)
         if goes_on:
             self._replace(self._allowances(limits))
             self._replace_unready(limits)

@@ -8,6 +8,7 @@ from tests.builders import (
     group,
     packed,
     plain_pod,
+    serving,
     strategy,
     uids,
     version_of,
@@ -330,3 +331,15 @@ def test_only_a_shared_claim_of_the_model_itself_rules_it_out(sharer, most):
     rig.put(manifest("1"))
     rig.converge()
     assert roll(rig, manifest("3"))[1] == most
+
+
+def test_it_comes_after_the_last_slot_of_a_clique_with_a_gap():
+    def manifest(version, replicas):
+        return clique_set("s", clique("a", replicas, 1, pod=engine(version)))
+
+    rig = up(manifest("1", 2))
+    rig.set_pod(rig.pod("s-0-a-0"), ready=False)
+    rig.put(manifest("1", 1))
+    rig.converge()
+    assert serving(rig) == ["s-0-a-1"]
+    assert roll(rig, manifest("3", 1)) == (1, 2)
