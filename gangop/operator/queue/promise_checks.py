@@ -111,7 +111,9 @@ class PromiseChecks:
             return False
         pod = tracker.pod(keys[0])
         outranked = tracker.ledger.below(pod.occupant.priority) if pod and pod.preempts else ()
-        trial = Trial(tracker.cluster, {*keys, *gone, *outranked, *tracker.vacancies_of(keys)})
+        passed = tracker.nominees_below(pod.occupant.priority) if pod else ()
+        own = tracker.vacancies_of(keys)
+        trial = Trial(tracker.cluster, {*keys, *gone, *outranked, *passed, *own})
         return trial.holds(list(zip(tracker.shapes(keys) or (), promises.values(), strict=False)))
 
     def _watch(self, key: PodKey) -> None:

@@ -126,6 +126,12 @@ class CapacityTracker:
         preempts = request.preempts and not request.surplus
         return self.ledger.below(request.priority) if preempts else frozenset()
 
+    def nominees_below(self, priority: int) -> list[str]:
+        """Others' unbound pods, whose nominations the scheduler ignores for this priority."""
+        nominees = self._cache.pods.find("nominee", None)
+        foreign = (pod for pod in nominees if not (pod.slot or pod.spare or pod.placeholder_of))
+        return [pod.uid for pod in foreign if pod.occupant.priority < priority]
+
     def _may_follow(self, request: AdmissionRequest) -> Callable[[str], bool]:
         """Tells whether a leaving pod's place can be the request's, or is another replacement's."""
         allowed = self.vacancies_of(request.key) | self.outranked_by(request) | {None}

@@ -521,3 +521,16 @@ def test_no_node_is_unheld_for_a_moment_when_the_wait_of_a_gang_ends(busy):
     rig.remove("Pod", f"p-{busy}")
     rig.settle()
     assert len(rig.released("large")) == 2
+
+
+@pytest.mark.parametrize(("priority", "is_kept"), [(5, True), (9, False)])
+def test_only_a_nominee_of_equal_or_higher_priority_takes_a_cleared_node(priority, is_kept):
+    rig = Rig(nodes=1)
+    fill(rig, NODES[0])
+    rig.put(clique_set("high", clique("w", pod=versioned("1", priority=9))))
+    rig.settle()
+    other = plain_pod("other", gpus=4, priority=priority)
+    rig.put(other | {"status": {"nominatedNodeName": NODES[0]}})
+    rig.settle()
+    rig.reap()
+    assert bool(rig.released("high")) == is_kept
