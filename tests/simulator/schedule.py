@@ -68,6 +68,7 @@ async def _schedule(seed, verbose):
     world = World(seed, **config)
     stage = Stage(world, theme, rng)
     world.weather.brew(WATCHES, writes=60)
+    world.limit_writes(10_000)
     if verbose:
         stage.say = Journal(world).say
         stage.say(f"{theme.__name__}, {config}, {shrunk=}, {vars(world.weather)}")

@@ -73,13 +73,7 @@ class Service:
         """The pods that do not get ready, by UID."""
         self.world.controllers.starts = self._starts
         self.world.observe(self._check)
-        self.world.taps.append(self._stop_a_loop)
-
-    async def _stop_a_loop(self, *_):
-        """Minutes of the virtual clock would be too long to spend on one."""
-        if self.world.weather.writes > MOST_WRITES:
-            self.world.faults.append("Invariant 6: it writes in a loop")
-            await asyncio.Future()
+        self.world.limit_writes(MOST_WRITES)
 
     async def start(self, room=0.7):
         """`room` is the odds of a spare rack."""

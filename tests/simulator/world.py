@@ -47,6 +47,16 @@ class World:
             task.cancel()
             logger.removeHandler(handler)
 
+    def limit_writes(self, most):
+        """Stops a loop, as minutes of the virtual clock would be too long to spend on one."""
+
+        async def stop(*_):
+            if self.weather.writes > most:
+                self.faults.append("Invariant 6: it writes in a loop")
+                await asyncio.Future()
+
+        self.taps.append(stop)
+
     async def _operate(self):
         while True:
             self.link = link = Link(self.api, self.weather, self.taps)
