@@ -104,6 +104,18 @@ class GatedAdmission:
         placed = not wanting or bool(grant) or not group.all_or_nothing
         admission.cleared = placed and not (in_the_way or (kept and waits))
 
+    def keep_promises(self, group: AdmissionGroup) -> None:
+        """For a group that cannot ask for a moment. Its victims must not have died in vain."""
+        snapshot, gangs = self._snapshot, {batch.gang for batch in group.batches}
+        candidates = requests.gated_candidates(group.slots)
+        promised = {each.key for each in candidates if each.key in each.batch.gang.stored_promises}
+        is_sound = promised.isdisjoint(snapshot.broken)
+        if promised and is_sound and not any(snapshot.has_failed_write(g.owner) for g in gangs):
+            self._promise(candidates, promised, None)
+            for gang in gangs:
+                victims = (pod.uid for pod in self._victims(gang) or ())
+                self._result.promises[gang.key].victims.update(victims)
+
     def _are_in_their_domains(self, candidates: Sequence[Candidate]) -> bool:
         """A promise can be older than the binding of the peers whose domain it has to share."""
         nodes: dict[tuple[Gang, Clique, int], set[str]] = {}

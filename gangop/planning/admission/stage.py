@@ -51,6 +51,8 @@ def admit(
         if needs_only_nodes and not (lacks_shares and group.all_or_nothing):
             gated.admit(group)
             admission.blocker = on_demand.take_turn(snapshot, group, admission, result.turns)
+        elif not admission.blocker and any(b.prerequisites.awaits_a_child for b in group.batches):
+            gated.keep_promises(group)
         if admission.denial:  # A group that cannot be placed must not keep GPUs from others.
             shares.give_up(with_shares)
         if vacancies.keeps_capacity(snapshot, group, admission):

@@ -33,6 +33,8 @@ def sync(
             continue
         due = [w for target in replica.scale_targets for w in _scale_target(owner, replica, target)]
         writes += [*due, *_service(workload, replica)]
+        if due:
+            found |= {gang.key: Prerequisites(awaits_a_child=True) for gang in replica.gangs}
         # A lost scale target is rebuilt from the PodGangs, so it is stored before they change.
         for gang in () if due else replica.gangs:
             if len(writes) >= WRITES_PER_PASS:
@@ -46,6 +48,7 @@ def sync(
                 has_scale_targets=True,
                 is_recorded=not steps,
                 are_met=are_met,
+                awaits_a_child=not (steps or are_met),
                 obstacle=obstacle,
                 pod_groups=groups,
             )

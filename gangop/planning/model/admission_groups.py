@@ -26,6 +26,8 @@ class Prerequisites(NamedTuple):
     """Whether its PodGang, and the PodGroups of other schedulers, are stored as they should be."""
     are_met: bool = False
     """Whether its Service exists too, so that pods may be created and released."""
+    awaits_a_child: bool = False
+    """Whether its Service or a scale target is being written in this pass."""
     obstacle: Wait | None = None
     """Why the prerequisites cannot be met."""
     pod_groups: Mapping[int, Group] = {}

@@ -116,3 +116,20 @@ def test_an_edit_that_can_never_fit_gives_the_nodes_up():
     rig.put(clique_set("next", clique("w", 2, pod=versioned("1"))))
     rig.settle()
     assert not held_nodes(rig) and len(rig.released("next")) == 2
+
+
+@pytest.mark.parametrize("child", [("Service", "high-0"), ("PodClique", "high-0-a")])
+def test_a_deleted_child_costs_no_cleared_node(child):
+    rig = Rig(nodes=2)
+    fill(rig, *NODES)
+    rig.put(high("1"))
+    rig.settle()
+
+    def check():
+        assert held_nodes(rig) == set(NODES)
+        assert rig.status("PodGang", "high-0")["placement"]["evicting"]
+
+    rig.after_write = check
+    rig.remove(*child)
+    rig.settle()
+    assert child in rig.objects
