@@ -183,7 +183,8 @@ class GatedAdmission:
 
     def _denied(self, group: AdmissionGroup, denial: Denial) -> Wait:
         who = "The gang" if group.all_or_nothing else "The surplus"
-        reason, details = Reason.INSUFFICIENT_CAPACITY, Details(topology_level=denial.level)
+        reason, larger = Reason.INSUFFICIENT_CAPACITY, denial.needs_larger_nodes or None
+        details = Details(topology_level=denial.level, needs_larger_nodes=larger)
         if missing := denial.missing:
             details = Details(kind=missing.kind, name=missing.name)
             return Wait(Reason.WAITING_FOR_CLAIMS, f"{who} {denial.shortage}.", details)
@@ -191,10 +192,7 @@ class GatedAdmission:
             who, templates = "The ComputeDomain's quorum", sorted(group.batches[0].claim_templates)
             claimed = map(self._snapshot.domains.get, templates)
             name = next((domain.name for domain in claimed if domain and domain.num_nodes), None)
-            details = Details(kind="ComputeDomain", name=name, topology_level=denial.level)
-        details = details.model_copy(
-            update={"needs_larger_nodes": denial.needs_larger_nodes or None}
-        )
+            details = details.model_copy(update={"kind": "ComputeDomain", "name": name})
         message = f"{who} {denial.shortage}.{self._outlook(denial)}"
         if group.quorum:
             owner = group.batches[0].gang.owner

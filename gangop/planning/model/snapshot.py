@@ -230,6 +230,10 @@ class Snapshot(CachedObjects):
         objects = self.objects[kind]
         return objects.get((self.sets[0].record.namespace, name)) or objects.get(("", name))
 
+    def observed(self, owner: CliqueSet) -> SetSnapshot:
+        """The objects of one of the sets that this pass plans."""
+        return next(each for each in self.sets if each.record.uid == owner.uid)
+
     def is_stalled(self, owner: CliqueSet) -> bool:
         return any(each.is_stalled for each in self.sets if each.record.uid == owner.uid)
 

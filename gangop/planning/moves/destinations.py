@@ -109,7 +109,7 @@ class Destinations:
         claiming = {c: (g, with_claims(g.owner, g.spec, c, g.backends)) for g, c in successor.parts}
         keys = {(claiming[c][1], k): key for (c, k), key in successor.keys.items()}
         samples = self._samples(parts := list(claiming.values()), keys, successor.leaving)
-        own = next(each for each in self.snapshot.sets if each.record.uid == parts[0][0].owner.uid)
+        own = self.snapshot.observed(parts[0][0].owner)
         leaving = successor.leaving | {pod.uid for pod in own.spares}
         # A surge that is still gated goes along with the unit that it was to stand in for.
         surge = (pod for gang in gangs if gang.spec.is_surge for pod in gang.pods if pod.gated)

@@ -131,7 +131,7 @@ class DefaultSurge:
         return status.reason == Reason.NAME_CONFLICT and kind in ("Service", GANG.name)
 
     def _has_leaving_pods(self) -> bool:
-        own = next(each for each in self._snapshot.sets if each.record.uid == self._owner.uid)
+        own = self._snapshot.observed(self._owner)
         stuck_at = (preemption.stuck_at(pod) for pod in (*own.pods, *own.spares) if pod.node)
         return not all(map(self._clock.has_passed, filter(None, stuck_at)))
 
